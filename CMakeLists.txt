@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.16)
+project(loft VERSION 0.1.0 LANGUAGES C DESCRIPTION "Gradients through training loops")
+
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+option(LOFT_DATA "Build libloft-data and the programs, which need it" ON)
+option(LOFT_TESTS "Build the tests if Check is installed" ON)
+option(LOFT_WERROR "Treat warnings as errors" OFF)
+set(LOFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/Compiler.cmake)
+include(cmake/Library.cmake)
+
+find_package(PkgConfig)
+if(LOFT_DATA)
+  foreach(folder src/data examples bench)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+      add_subdirectory(${folder})
+    endif()
+  endforeach()
+endif()
+if(LOFT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,35 @@
+/* The CPU back end's kernels. core/backend.h specifies what each computes.
+ *
+ * A reference kernel is plain C for every case. A tuned kernel can decline a launch, which then
+ * goes to the reference. Both see one lane at a time, except where the dispatcher says. */
+#ifndef LF_CPU_H
+#define LF_CPU_H
+
+#include "core/backend.h"
+
+/* Returned by a tuned kernel that has written nothing. */
+#define LF_DECLINED LOFT_ERROR_ARGUMENT
+
+typedef loft_status lf_cpu_kernel(const lf_launch *launch);
+
+/* One instruction set's kernels for one float type, by lf_kernel; null where there is none. */
+typedef struct lf_cpu_kernels {
+    lf_cpu_kernel *run[LF_KERNEL_COUNT];
+} lf_cpu_kernels;
+
+typedef struct lf_instruction_set {
+    const char *name;
+    const lf_cpu_kernels *f32, *f64; /* null in the set named "reference" */
+} lf_instruction_set;
+
+/* The sets that this CPU can run, best first and "reference" last; null past the end. */
+const lf_instruction_set *lf_cpu_instruction_set(int index);
+
+/* Runs all lanes of a launch with one set's kernels. */
+loft_status lf_cpu_run_with(const lf_instruction_set *set, const lf_launch *launch);
+
+/* The set in use: the one that LOFT_CPU names, or else the best. Null if LOFT_CPU names one that
+ * this CPU cannot run; the back end's `run` then returns LOFT_ERROR_ARGUMENT. */
+const lf_instruction_set *lf_cpu_chosen_set(void);
+
+#endif

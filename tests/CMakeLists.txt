@@ -1,0 +1,46 @@
+if(PKG_CONFIG_FOUND)
+  pkg_check_modules(CHECK IMPORTED_TARGET check)
+endif()
+if(NOT CHECK_FOUND)
+  message(STATUS "Check was not found, so the tests are left out")
+  return()
+endif()
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_support PUBLIC loft PkgConfig::CHECK)
+target_compile_definitions(test_support PUBLIC
+  SOURCE_DIR="${PROJECT_SOURCE_DIR}" BIN_DIR="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+# Check's assertion macros use a GNU extension of variadic macros.
+target_compile_options(test_support PUBLIC
+  $<$<C_COMPILER_ID:Clang>:-Wno-gnu-zero-variadic-macro-arguments>)
+
+# Each FOLDER/test_NAME.c is the program and CTest test FOLDER_NAME. The folder's other
+# sources are helpers that its tests share. Further arguments are libraries to link.
+function(loft_test_folder folder)
+  file(GLOB tests CONFIGURE_DEPENDS ${folder}/test_*.c)
+  file(GLOB helpers CONFIGURE_DEPENDS ${folder}/*.c)
+  list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
+  set(libraries test_support ${ARGN})
+  if(helpers)
+    add_library(${folder}_helpers STATIC ${helpers})
+    target_link_libraries(${folder}_helpers PUBLIC ${libraries})
+    set(libraries ${folder}_helpers)
+  endif()
+  foreach(source ${tests})
+    string(REGEX REPLACE ".*/test_(.*)\\.c$" "${folder}_\\1" name ${source})
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE ${libraries})
+    set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    add_test(NAME ${name} COMMAND ${name})
+  endforeach()
+endfunction()
+
+foreach(folder core cpu nn meta)
+  loft_test_folder(${folder})
+endforeach()
+if(TARGET loft-data)
+  loft_test_folder(data loft-data)
+  loft_test_folder(programs loft-data)
+endif()
