@@ -1,7 +1,8 @@
 /* The CPU back end's kernels. core/backend.h specifies what each computes.
  *
  * A reference kernel is plain C for every case. A tuned kernel can decline a launch, which then
- * goes to the reference. Both see one lane at a time, except where the dispatcher says. */
+ * goes to the reference. Both see one lane at a time, except the tuned MAP, SUM and MATMUL, which
+ * take or decline all lanes at once. */
 #ifndef LF_CPU_H
 #define LF_CPU_H
 
@@ -31,5 +32,9 @@ loft_status lf_cpu_run_with(const lf_instruction_set *set, const lf_launch *laun
 /* The set in use: the one that LOFT_CPU names, or else the best. Null if LOFT_CPU names one that
  * this CPU cannot run; the back end's `run` then returns LOFT_ERROR_ARGUMENT. */
 const lf_instruction_set *lf_cpu_chosen_set(void);
+
+static inline bool lf_is_float(const lf_array *array) {
+    return array->dtype == LOFT_F32 || array->dtype == LOFT_F64;
+}
 
 #endif

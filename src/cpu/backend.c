@@ -1,0 +1,171 @@
+/* The CPU back end: chooses an instruction set, and takes each launch to a kernel. */
+#include "core/pool.h"
+#include "cpu/cpu.h"
+#include "cpu/products.h"
+#include "cpu/reference/kernels.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+static lf_cpu_kernel *const reference_kernels[LF_KERNEL_COUNT] = {
+    [LF_KERNEL_MAP] = lf_reference_map,
+    [LF_KERNEL_SUM] = lf_reference_sum,
+    [LF_KERNEL_MAX] = lf_reference_max,
+    [LF_KERNEL_ARGMAX] = lf_reference_argmax,
+    [LF_KERNEL_CUMSUM] = lf_reference_cumsum,
+    [LF_KERNEL_GATHER] = lf_reference_gather,
+    [LF_KERNEL_SCATTER_ADD] = lf_reference_scatter_add,
+    [LF_KERNEL_RANDOM] = lf_reference_random,
+    [LF_KERNEL_MATMUL] = lf_reference_matmul,
+    [LF_KERNEL_CONV] = lf_reference_conv,
+    [LF_KERNEL_CONV_INPUT] = lf_reference_conv_input,
+    [LF_KERNEL_CONV_WEIGHT] = lf_reference_conv_weight,
+    [LF_KERNEL_MAX_POOL] = lf_reference_max_pool,
+    [LF_KERNEL_POOL_PICK] = lf_reference_pool_pick,
+    [LF_KERNEL_POOL_SPREAD] = lf_reference_pool_spread,
+    [LF_KERNEL_AVG_POOL] = lf_reference_avg_pool,
+    [LF_KERNEL_AVG_SPREAD] = lf_reference_avg_spread,
+    [LF_KERNEL_NORM_STATS] = lf_reference_norm_stats,
+    [LF_KERNEL_NORM] = lf_reference_norm,
+    [LF_KERNEL_NORM_GRAD] = lf_reference_norm_grad,
+    [LF_KERNEL_NORM_GRAD2] = lf_reference_norm_grad2,
+    [LF_KERNEL_CROSS_ENTROPY] = lf_reference_cross_entropy,
+};
+
+/* The variants of tuned/table.c. */
+extern const lf_cpu_kernels lf_baseline_f32_kernels, lf_baseline_f64_kernels, lf_avx2_f32_kernels,
+    lf_avx2_f64_kernels, lf_avx512_f32_kernels, lf_avx512_f64_kernels;
+
+/* A CPU that can run one of these can run all that follow it. */
+static const lf_instruction_set sets[] = {
+#if defined(__x86_64__)
+    {"avx512", &lf_avx512_f32_kernels, &lf_avx512_f64_kernels},
+    {"avx2", &lf_avx2_f32_kernels, &lf_avx2_f64_kernels},
+    {"sse2", &lf_baseline_f32_kernels, &lf_baseline_f64_kernels},
+#elif defined(__aarch64__)
+    {"neon", &lf_baseline_f32_kernels, &lf_baseline_f64_kernels},
+#else
+    {"baseline", &lf_baseline_f32_kernels, &lf_baseline_f64_kernels},
+#endif
+    {"reference", NULL, NULL},
+};
+
+static int best_set(void) {
+#if defined(__x86_64__)
+    __builtin_cpu_init();
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return 2;
+    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512vl") ||
+        !__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512dq"))
+        return 1;
+#endif
+    return 0;
+}
+
+const lf_instruction_set *lf_cpu_instruction_set(int index) {
+    int best = best_set(), count = (int)(sizeof sets / sizeof *sets) - best;
+    return index >= 0 && index < count ? &sets[best + index] : NULL;
+}
+
+static const lf_instruction_set *choose_set(void) {
+    const char *wanted = getenv("LOFT_CPU");
+    const lf_instruction_set *set = lf_cpu_instruction_set(0);
+    for (int next = 1; set && wanted && *wanted && strcmp(set->name, wanted) != 0; next++)
+        set = lf_cpu_instruction_set(next);
+    return set;
+}
+
+const lf_instruction_set *lf_cpu_chosen_set(void) {
+    static const lf_instruction_set *_Atomic chosen;
+    const lf_instruction_set *set = atomic_load_explicit(&chosen, memory_order_relaxed);
+    if (!set) {
+        set = choose_set();
+        atomic_store_explicit(&chosen, set, memory_order_relaxed);
+    }
+    return set;
+}
+
+/* The float type of the first output decides, or else that of the first input. */
+static lf_cpu_kernel *find_tuned(const lf_instruction_set *set, const lf_launch *launch) {
+    const lf_array *typed = launch->out[0];
+    if (!typed || !lf_is_float(typed))
+        typed = launch->in[0];
+    if (!set->f32 || !typed || !lf_is_float(typed))
+        return NULL;
+    return (typed->dtype == LOFT_F32 ? set->f32 : set->f64)->run[launch->kernel];
+}
+
+static bool loops_over_lanes(lf_kernel kernel) {
+    return kernel == LF_KERNEL_MAP || kernel == LF_KERNEL_SUM || kernel == LF_KERNEL_MATMUL;
+}
+
+static loft_status run_lane(lf_cpu_kernel *tuned, const lf_launch *launch) {
+    loft_status status = tuned ? tuned(launch) : LF_DECLINED;
+    return status == LF_DECLINED ? reference_kernels[launch->kernel](launch) : status;
+}
+
+/* Points `arrays` at copies, which can move from lane to lane. Returns the number copied. */
+static int copy_arrays(const lf_array **arrays, int count, lf_array *copies) {
+    int copied = 0;
+    for (int i = 0; i < count; i++) {
+        if (!arrays[i])
+            continue;
+        copies[copied] = *arrays[i];
+        arrays[i] = &copies[copied++];
+    }
+    return copied;
+}
+
+static loft_status run_lane_by_lane(lf_cpu_kernel *tuned, const lf_launch *launch) {
+    lf_launch lane = *launch;
+    lane.lanes = 1;
+    lf_attrs attrs;
+    bool stream_per_lane = launch->kernel == LF_KERNEL_RANDOM && launch->attrs->flag;
+    if (stream_per_lane) {
+        attrs = *launch->attrs;
+        lane.attrs = &attrs;
+    }
+    lf_array arrays[LF_MAX_INPUTS + LF_MAX_OUTPUTS];
+    int count = copy_arrays(lane.in, LF_MAX_INPUTS, arrays);
+    count += copy_arrays(lane.out, LF_MAX_OUTPUTS, arrays + count);
+    for (int done = 1;; done++) {
+        loft_status status = run_lane(tuned, &lane);
+        if (status != LOFT_OK || done == launch->lanes)
+            return status;
+        for (lf_array *array = arrays; array < arrays + count; array++)
+            if (array->data)
+                array->data =
+                    (char *)array->data + array->lane_stride * lf_dtype_size(array->dtype);
+        if (stream_per_lane)
+            attrs.random.stream++;
+    }
+}
+
+loft_status lf_cpu_run_with(const lf_instruction_set *set, const lf_launch *launch) {
+    lf_cpu_kernel *tuned = find_tuned(set, launch);
+    if (launch->lanes == 1)
+        return run_lane(tuned, launch);
+    if (!tuned || !loops_over_lanes(launch->kernel))
+        return run_lane_by_lane(tuned, launch);
+    loft_status status = tuned(launch);
+    return status == LF_DECLINED ? run_lane_by_lane(NULL, launch) : status;
+}
+
+static loft_status run(const lf_launch *launch) {
+    const lf_instruction_set *set = lf_cpu_chosen_set();
+    return set ? lf_cpu_run_with(set, launch) : LOFT_ERROR_ARGUMENT;
+}
+
+static loft_status copy_bytes(void *to, const void *from, size_t bytes) {
+    if (bytes)
+        memcpy(to, from, bytes);
+    return LOFT_OK;
+}
+
+const lf_backend lf_cpu_backend = {.name = "cpu",
+                                   .allocate = lf_pool_take,
+                                   .release = lf_pool_give,
+                                   .upload = copy_bytes,
+                                   .download = copy_bytes,
+                                   .run = run};
