@@ -1,0 +1,25 @@
+/* loft: gradients through training loops. This includes all of libloft's API; base.h has the
+ * conventions. Files and data sets are in loft/data.h and libloft-data. */
+#ifndef LOFT_H
+#define LOFT_H
+
+#include "loft/base.h"
+#include "loft/custom.h"
+#include "loft/debug.h"
+#include "loft/error.h"
+#include "loft/grad.h"
+#include "loft/inner.h"
+#include "loft/layers.h"
+#include "loft/losses.h"
+#include "loft/memory.h"
+#include "loft/module.h"
+#include "loft/ops.h"
+#include "loft/optim.h"
+#include "loft/params.h"
+#include "loft/random.h"
+#include "loft/scope.h"
+#include "loft/tasks.h"
+#include "loft/tensor.h"
+#include "loft/threads.h"
+
+#endif

@@ -1,0 +1,157 @@
+/* Tensor operations, with PyTorch's meanings, each differentiable to any order in its float inputs.
+ *
+ * Operands broadcast. They must have one type, since nothing is promoted: use loft_cast. An op
+ * takes float32 or float64 unless it says more. A negative axis counts from the end. A wrong
+ * shape, type or axis is an error that names it. */
+#ifndef LOFT_OPS_H
+#define LOFT_OPS_H
+
+#include "loft/base.h"
+
+LOFT_BEGIN_API
+
+/* Arithmetic. add, sub, mul, neg and the first two with whole numbers take int64 too. */
+loft_tensor loft_add(loft_tensor x, loft_tensor y);
+loft_tensor loft_sub(loft_tensor x, loft_tensor y);
+loft_tensor loft_mul(loft_tensor x, loft_tensor y);
+loft_tensor loft_div(loft_tensor x, loft_tensor y);
+loft_tensor loft_pow(loft_tensor x, loft_tensor y);
+loft_tensor loft_neg(loft_tensor x);
+loft_tensor loft_add_scalar(loft_tensor x, double y);
+loft_tensor loft_mul_scalar(loft_tensor x, double y);
+loft_tensor loft_div_scalar(loft_tensor x, double y);
+loft_tensor loft_pow_scalar(loft_tensor x, double y);
+
+loft_tensor loft_square(loft_tensor x);
+loft_tensor loft_sqrt(loft_tensor x);
+loft_tensor loft_exp(loft_tensor x);
+loft_tensor loft_log(loft_tensor x);
+loft_tensor loft_log1p(loft_tensor x);
+loft_tensor loft_sin(loft_tensor x);
+loft_tensor loft_cos(loft_tensor x);
+loft_tensor loft_abs(loft_tensor x);
+loft_tensor loft_sign(loft_tensor x);
+/* The slope is 1 on [low, high], ends included. A limit can be infinite. */
+loft_tensor loft_clamp(loft_tensor x, double low, double high);
+/* Any type; on masks they are "and" and "or". Equal operands share the gradient. */
+loft_tensor loft_minimum(loft_tensor x, loft_tensor y);
+loft_tensor loft_maximum(loft_tensor x, loft_tensor y);
+
+/* Activations. gelu is the exact one, and softplus has beta 1. */
+loft_tensor loft_relu(loft_tensor x);
+loft_tensor loft_leaky_relu(loft_tensor x, double slope);
+loft_tensor loft_elu(loft_tensor x, double alpha);
+loft_tensor loft_gelu(loft_tensor x);
+loft_tensor loft_silu(loft_tensor x);
+loft_tensor loft_softplus(loft_tensor x);
+loft_tensor loft_sigmoid(loft_tensor x);
+loft_tensor loft_tanh(loft_tensor x);
+
+/* Masks: bool results. The comparisons take any type. */
+loft_tensor loft_equal(loft_tensor x, loft_tensor y);
+loft_tensor loft_not_equal(loft_tensor x, loft_tensor y);
+loft_tensor loft_less(loft_tensor x, loft_tensor y);
+loft_tensor loft_less_equal(loft_tensor x, loft_tensor y);
+loft_tensor loft_greater(loft_tensor x, loft_tensor y);
+loft_tensor loft_greater_equal(loft_tensor x, loft_tensor y);
+loft_tensor loft_isfinite(loft_tensor x);
+/* x where the bool `mask` is true, else y. Any type. */
+loft_tensor loft_where(loft_tensor mask, loft_tensor x, loft_tensor y);
+
+/* Between any two types; a float becomes an int64 by truncation. */
+loft_tensor loft_cast(loft_tensor x, loft_dtype dtype);
+/* The same elements, with no graph. */
+loft_tensor loft_detach(loft_tensor x);
+
+/* Reductions over `axes`, which stay with size 1 if `keep_axes`. sum and max take int64 too. */
+loft_tensor loft_sum_over(loft_tensor x, loft_dims axes, bool keep_axes);
+loft_tensor loft_mean_over(loft_tensor x, loft_dims axes, bool keep_axes);
+/* Divides by the count less `correction`: 1 is PyTorch's default, 0 the biased variance. */
+loft_tensor loft_var_over(loft_tensor x, loft_dims axes, int correction, bool keep_axes);
+/* As torch.amax: equal maxima share the gradient. Fails over an empty axis. */
+loft_tensor loft_max_over(loft_tensor x, loft_dims axes, bool keep_axes);
+/* The 2-norm. Its derivatives at 0 are 0. */
+loft_tensor loft_norm_over(loft_tensor x, loft_dims axes, bool keep_axes);
+loft_tensor loft_logsumexp_over(loft_tensor x, loft_dims axes, bool keep_axes);
+
+/* The same over all axes, giving a scalar. */
+loft_tensor loft_sum(loft_tensor x);
+loft_tensor loft_mean(loft_tensor x);
+loft_tensor loft_max(loft_tensor x);
+loft_tensor loft_norm(loft_tensor x);
+
+/* int64, without `axis`: the first maximum. argmax and cumsum take int64 too. */
+loft_tensor loft_argmax(loft_tensor x, int axis);
+loft_tensor loft_cumsum(loft_tensor x, int axis);
+loft_tensor loft_softmax(loft_tensor x, int axis);
+loft_tensor loft_log_softmax(loft_tensor x, int axis);
+
+/* Shapes and indexing take any type. One size in reshape can be -1, for "the rest". */
+loft_tensor loft_reshape(loft_tensor x, loft_dims shape);
+/* Merges the axes from `first_axis` on. */
+loft_tensor loft_flatten(loft_tensor x, int first_axis);
+loft_tensor loft_permute(loft_tensor x, loft_dims order);
+loft_tensor loft_transpose(loft_tensor x, int axis, int other_axis);
+/* A size of -1 keeps x's. */
+loft_tensor loft_expand(loft_tensor x, loft_dims shape);
+/* Fails unless the axis has size 1. */
+loft_tensor loft_squeeze(loft_tensor x, int axis);
+loft_tensor loft_unsqueeze(loft_tensor x, int axis);
+/* Python's x[start:end:step] on one axis, with step >= 1. INT64_MAX is "to the end". */
+loft_tensor loft_slice(loft_tensor x, int axis, int64_t start, int64_t end, int64_t step);
+/* Python's x[index] on one axis, which is dropped. */
+loft_tensor loft_select(loft_tensor x, int axis, int64_t index);
+loft_tensor loft_concat(const loft_tensor *parts, int count, int axis);
+loft_tensor loft_stack(const loft_tensor *parts, int count, int axis);
+/* Adds `before` and `after` copies of `value` on one axis. */
+loft_tensor loft_pad(loft_tensor x, int axis, int64_t before, int64_t after, double value);
+loft_tensor loft_flip(loft_tensor x, int axis);
+
+/* Indices are int64, and one outside [0, size) is an error that gives it. gather's index has x's
+ * rank and the result's shape. scatter_add, for floats and int64, adds `source` into a copy of
+ * `base`; its index has source's shape. index_select's index is [count]. */
+loft_tensor loft_gather(loft_tensor x, int axis, loft_tensor index);
+loft_tensor loft_scatter_add(loft_tensor base, int axis, loft_tensor index, loft_tensor source);
+loft_tensor loft_index_select(loft_tensor x, int axis, loft_tensor index);
+/* labels [...] -> [..., classes]. */
+loft_tensor loft_one_hot(loft_tensor labels, int64_t classes, loft_dtype dtype);
+
+/* [..., M, L] times [..., L, N]; leading axes broadcast, and a vector is a row or a column. */
+loft_tensor loft_matmul(loft_tensor x, loft_tensor y);
+/* x [..., in], weight [out, in], bias [out] or LOFT_NONE -> [..., out]. */
+loft_tensor loft_linear(loft_tensor x, loft_tensor weight, loft_tensor bias);
+/* Along `axis`, which is dropped. Each norm is at least 1e-8. */
+loft_tensor loft_cosine_similarity(loft_tensor x, loft_tensor y, int axis);
+/* x [..., M, D], y [..., N, D] -> [..., M, N]: the Euclidean distance of every pair of rows, as
+ * torch.cdist. Its derivatives at distance 0 are 0. It holds M N D differences. */
+loft_tensor loft_pairwise_distance(loft_tensor x, loft_tensor y);
+
+/* A window over an image. A `_w` field sets the horizontal value apart from the vertical one. */
+typedef struct loft_window_options {
+    size_t size;
+    int stride; /* default: 1 for a convolution, the kernel's size for a pool */
+    int pad;
+    int dilation; /* convolutions only; default 1 */
+    int groups;   /* convolutions only; default 1 */
+    int stride_w, dilation_w;
+    int pad_w; /* default: `pad`; LOFT_NO_PAD for none */
+} loft_window_options;
+
+#define LOFT_NO_PAD (-1)
+
+/* x [N,C,H,W], weight [K,C/groups,R,S], bias [K] or LOFT_NONE -> [N,K,P,Q]. */
+loft_tensor loft_conv2d(loft_tensor x, loft_tensor weight, loft_tensor bias,
+                        const loft_window_options *options);
+
+/* [N,C,H,W] -> [N,C,P,Q], with pad <= kernel / 2. Max-pool takes the first maximum in row-major
+ * order, and the average counts padding as zeros. */
+loft_tensor loft_max_pool2d(loft_tensor x, int kernel, const loft_window_options *options);
+loft_tensor loft_avg_pool2d(loft_tensor x, int kernel, const loft_window_options *options);
+
+/* x [N,C], [N,C,L] or [N,C,H,W], normalised with the batch's own statistics, which are functions
+ * of x in every derivative. weight and bias are [C] or LOFT_NONE. Fails for one value a channel. */
+loft_tensor loft_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, double eps);
+
+LOFT_END_API
+
+#endif
