@@ -8,7 +8,7 @@
 
 LOFT_BEGIN_API
 
-/* Children named "0", "1", ..., applied in turn. */
+/* Children named "0", "1", ..., applied in turn, and after them any that you add by name. */
 loft_module loft_nn_sequential(const loft_module *layers, int count);
 
 /* In C: LOFT_SEQUENTIAL(loft_nn_linear(1, 40, NULL), loft_nn_relu(), ...). The order in which C
@@ -47,6 +47,72 @@ typedef struct loft_batch_norm_options {
 /* For [N,C], [N,C,L] and [N,C,H,W]. weight, bias, running_mean and running_var [C], and
  * num_batches_tracked. See loft_norm_mode. */
 loft_module loft_nn_batch_norm(int64_t channels, const loft_batch_norm_options *options);
+
+typedef struct loft_norm_options {
+    size_t size;
+    double eps; /* default 1e-5 */
+    bool no_affine;
+} loft_norm_options;
+
+/* For [N,C,...], and for the last axis of any shape. weight and bias are vectors. */
+loft_module loft_nn_group_norm(int64_t groups, int64_t channels, const loft_norm_options *options);
+loft_module loft_nn_layer_norm(int64_t features, const loft_norm_options *options);
+
+typedef struct loft_instance_norm_options {
+    size_t size;
+    double eps; /* default 1e-5 */
+    bool affine;
+} loft_instance_norm_options;
+
+/* For [N,C,...]. It keeps no running statistics. */
+loft_module loft_nn_instance_norm(int64_t channels, const loft_instance_norm_options *options);
+
+/* int64 [...] -> [..., features]. weight [count, features]. */
+loft_module loft_nn_embedding(int64_t count, int64_t features);
+
+typedef struct loft_recurrent_options {
+    size_t size;
+    bool no_bias;
+    int layers; /* default 1. A cell has none of these three. */
+    bool bidirectional;
+    double dropout; /* between layers */
+} loft_recurrent_options;
+
+/* Batch first: [N,T,in] -> [N,T,directions hidden]. Further inputs are the initial h, and an
+ * LSTM's c, each [layers directions,N,hidden]. weight_ih_l0, weight_hh_l0, bias_ih_l0, ... */
+loft_module loft_nn_lstm(int64_t in, int64_t hidden, const loft_recurrent_options *options);
+loft_module loft_nn_gru(int64_t in, int64_t hidden, const loft_recurrent_options *options);
+
+/* One step: [N,in] and an optional state -> the next state. A GRU's is [N,hidden]; an LSTM's is h
+ * and c, stacked as [2,N,hidden]. weight_ih, weight_hh, bias_ih, bias_hh. */
+loft_module loft_nn_lstm_cell(int64_t in, int64_t hidden, const loft_recurrent_options *options);
+loft_module loft_nn_gru_cell(int64_t in, int64_t hidden, const loft_recurrent_options *options);
+
+typedef struct loft_attention_options {
+    size_t size;
+    double dropout;
+    bool no_bias;
+    bool causal; /* a query sees no later key */
+} loft_attention_options;
+
+/* Batch first. The inputs are queries [N,L,features], keys and values [N,S,features], each by
+ * default the one before, and an optional mask that broadcasts to [N,heads,L,S]: bool to hide where
+ * it is true, or a float to add. in_proj_weight, in_proj_bias and out_proj. */
+loft_module loft_nn_multihead_attention(int64_t features, int64_t heads,
+                                        const loft_attention_options *options);
+
+typedef struct loft_transformer_options {
+    size_t size;
+    bool gelu; /* in place of ReLU */
+    bool norm_first;
+    bool causal;
+    double eps; /* default 1e-5 */
+} loft_transformer_options;
+
+/* TransformerEncoderLayer, batch first, with attention's mask as an optional second input.
+ * self_attn, linear1, linear2, norm1 and norm2. */
+loft_module loft_nn_transformer_layer(int64_t features, int64_t heads, int64_t hidden,
+                                      double dropout, const loft_transformer_options *options);
 
 loft_module loft_nn_max_pool2d(int kernel, const loft_window_options *options);
 loft_module loft_nn_avg_pool2d(int kernel, const loft_window_options *options);

@@ -11,9 +11,30 @@ LOFT_BEGIN_API
 loft_tensor loft_cross_entropy_each(loft_tensor logits, loft_tensor target);
 loft_tensor loft_cross_entropy(loft_tensor logits, loft_tensor target);
 
+typedef struct loft_cross_entropy_options {
+    size_t size;
+    bool each;
+    double label_smoothing;
+    loft_tensor class_weights; /* [C]. With labels, the mean divides by their weights' sum. */
+} loft_cross_entropy_options;
+
+loft_tensor loft_cross_entropy_with(loft_tensor logits, loft_tensor target,
+                                    const loft_cross_entropy_options *options);
+
 /* Two tensors of one shape [N, ...] -> [N]: the mean over each example's elements. */
 loft_tensor loft_mse_each(loft_tensor prediction, loft_tensor target);
 loft_tensor loft_mse(loft_tensor prediction, loft_tensor target);
+loft_tensor loft_l1_each(loft_tensor prediction, loft_tensor target);
+loft_tensor loft_l1(loft_tensor prediction, loft_tensor target);
+loft_tensor loft_huber_each(loft_tensor prediction, loft_tensor target, double delta);
+loft_tensor loft_huber(loft_tensor prediction, loft_tensor target, double delta);
+loft_tensor loft_bce_with_logits_each(loft_tensor logits, loft_tensor target);
+loft_tensor loft_bce_with_logits(loft_tensor logits, loft_tensor target);
+
+/* Log-probabilities and probabilities [N, ...] -> [N]: each example's sum of p (log p - log_q).
+ * The mean is PyTorch's "batchmean". */
+loft_tensor loft_kl_div_each(loft_tensor log_q, loft_tensor p);
+loft_tensor loft_kl_div(loft_tensor log_q, loft_tensor p);
 
 LOFT_END_API
 

@@ -86,8 +86,13 @@ typedef struct lf_attrs {
         struct {
             uint64_t key, stream;
         } random;
-        loft_dims dims;      /* for the core's own use */
-        const void *context; /* likewise */
+        /* The rest are for the core's own use. */
+        loft_dims dims;
+        uint64_t cut_at;
+        struct {
+            const void *op;
+            void *user;
+        } custom;
     };
 } lf_attrs;
 

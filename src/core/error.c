@@ -1,5 +1,6 @@
 #include "core/error.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdarg.h>
@@ -131,6 +132,16 @@ bool lf_read_options(void *to, size_t size, const void *from, const char *functi
                             "the struct sets an option from a newer release of loft");
     memcpy(to, from, given < size ? given : size);
     return true;
+}
+
+bool lf_check_stream(FILE *stream) {
+    return stream || !LF_FAIL(ARGUMENT, "the stream is null");
+}
+
+loft_status lf_finish_stream(FILE *stream) {
+    if (fflush(stream) != 0 || ferror(stream))
+        return LF_FAIL(IO, "cannot write to the stream: %s", strerror(errno));
+    return LOFT_OK;
 }
 
 bool lf_switch_is_on(const char *name, bool by_default) {

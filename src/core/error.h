@@ -4,6 +4,8 @@
 
 #include "loft/error.h"
 
+#include <stdio.h>
+
 typedef struct lf_error_state {
     const char *function; /* the public function that is running on the user's behalf, if any */
     const char *scope;    /* the innermost named scope, if any */
@@ -21,6 +23,30 @@ static inline loft_status lf_status(void) {
 loft_status lf_fail(loft_status status, const char *function, const char *format, ...)
     __attribute__((format(printf, 3, 4), cold));
 
+static inline loft_status lf_status_after(loft_status pending, loft_status status) {
+    (void)pending;
+    return status;
+}
+
+/* LF_FAIL(SHAPE, "...") is visibly never LOFT_OK, so `return !LF_FAIL(...)` returns false. */
+#define LF_FAIL(status, ...)                                                                       \
+    lf_status_after(lf_fail(LOFT_ERROR_##status, __func__, __VA_ARGS__), LOFT_ERROR_##status)
+
+static inline const char *lf_enter(const char *function) {
+    const char *outer = lf_errors.function;
+    lf_errors.function = outer ? outer : function;
+    return outer;
+}
+
+static inline void lf_leave(const char *const *outer) {
+    lf_errors.function = *outer;
+}
+
+/* Until the end of the block, errors name this function, unless loft itself called it. */
+#define LF_ENTER() LF_ENTER_AS(__func__)
+#define LF_ENTER_AS(function)                                                                      \
+    __attribute__((cleanup(lf_leave), unused)) const char *const outer_function = lf_enter(function)
+
 /* Makes another thread's error this thread's, unless one is pending. */
 loft_status lf_adopt_error(const loft_error *error);
 
@@ -37,6 +63,10 @@ void lf_text_append(lf_text *list, const char *name);
 
 /* Copies a user's option struct, of any release's size, into `size` zeroed bytes at `to`. */
 bool lf_read_options(void *to, size_t size, const void *from, const char *function);
+
+/* Before and after writing to a user's stream. */
+bool lf_check_stream(FILE *stream);
+loft_status lf_finish_stream(FILE *stream);
 
 /* Whether the environment variable is set to something other than "" or "0". */
 bool lf_switch_is_on(const char *name, bool by_default);

@@ -1,0 +1,157 @@
+#include "core/form.h"
+
+#include "core/error.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+lf_form lf_form_in(lf_layout layout, loft_dtype dtype, loft_dims shape) {
+    lf_form form = {shape, dtype, {0, 1, 2, 3, 4, 5, 6, 7}};
+    int rank = shape.count;
+    if (layout == LF_IMAGE && rank == 4) {
+        memcpy(form.order, (uint8_t[]){0, 2, 3, 1}, 4);
+    } else if (layout == LF_FILTER && rank == 4) {
+        memcpy(form.order, (uint8_t[]){2, 3, 1, 0}, 4);
+    } else if (layout == LF_COLUMN_MAJOR && rank >= 2) {
+        form.order[rank - 2] = (uint8_t)(rank - 1);
+        form.order[rank - 1] = (uint8_t)(rank - 2);
+    }
+    return form;
+}
+
+/* Axes that are repeated or of size 1 say nothing about the order, and keep their places. */
+lf_form lf_form_of(const lf_array *array) {
+    lf_form form = lf_form_in(LF_DENSE, array->dtype, lf_shape_of(array));
+    int places[LOFT_MAX_RANK], count = 0;
+    for (int axis = 0; axis < array->rank; axis++) {
+        if (array->shape[axis] < 2 || array->stride[axis] == 0)
+            continue;
+        int i = count;
+        places[count++] = axis;
+        for (; i > 0 && array->stride[form.order[places[i - 1]]] < array->stride[axis]; i--)
+            form.order[places[i]] = form.order[places[i - 1]];
+        form.order[places[i]] = (uint8_t)axis;
+    }
+    return form;
+}
+
+lf_array lf_array_in(const lf_form *form) {
+    lf_array array = {.dtype = form->dtype, .rank = form->shape.count};
+    int64_t stride = 1;
+    for (int i = array.rank - 1; i >= 0; i--) {
+        int axis = form->order[i];
+        array.shape[axis] = form->shape.at[axis];
+        array.stride[axis] = stride;
+        stride *= array.shape[axis];
+    }
+    return array;
+}
+
+bool lf_lies_in(const lf_array *array, const lf_form *form) {
+    int64_t stride = 1;
+    for (int i = array->rank - 1; i >= 0; i--) {
+        int axis = form->order[i];
+        if (array->shape[axis] != 1 && array->stride[axis] != stride)
+            return false;
+        stride *= array->shape[axis];
+    }
+    return true;
+}
+
+loft_dims lf_shape_of(const lf_array *array) {
+    loft_dims shape = {array->rank, {0}};
+    for (int axis = 0; axis < array->rank; axis++)
+        shape.at[axis] = array->shape[axis];
+    return shape;
+}
+
+int64_t lf_dims_count(loft_dims shape) {
+    int64_t count = 1;
+    for (int axis = 0; axis < shape.count; axis++)
+        count *= shape.at[axis];
+    return count;
+}
+
+bool lf_dims_equal(loft_dims x, loft_dims y) {
+    for (int axis = 0; x.count == y.count && axis < x.count; axis++)
+        if (x.at[axis] != y.at[axis])
+            return false;
+    return x.count == y.count;
+}
+
+loft_dims lf_dims_without(loft_dims shape, int axis) {
+    for (shape.count--; axis < shape.count; axis++)
+        shape.at[axis] = shape.at[axis + 1];
+    return shape;
+}
+
+bool lf_broadcast(loft_dims *shape, loft_dims other) {
+    loft_dims wide = shape->count >= other.count ? *shape : other;
+    const loft_dims *narrow = shape->count >= other.count ? &other : shape;
+    for (int axis = 0; axis < narrow->count; axis++) {
+        int64_t *size = &wide.at[axis + wide.count - narrow->count];
+        if (*size == 1)
+            *size = narrow->at[axis];
+        else if (narrow->at[axis] != 1 && narrow->at[axis] != *size)
+            return false;
+    }
+    *shape = wide;
+    return true;
+}
+
+bool lf_broadcasts_to(loft_dims from, loft_dims to) {
+    return lf_broadcast(&from, to) && lf_dims_equal(from, to);
+}
+
+bool lf_check_rank(int rank) {
+    return (rank >= 0 && rank <= LOFT_MAX_RANK) ||
+           !LF_FAIL(SHAPE, "%d axes is outside 0 to %d", rank, LOFT_MAX_RANK);
+}
+
+bool lf_check_shape(loft_dims shape) {
+    if (!lf_check_rank(shape.count))
+        return false;
+    int64_t count = 1;
+    for (int axis = 0; axis < shape.count; axis++) {
+        if (shape.at[axis] < 0)
+            return !LF_FAIL(SHAPE, "the shape %s has a negative size", lf_dims_text(shape).text);
+        if (shape.at[axis] > 0 &&
+            (__builtin_mul_overflow(count, shape.at[axis], &count) || count > LF_MAX_ELEMENTS))
+            return !LF_FAIL(SHAPE, "the shape %s is over the limit of 2^40 elements",
+                            lf_dims_text(shape).text);
+    }
+    return true;
+}
+
+bool lf_check_dtype(loft_dtype dtype) {
+    return (unsigned)dtype <= LOFT_BOOL || !LF_FAIL(DTYPE, "%d is not a loft_dtype", (int)dtype);
+}
+
+static bool check_wide_axis(int64_t axis, loft_dims shape) {
+    return (axis >= -shape.count && axis < shape.count) ||
+           !LF_FAIL(SHAPE, "the shape %s has no axis %" PRId64, lf_dims_text(shape).text, axis);
+}
+
+bool lf_check_axis(int *axis, loft_dims shape) {
+    if (!check_wide_axis(*axis, shape))
+        return false;
+    *axis += *axis < 0 ? shape.count : 0;
+    return true;
+}
+
+int lf_axis_set(loft_dims axes, loft_dims shape) {
+    if (!lf_check_rank(axes.count))
+        return -1;
+    int set = axes.count ? 0 : (1 << shape.count) - 1;
+    for (int i = 0; i < axes.count; i++) {
+        if (!check_wide_axis(axes.at[i], shape))
+            return -1;
+        int bit = 1 << (axes.at[i] + (axes.at[i] < 0 ? shape.count : 0));
+        if (set & bit) {
+            LF_FAIL(SHAPE, "the axes %s name one twice", lf_dims_text(axes).text);
+            return -1;
+        }
+        set |= bit;
+    }
+    return set;
+}

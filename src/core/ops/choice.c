@@ -1,0 +1,127 @@
+/* Comparing, choosing and converting elements. */
+#include "core/ops/ops.h"
+
+bool lf_mask_shape(lf_plan *plan) {
+    bool fits = lf_elementwise_shape(plan);
+    plan->out[0].dtype = LOFT_BOOL;
+    return fits;
+}
+
+#define COMPARISON(name, function)                                                                 \
+    { name, 2, .types = LF_ALL_TYPES, .shape = lf_mask_shape, .map = (function) }
+
+static const lf_op equal_op = COMPARISON("equal", LF_MAP_EQUAL);
+static const lf_op not_equal_op = COMPARISON("not_equal", LF_MAP_NOT_EQUAL);
+static const lf_op less_op = COMPARISON("less", LF_MAP_LESS);
+static const lf_op less_equal_op = COMPARISON("less_equal", LF_MAP_LESS_EQUAL);
+static const lf_op isfinite_op = {"isfinite", 1, .shape = lf_mask_shape, .map = LF_MAP_ISFINITE};
+
+loft_tensor loft_equal(loft_tensor x, loft_tensor y) {
+    return LF_APPLY(&equal_op, NULL, x, y);
+}
+
+loft_tensor loft_not_equal(loft_tensor x, loft_tensor y) {
+    return LF_APPLY(&not_equal_op, NULL, x, y);
+}
+
+loft_tensor loft_less(loft_tensor x, loft_tensor y) {
+    return LF_APPLY(&less_op, NULL, x, y);
+}
+
+loft_tensor loft_less_equal(loft_tensor x, loft_tensor y) {
+    return LF_APPLY(&less_equal_op, NULL, x, y);
+}
+
+loft_tensor loft_greater(loft_tensor x, loft_tensor y) {
+    return LF_APPLY(&less_op, NULL, y, x);
+}
+
+loft_tensor loft_greater_equal(loft_tensor x, loft_tensor y) {
+    return LF_APPLY(&less_equal_op, NULL, y, x);
+}
+
+loft_tensor loft_isfinite(loft_tensor x) {
+    return LF_APPLY(&isfinite_op, NULL, x);
+}
+
+static loft_tensor derive_extreme(lf_step *step, int input) {
+    loft_tensor own = lf_saved_input(step, input), other = lf_saved_input(step, 1 - input);
+    loft_tensor loses = (step->attrs->map == LF_MAP_MAXIMUM ? loft_less : loft_greater)(own, other);
+    loft_tensor share = loft_where(loft_equal(own, other), lf_affine(step->g, 0.5, 0), step->g);
+    return loft_where(loses, lf_scalar_like(share, 0), share);
+}
+
+#define EXTREME(name, function)                                                                    \
+    {                                                                                              \
+        name, 2, .types = LF_ALL_TYPES, .shape = lf_elementwise_shape, .map = (function),          \
+                 .derive = derive_extreme, .needs = {                                              \
+                     IN(0) | IN(1),                                                                \
+                     IN(0) | IN(1)                                                                 \
+                 }                                                                                 \
+    }
+
+static const lf_op minimum_op = EXTREME("minimum", LF_MAP_MINIMUM);
+static const lf_op maximum_op = EXTREME("maximum", LF_MAP_MAXIMUM);
+
+loft_tensor loft_minimum(loft_tensor x, loft_tensor y) {
+    return LF_APPLY(&minimum_op, NULL, x, y);
+}
+
+loft_tensor loft_maximum(loft_tensor x, loft_tensor y) {
+    return LF_APPLY(&maximum_op, NULL, x, y);
+}
+
+static bool where_shape(lf_plan *plan) {
+    if (plan->in[0]->dtype != LOFT_BOOL)
+        return !LF_FAIL(DTYPE, "the mask is %s, not bool", lf_dtype_name(plan->in[0]->dtype));
+    return lf_elementwise_shape(plan);
+}
+
+static loft_tensor derive_where(lf_step *step, int input) {
+    loft_tensor mask = lf_saved_input(step, 0), zero = lf_scalar_like(step->g, 0);
+    return input == 1 ? loft_where(mask, step->g, zero) : loft_where(mask, zero, step->g);
+}
+
+static const lf_op where_op = {"where",
+                               3,
+                               .constant = IN(0),
+                               .types = LF_ALL_TYPES,
+                               .shape = where_shape,
+                               .map = LF_MAP_WHERE,
+                               .derive = derive_where,
+                               .needs = {0, IN(0), IN(0)}};
+
+loft_tensor loft_where(loft_tensor mask, loft_tensor x, loft_tensor y) {
+    return LF_APPLY(&where_op, NULL, mask, x, y);
+}
+
+/* attrs.axis is the type. */
+static bool cast_shape(lf_plan *plan) {
+    plan->out[0] = lf_form_of(plan->in[0]);
+    plan->out[0].dtype = (loft_dtype)plan->attrs.axis;
+    return lf_check_dtype(plan->out[0].dtype);
+}
+
+static loft_tensor derive_cast(lf_step *step, int input) {
+    return loft_cast(step->g, lf_input_form(step, input)->dtype);
+}
+
+static const lf_op cast_op = {"cast",
+                              1,
+                              .types = LF_ALL_TYPES,
+                              .shape = cast_shape,
+                              .map = LF_MAP_COPY,
+                              .derive = derive_cast};
+
+loft_tensor loft_cast(loft_tensor x, loft_dtype dtype) {
+    LF_ENTER();
+    lf_ref ref = lf_status() ? (lf_ref){0} : lf_resolve(x);
+    if (!ref.value || ref.value->array.dtype != dtype)
+        return LF_APPLY(&cast_op, LF_ATTRS(.axis = (int32_t)dtype), x);
+    return lf_is_recording() ? lf_share(ref) : loft_detach(x);
+}
+
+loft_tensor loft_detach(loft_tensor x) {
+    LF_ENTER();
+    return lf_status() ? LOFT_NONE : lf_share((lf_ref){.value = lf_resolve(x).value});
+}

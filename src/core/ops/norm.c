@@ -1,0 +1,220 @@
+/* Batch norm with the residual add, pool and ReLU after it: one op for the forward pass and one for
+ * each of two derivatives. core/backend.h has the formulas and their letters. The `stats` input
+ * only saves work: every derivative treats the statistics as functions of x. */
+#include "core/ops/fusion.h"
+#include "core/ops/window.h"
+
+/* The inputs of the two derivatives. */
+enum {
+    GY,
+    X,
+    STATS,
+    GAMMA,
+    WINNERS,
+    ADDEND,
+    U,
+    P,
+    Q
+};
+
+#define PIXEL_AXES LOFT_DIMS(0, 2, 3)
+
+loft_tensor lf_per_channel(loft_tensor vector, int rank) {
+    return loft_reshape(vector, (loft_dims){rank - 1, {-1, 1, 1, 1, 1, 1, 1, 1}});
+}
+
+static loft_tensor mean(loft_tensor image) {
+    return loft_mean_over(image, PIXEL_AXES, true);
+}
+
+/* Returns h, and sets r. */
+static loft_tensor standardise(loft_tensor x, double eps, loft_tensor *r) {
+    loft_tensor centred = loft_sub(x, mean(x));
+    *r = loft_pow_scalar(loft_add_scalar(mean(loft_square(centred)), eps), -0.5);
+    return loft_mul(centred, *r);
+}
+
+/* D(v). */
+static loft_tensor project(loft_tensor v, loft_tensor h) {
+    return lf_add_product(1, loft_sub(v, mean(v)), -1, h, mean(loft_mul(v, h)));
+}
+
+static void compose_norm(const loft_tensor *in, const lf_plan *plan, loft_tensor *out) {
+    loft_tensor r, h = standardise(in[LF_NORM_X], plan->attrs.a, &r);
+    loft_tensor beta = lf_per_channel(in[LF_NORM_BETA], 4);
+    loft_tensor y = lf_add_product(1, beta, 1, h, lf_per_channel(in[LF_NORM_GAMMA], 4));
+    y = in[LF_NORM_RESIDUAL].id ? loft_add(y, in[LF_NORM_RESIDUAL]) : y;
+    y = lf_has_pool(&plan->attrs) ? lf_max_pool(y, &plan->attrs.window) : y;
+    out[0] = plan->attrs.flag ? loft_relu(y) : y;
+}
+
+static void compose_norm_grad2(const loft_tensor *in, const lf_plan *plan, loft_tensor *out) {
+    loft_dims shape = loft_shape(in[X]);
+    loft_tensor zero = lf_scalar_like(in[X], 0), r, h = standardise(in[X], plan->attrs.a, &r);
+    loft_tensor g = lf_spread(in[GY], in[WINNERS], &plan->attrs.window, shape);
+    loft_tensor u = in[U].id ? in[U] : loft_expand(zero, shape);
+    loft_tensor p = in[P].id ? lf_per_channel(in[P], 4) : zero;
+    loft_tensor q = in[Q].id ? lf_per_channel(in[Q], 4) : zero;
+    loft_tensor gamma_r = loft_mul(lf_per_channel(in[GAMMA], 4), r);
+    loft_tensor D_g = project(g, h), D_u = project(u, h), T = mean(loft_mul(u, D_g));
+
+    loft_tensor for_x = loft_mul(lf_add_product(1, p, -1, gamma_r, mean(loft_mul(u, h))), D_g);
+    for_x = lf_add_product(1, for_x, -1, loft_mul(gamma_r, mean(loft_mul(g, h))), D_u);
+    for_x = loft_mul(r, lf_add_product(1, for_x, -1, loft_mul(gamma_r, T), h));
+    out[0] = in[ADDEND].id ? loft_add(for_x, in[ADDEND]) : for_x;
+    loft_tensor for_g = lf_add_product(1, lf_add_product(1, q, 1, p, h), 1, gamma_r, D_u);
+    out[1] = lf_pick(for_g, in[WINNERS], &plan->attrs.window);
+    out[2] = loft_flatten(lf_mul((double)(shape.at[0] * shape.at[2] * shape.at[3]), r, T), 0);
+}
+
+static lf_form form_like(const lf_array *array) {
+    return lf_form_in(LF_IMAGE, array->dtype, lf_shape_of(array));
+}
+
+static bool norm_grad2_shape(lf_plan *plan) {
+    plan->out[0] = form_like(plan->in[X]);
+    plan->out[1] = form_like(plan->in[GY]);
+    plan->out[2] = form_like(plan->in[GAMMA]);
+    return true;
+}
+
+static const lf_op norm_grad2_op = {
+    "norm_grad2",
+    9,
+    3,
+    .optional = IN(WINNERS) | IN(ADDEND) | IN(U) | IN(P) | IN(Q),
+    .constant = IN(STATS) | IN(WINNERS),
+    .reusable = IN(ADDEND),
+    .layout = {LF_IMAGE, LF_IMAGE, [GAMMA] = LF_DENSE, [U] = LF_IMAGE, LF_DENSE, LF_DENSE},
+    .shape = norm_grad2_shape,
+    .kernel = LF_KERNEL_NORM_GRAD2,
+    .composite = compose_norm_grad2};
+
+static bool norm_grad_shape(lf_plan *plan) {
+    plan->out[0] = form_like(plan->in[X]);
+    plan->out[1] = plan->out[2] = form_like(plan->in[GAMMA]);
+    return true;
+}
+
+static void derive_norm_grad(lf_step *step) {
+    step->grad_in[ADDEND] = step->grad_out[0];
+    if (!lf_wants(step, GY) && !lf_wants(step, X) && !lf_wants(step, GAMMA))
+        return;
+    loft_tensor in[] = {[U] = step->grad_out[0], step->grad_out[1], step->grad_out[2]}, out[3];
+    for (int i = GY; i <= WINNERS; i++)
+        in[i] = lf_saved_input(step, i);
+    in[ADDEND] = lf_wants(step, X) ? lf_take_addend(step, X) : LOFT_NONE;
+    unsigned skipped = (lf_wants(step, X) ? 0 : OUT(0)) | (lf_wants(step, GY) ? 0 : OUT(1));
+    lf_apply_all(__func__, &norm_grad2_op, step->attrs, in, skipped, out);
+    step->grad_in[X] = out[0];
+    step->grad_in[GY] = out[1];
+    step->grad_in[GAMMA] = out[2];
+}
+
+#define FOR_GRAD2 (IN(GY) | IN(X) | IN(STATS) | IN(GAMMA) | IN(WINNERS))
+
+static const lf_op norm_grad_op = {"norm_grad",
+                                   6,
+                                   3,
+                                   .optional = IN(WINNERS) | IN(ADDEND),
+                                   .constant = IN(STATS) | IN(WINNERS),
+                                   .reusable = IN(ADDEND),
+                                   .layout = {LF_IMAGE, LF_IMAGE, [GAMMA] = LF_DENSE},
+                                   .shape = norm_grad_shape,
+                                   .kernel = LF_KERNEL_NORM_GRAD,
+                                   .derive_all = derive_norm_grad,
+                                   .needs = {FOR_GRAD2, FOR_GRAD2, [GAMMA] = FOR_GRAD2}};
+
+static bool norm_shape(lf_plan *plan) {
+    const lf_array *x = plan->in[LF_NORM_X];
+    if (!lf_window_form(&plan->out[0], x, x->shape[1], &plan->attrs.window))
+        return false;
+    plan->out[1] = plan->out[0];
+    plan->out[1].dtype = LOFT_BOOL;
+    plan->skipped = plan->attrs.flag || lf_has_pool(&plan->attrs) ? 0 : OUT(1);
+    return true;
+}
+
+static void derive_norm(lf_step *step) {
+    loft_tensor winners = lf_saved_output(step, 1), out[3];
+    if (lf_wants(step, LF_NORM_RESIDUAL))
+        step->grad_in[LF_NORM_RESIDUAL] = lf_spread(step->g, winners, &step->attrs->window,
+                                                    lf_input_form(step, LF_NORM_RESIDUAL)->shape);
+    bool wants_x = lf_wants(step, LF_NORM_X);
+    if (!wants_x && !lf_wants(step, LF_NORM_GAMMA) && !lf_wants(step, LF_NORM_BETA))
+        return;
+    loft_tensor in[] = {step->g,
+                        lf_saved_input(step, LF_NORM_X),
+                        lf_saved_input(step, LF_NORM_STATS),
+                        lf_saved_input(step, LF_NORM_GAMMA),
+                        winners,
+                        wants_x ? lf_take_addend(step, LF_NORM_X) : LOFT_NONE};
+    lf_apply_all(__func__, &norm_grad_op, step->attrs, in, wants_x ? 0 : OUT(0), out);
+    step->grad_in[LF_NORM_X] = out[0];
+    step->grad_in[LF_NORM_GAMMA] = out[1];
+    step->grad_in[LF_NORM_BETA] = out[2];
+}
+
+#define FOR_GRAD (IN(LF_NORM_X) | IN(LF_NORM_STATS) | IN(LF_NORM_GAMMA) | OUT(1))
+
+const lf_op lf_norm_op = {"norm",
+                          LF_NORM_INPUTS,
+                          2,
+                          .optional = IN(LF_NORM_RESIDUAL),
+                          .constant = IN(LF_NORM_STATS),
+                          .layout = {LF_IMAGE, LF_DENSE, LF_DENSE, LF_DENSE, LF_IMAGE},
+                          .shape = norm_shape,
+                          .kernel = LF_KERNEL_NORM,
+                          .derive_all = derive_norm,
+                          .needs = {FOR_GRAD, 0, FOR_GRAD, FOR_GRAD, OUT(1)},
+                          .composite = compose_norm};
+
+static bool stats_shape(lf_plan *plan) {
+    plan->out[0] = lf_form_in(LF_DENSE, plan->in[0]->dtype, LOFT_DIMS(2, plan->in[0]->shape[1]));
+    return true;
+}
+
+static const lf_op stats_op = {"norm_stats", 1, .layout = {LF_IMAGE}, .shape = stats_shape,
+                               .kernel = LF_KERNEL_NORM_STATS};
+
+/* The vector, or `fallback` for each channel. */
+static loft_tensor channel_vector(loft_tensor vector, loft_tensor x, double fallback) {
+    loft_dims shape = LOFT_DIMS(loft_size(x, 1));
+    if (!vector.id)
+        return loft_full(loft_dtype_of(x), shape, fallback);
+    if (!lf_dims_equal(loft_shape(vector), shape))
+        LF_FAIL(SHAPE, "an input %s does not fit a weight or bias %s",
+                lf_dims_text(loft_shape(x)).text, lf_dims_text(loft_shape(vector)).text);
+    else if (loft_dtype_of(vector) != loft_dtype_of(x))
+        LF_FAIL(DTYPE, "the input is %s, but a weight or bias is %s",
+                lf_dtype_name(loft_dtype_of(x)), lf_dtype_name(loft_dtype_of(vector)));
+    return vector;
+}
+
+loft_tensor lf_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, double eps,
+                          loft_tensor *stats) {
+    loft_dims shape = loft_shape(x), image = {4, {1, 1, 1, 1}};
+    for (int axis = 0; axis < shape.count && axis < 4; axis++)
+        image.at[axis] = shape.at[axis];
+    if (shape.count < 2 || shape.count > 4)
+        LF_FAIL(SHAPE, "the input %s is not [N, C], [N, C, L] or [N, C, H, W]",
+                lf_dims_text(shape).text);
+    else if (image.at[0] * image.at[2] * image.at[3] < 2)
+        LF_FAIL(SHAPE, "batch statistics need two values for each channel, and the input is %s",
+                lf_dims_text(shape).text);
+    else if (!(eps >= 0))
+        LF_FAIL(ARGUMENT, "eps is %g, not 0 or more", eps);
+    loft_tensor in[LF_NORM_INPUTS] = {shape.count == 4 ? x : loft_reshape(x, image)};
+    in[LF_NORM_GAMMA] = channel_vector(weight, x, 1);
+    in[LF_NORM_BETA] = channel_vector(bias, x, 0);
+    in[LF_NORM_STATS] = *stats = LF_APPLY(&stats_op, NULL, in[LF_NORM_X]);
+    loft_tensor y =
+        lf_defer_norm(in, &(lf_attrs){.a = eps, .window = {{1, 1}, {1, 1}, {0}, {1, 1}, 1}});
+    return shape.count == 4 ? y : loft_reshape(y, shape);
+}
+
+loft_tensor loft_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, double eps) {
+    LF_FRAME(LOFT_NONE);
+    loft_tensor stats;
+    return LF_RESULT(lf_batch_norm(x, weight, bias, eps, &stats));
+}

@@ -1,0 +1,54 @@
+/* Ops that loft uses itself, beside the public ones. */
+#ifndef LF_OPS_H
+#define LF_OPS_H
+
+#include "core/apply.h"
+#include "loft/ops.h"
+#include "loft/scope.h"
+#include "loft/tensor.h"
+
+/* a x + b; a x + b y; a x y; a x + b y z. */
+loft_tensor lf_affine(loft_tensor x, double a, double b);
+loft_tensor lf_add(loft_tensor x, double a, loft_tensor y, double b);
+loft_tensor lf_mul(double a, loft_tensor x, loft_tensor y);
+loft_tensor lf_add_product(double a, loft_tensor x, double b, loft_tensor y, loft_tensor z);
+
+loft_tensor lf_div_or_zero(loft_tensor x, loft_tensor y);
+
+/* The square root, with a slope of 0 at 0. */
+loft_tensor lf_safe_sqrt(loft_tensor x);
+
+/* A scalar of x's type. */
+loft_tensor lf_scalar_like(loft_tensor x, double value);
+loft_tensor lf_zeros(const lf_form *form);
+
+/* The shape rule of elementwise ops, and of those that make a mask. */
+bool lf_elementwise_shape(lf_plan *plan);
+bool lf_mask_shape(lf_plan *plan);
+
+/* `scale` times the sum of x, or of x y, over a bit set of axes. */
+loft_tensor lf_sum_axes(double scale, loft_tensor x, loft_tensor y, int axes, bool keep_axes);
+
+/* The same, down to a shape that broadcasts to x's. */
+loft_tensor lf_sum_product_to(double scale, loft_tensor x, loft_tensor y, loft_dims shape);
+
+/* x itself if it has that shape. */
+loft_tensor lf_sum_to(loft_tensor x, loft_dims shape);
+
+/* `count` elements of an axis, from `start` on and `step` apart, which must exist. */
+loft_tensor lf_take(loft_tensor x, int axis, int64_t start, int64_t count, int64_t step);
+
+/* Fails unless `index` is int64. */
+bool lf_check_indices(const lf_array *index, const char *what);
+
+/* logits [N,C], int64 labels [N] -> [N]. */
+loft_tensor lf_cross_entropy_rows(loft_tensor logits, loft_tensor labels);
+
+/* As loft_batch_norm. `stats` gets the mean and the biased variance as [2,C], with no graph. */
+loft_tensor lf_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, double eps,
+                          loft_tensor *stats);
+
+/* A vector [C] as [C, 1, ...], for the axis 1 of a tensor of this rank. */
+loft_tensor lf_per_channel(loft_tensor vector, int rank);
+
+#endif

@@ -1,0 +1,241 @@
+/* Reductions over axes, and what is built of them. */
+#include "core/ops/ops.h"
+
+#include <math.h>
+
+static loft_dims reduced_shape(loft_dims shape, int axes, bool keep_axes) {
+    loft_dims reduced = LOFT_SCALAR;
+    for (int axis = 0; axis < shape.count; axis++)
+        if (keep_axes || !(axes >> axis & 1))
+            reduced.at[reduced.count++] = axes >> axis & 1 ? 1 : shape.at[axis];
+    return reduced;
+}
+
+static double reduced_count(loft_dims shape, int axes) {
+    double count = 1;
+    for (int axis = 0; axis < shape.count; axis++)
+        count *= axes >> axis & 1 ? (double)shape.at[axis] : 1;
+    return count;
+}
+
+/* attrs.axis is the set of axes, and attrs.dims the result's shape, with or without them. */
+static bool reduction_shape(lf_plan *plan) {
+    plan->out[0] = lf_form_in(LF_DENSE, plan->in[0]->dtype, plan->attrs.dims);
+    return true;
+}
+
+static bool run_reduction(const lf_plan *plan, lf_launch *launch) {
+    lf_form kept = lf_form_in(LF_DENSE, plan->out[0].dtype,
+                              reduced_shape(lf_shape_of(plan->in[0]), plan->attrs.axis, true));
+    lf_array out = lf_array_in(&kept);
+    out.data = launch->out[0]->data;
+    out.lane_stride = launch->out[0]->lane_stride;
+    lf_launch with_axes = *launch;
+    with_axes.out[0] = &out;
+    return lf_run(&with_axes);
+}
+
+/* A result, or its gradient, in a shape that broadcasts to the input's. */
+static loft_tensor with_axes(const lf_step *step, loft_tensor result, loft_dims input_shape) {
+    loft_dims kept = reduced_shape(input_shape, step->attrs->axis, true);
+    int leading = kept.count - step->attrs->dims.count;
+    bool aligned = (step->attrs->axis & ((1 << leading) - 1)) == (1 << leading) - 1;
+    return aligned ? result : loft_reshape(result, kept);
+}
+
+static loft_tensor derive_sum(lf_step *step, int input) {
+    loft_tensor x = lf_saved_input(step, 0), y = lf_saved_input(step, 1);
+    loft_dims shape = input == 0 ? lf_input_form(step, 0)->shape : loft_shape(x);
+    loft_tensor g = with_axes(step, step->g, shape);
+    double scale = step->attrs->a;
+    if (input == 1)
+        return lf_mul(scale, x, g);
+    return loft_expand(y.id ? lf_mul(scale, g, y) : scale == 1 ? g : lf_affine(g, scale, 0), shape);
+}
+
+static const lf_op sum_op = {"sum",
+                             2,
+                             .optional = IN(1),
+                             .types = LF_NUMBERS,
+                             .shape = reduction_shape,
+                             .run = run_reduction,
+                             .kernel = LF_KERNEL_SUM,
+                             .derive = derive_sum,
+                             .needs = {IN(1), IN(0)}};
+
+loft_tensor lf_sum_axes(double scale, loft_tensor x, loft_tensor y, int axes, bool keep_axes) {
+    loft_dims shape = reduced_shape(loft_shape(x), axes, keep_axes);
+    return LF_APPLY(&sum_op, LF_ATTRS(.a = scale, .axis = axes, .dims = shape), x, y);
+}
+
+loft_tensor lf_sum_product_to(double scale, loft_tensor x, loft_tensor y, loft_dims shape) {
+    loft_dims whole = loft_shape(x);
+    if (!lf_broadcasts_to(shape, whole))
+        LF_FAIL(SHAPE, "a gradient of the shape %s came for a tensor of the shape %s",
+                lf_dims_text(whole).text, lf_dims_text(shape).text);
+    int axes = 0, leading = whole.count - shape.count;
+    for (int axis = 0; axis < whole.count && !lf_status(); axis++)
+        axes |= (axis < leading || shape.at[axis - leading] != whole.at[axis]) << axis;
+    return LF_APPLY(&sum_op, LF_ATTRS(.a = scale, .axis = axes, .dims = shape), x, y);
+}
+
+loft_tensor lf_sum_to(loft_tensor x, loft_dims shape) {
+    return lf_dims_equal(loft_shape(x), shape) ? x : lf_sum_product_to(1, x, LOFT_NONE, shape);
+}
+
+static bool check_not_empty(const lf_array *x, int axes) {
+    return reduced_count(lf_shape_of(x), axes) > 0 ||
+           !LF_FAIL(SHAPE, "an empty axis of %s has no maximum", LF_SHAPE_TEXT(x));
+}
+
+static bool max_shape(lf_plan *plan) {
+    return check_not_empty(plan->in[0], plan->attrs.axis) && reduction_shape(plan);
+}
+
+static loft_tensor derive_max(lf_step *step, int input) {
+    const lf_form *form = lf_input_form(step, input);
+    loft_tensor top = with_axes(step, lf_saved_output(step, 0), form->shape);
+    loft_tensor wins = loft_cast(loft_equal(lf_saved_input(step, 0), top), form->dtype);
+    loft_tensor winners = lf_sum_axes(1, wins, LOFT_NONE, step->attrs->axis, true);
+    return loft_mul(wins, loft_div(with_axes(step, step->g, form->shape), winners));
+}
+
+static const lf_op max_op = {"max",
+                             1,
+                             .types = LF_NUMBERS,
+                             .shape = max_shape,
+                             .run = run_reduction,
+                             .kernel = LF_KERNEL_MAX,
+                             .derive = derive_max,
+                             .needs = {IN(0) | OUT(0)}};
+
+/* 0 with the error recorded, for which the op that follows does nothing. */
+static int axes_of(loft_tensor x, loft_dims axes) {
+    int set = lf_axis_set(axes, loft_shape(x));
+    return set < 0 ? 0 : set;
+}
+
+static int float_axes_of(loft_tensor x, loft_dims axes) {
+    if (!lf_is_float_type(loft_dtype_of(x)))
+        LF_FAIL(DTYPE, "it takes float32 or float64, not %s", lf_dtype_name(loft_dtype_of(x)));
+    return axes_of(x, axes);
+}
+
+loft_tensor loft_sum_over(loft_tensor x, loft_dims axes, bool keep_axes) {
+    LF_ENTER();
+    return lf_sum_axes(1, x, LOFT_NONE, axes_of(x, axes), keep_axes);
+}
+
+loft_tensor loft_mean_over(loft_tensor x, loft_dims axes, bool keep_axes) {
+    LF_ENTER();
+    int set = float_axes_of(x, axes);
+    return lf_sum_axes(1 / reduced_count(loft_shape(x), set), x, LOFT_NONE, set, keep_axes);
+}
+
+loft_tensor loft_var_over(loft_tensor x, loft_dims axes, int correction, bool keep_axes) {
+    LF_FRAME(LOFT_NONE);
+    int set = axes_of(x, axes);
+    loft_tensor deviation = loft_sub(x, loft_mean_over(x, axes, true));
+    double divisor = fmax(0, reduced_count(loft_shape(x), set) - correction);
+    return LF_RESULT(lf_sum_axes(1 / divisor, deviation, deviation, set, keep_axes));
+}
+
+loft_tensor loft_max_over(loft_tensor x, loft_dims axes, bool keep_axes) {
+    LF_ENTER();
+    int set = axes_of(x, axes);
+    loft_dims shape = reduced_shape(loft_shape(x), set, keep_axes);
+    return LF_APPLY(&max_op, LF_ATTRS(.axis = set, .dims = shape), x);
+}
+
+loft_tensor loft_norm_over(loft_tensor x, loft_dims axes, bool keep_axes) {
+    LF_FRAME(LOFT_NONE);
+    return LF_RESULT(lf_safe_sqrt(lf_sum_axes(1, x, x, float_axes_of(x, axes), keep_axes)));
+}
+
+/* The maximum where it is finite. Any constant gives the same result, so it has no graph. */
+static loft_tensor safe_shift(loft_tensor x, loft_dims axes) {
+    if (loft_numel(x) == 0)
+        return lf_scalar_like(x, 0);
+    loft_tensor top = loft_max_over(loft_detach(x), axes, true);
+    return loft_where(loft_isfinite(top), top, lf_scalar_like(x, 0));
+}
+
+loft_tensor loft_logsumexp_over(loft_tensor x, loft_dims axes, bool keep_axes) {
+    LF_FRAME(LOFT_NONE);
+    loft_tensor shift = safe_shift(x, axes);
+    loft_tensor total = loft_sum_over(loft_exp(loft_sub(x, shift)), axes, true);
+    return LF_RESULT(loft_reshape(loft_add(loft_log(total), shift),
+                                  reduced_shape(loft_shape(x), axes_of(x, axes), keep_axes)));
+}
+
+loft_tensor loft_softmax(loft_tensor x, int axis) {
+    LF_FRAME(LOFT_NONE);
+    loft_tensor powers = loft_exp(lf_dying(loft_sub(x, safe_shift(x, LOFT_DIMS(axis)))));
+    return LF_RESULT(loft_div(powers, loft_sum_over(powers, LOFT_DIMS(axis), true)));
+}
+
+loft_tensor loft_log_softmax(loft_tensor x, int axis) {
+    LF_FRAME(LOFT_NONE);
+    loft_tensor shifted = loft_sub(x, safe_shift(x, LOFT_DIMS(axis)));
+    loft_tensor total = loft_sum_over(loft_exp(shifted), LOFT_DIMS(axis), true);
+    return LF_RESULT(loft_sub(shifted, loft_log(total)));
+}
+
+loft_tensor loft_sum(loft_tensor x) {
+    LF_ENTER();
+    return loft_sum_over(x, LOFT_ALL_AXES, false);
+}
+
+loft_tensor loft_mean(loft_tensor x) {
+    LF_ENTER();
+    return loft_mean_over(x, LOFT_ALL_AXES, false);
+}
+
+loft_tensor loft_max(loft_tensor x) {
+    LF_ENTER();
+    return loft_max_over(x, LOFT_ALL_AXES, false);
+}
+
+loft_tensor loft_norm(loft_tensor x) {
+    LF_ENTER();
+    return loft_norm_over(x, LOFT_ALL_AXES, false);
+}
+
+static bool argmax_shape(lf_plan *plan) {
+    loft_dims shape = lf_shape_of(plan->in[0]);
+    if (!lf_check_axis(&plan->attrs.axis, shape))
+        return false;
+    shape.at[plan->attrs.axis] = 1;
+    plan->out[0] = lf_form_in(LF_DENSE, LOFT_I64, shape);
+    return check_not_empty(plan->in[0], 1 << plan->attrs.axis);
+}
+
+static const lf_op argmax_op = {"argmax", 1, .types = LF_NUMBERS, .shape = argmax_shape,
+                                .kernel = LF_KERNEL_ARGMAX};
+
+loft_tensor loft_argmax(loft_tensor x, int axis) {
+    LF_FRAME(LOFT_NONE);
+    return LF_RESULT(loft_squeeze(LF_APPLY(&argmax_op, LF_ATTRS(.axis = axis), x), axis));
+}
+
+static bool cumsum_shape(lf_plan *plan) {
+    plan->out[0] = lf_form_of(plan->in[0]);
+    return lf_check_axis(&plan->attrs.axis, plan->out[0].shape);
+}
+
+static loft_tensor derive_cumsum(lf_step *step, int input) {
+    (void)input;
+    return LF_APPLY(step->node->op, LF_ATTRS(.axis = step->attrs->axis, .flag = !step->attrs->flag),
+                    step->g);
+}
+
+static const lf_op cumsum_op = {"cumsum",
+                                1,
+                                .types = LF_NUMBERS,
+                                .shape = cumsum_shape,
+                                .kernel = LF_KERNEL_CUMSUM,
+                                .derive = derive_cumsum};
+
+loft_tensor loft_cumsum(loft_tensor x, int axis) {
+    return LF_APPLY(&cumsum_op, LF_ATTRS(.axis = axis), x);
+}

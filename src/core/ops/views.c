@@ -1,0 +1,206 @@
+/* Ops that change only shapes and strides. attrs.dims is the new shape, or the order of axes. */
+#include "core/ops/ops.h"
+
+static bool given_shape(lf_plan *plan) {
+    plan->out[0] = lf_form_in(LF_DENSE, plan->in[0]->dtype, plan->attrs.dims);
+    return true;
+}
+
+/* Gives an array a shape of as many elements, if strides can. Each new axis is cut from the end of
+ * a run of old axes that lie one after another in memory. */
+static bool restride(lf_array *array, loft_dims shape) {
+    const lf_array old = *array;
+    int next_old = lf_array_count(&old) > 0 ? old.rank - 1 : -1;
+    int64_t stride = 1, left = 1; /* of the run's part that is not yet given out */
+    array->rank = shape.count;
+    for (int axis = shape.count - 1; axis >= 0; axis--) {
+        int64_t size = shape.at[axis];
+        for (; next_old >= 0 && left % size != 0; next_old--) {
+            if (left == 1)
+                stride = old.stride[next_old];
+            else if (old.shape[next_old] != 1 && old.stride[next_old] != stride * left)
+                return false;
+            left *= old.shape[next_old];
+        }
+        array->shape[axis] = size;
+        array->stride[axis] = stride;
+        stride *= size;
+        left /= size > 0 ? size : 1;
+    }
+    return true;
+}
+
+static void view_reshaped(const lf_plan *plan, lf_array *array) {
+    restride(array, plan->attrs.dims);
+}
+
+static loft_tensor derive_reshape(lf_step *step, int input) {
+    return loft_reshape(step->g, lf_input_form(step, input)->shape);
+}
+
+static const lf_op reshape_op = {"reshape",
+                                 1,
+                                 .types = LF_ALL_TYPES,
+                                 .shape = given_shape,
+                                 .view = view_reshaped,
+                                 .derive = derive_reshape};
+static const lf_op reshape_copy_op = {"reshape",
+                                      1,
+                                      .types = LF_ALL_TYPES,
+                                      .layout = {LF_DENSE},
+                                      .shape = given_shape,
+                                      .view = view_reshaped,
+                                      .derive = derive_reshape};
+
+static bool infer_size(loft_dims *shape, const lf_array *x) {
+    loft_dims asked = *shape;
+    int open_axis = -1;
+    if (!lf_check_rank(shape->count))
+        return false;
+    for (int axis = 0; axis < shape->count && open_axis < 0; axis++)
+        if (shape->at[axis] == -1)
+            shape->at[open_axis = axis] = 1;
+    if (!lf_check_shape(*shape))
+        return false;
+    int64_t known = lf_dims_count(*shape), count = lf_array_count(x);
+    if (open_axis >= 0 && known > 0)
+        shape->at[open_axis] = count / known;
+    return (lf_dims_count(*shape) == count && (open_axis < 0 || known > 0)) ||
+           !LF_FAIL(SHAPE, "the shape %s cannot become %s", LF_SHAPE_TEXT(x),
+                    lf_dims_text(asked).text);
+}
+
+loft_tensor loft_reshape(loft_tensor x, loft_dims shape) {
+    LF_ENTER();
+    const lf_value *value = lf_status() ? NULL : lf_resolve(x).value;
+    if (!value || !infer_size(&shape, &value->array))
+        return LOFT_NONE;
+    lf_array trial = value->array;
+    return LF_APPLY(restride(&trial, shape) ? &reshape_op : &reshape_copy_op,
+                    LF_ATTRS(.dims = shape), x);
+}
+
+loft_tensor loft_flatten(loft_tensor x, int first_axis) {
+    LF_ENTER();
+    loft_dims shape = loft_shape(x);
+    if (shape.count == 0)
+        shape = LOFT_DIMS(1);
+    if (!lf_check_axis(&first_axis, shape))
+        return LOFT_NONE;
+    for (; shape.count > first_axis + 1; shape.count--)
+        shape.at[shape.count - 2] *= shape.at[shape.count - 1];
+    return loft_reshape(x, shape);
+}
+
+loft_tensor loft_squeeze(loft_tensor x, int axis) {
+    LF_ENTER();
+    loft_dims shape = loft_shape(x);
+    if (!lf_check_axis(&axis, shape))
+        return LOFT_NONE;
+    if (shape.at[axis] != 1)
+        LF_FAIL(SHAPE, "axis %d of %s does not have size 1", axis, lf_dims_text(shape).text);
+    return loft_reshape(x, lf_dims_without(shape, axis));
+}
+
+loft_tensor loft_unsqueeze(loft_tensor x, int axis) {
+    LF_ENTER();
+    loft_dims shape = loft_shape(x);
+    if (axis < -shape.count - 1 || axis > shape.count)
+        LF_FAIL(SHAPE, "the shape %s cannot get an axis %d", lf_dims_text(shape).text, axis);
+    if (lf_status() || !lf_check_rank(++shape.count))
+        return LOFT_NONE;
+    axis += axis < 0 ? shape.count : 0;
+    for (int i = shape.count - 1; i > axis; i--)
+        shape.at[i] = shape.at[i - 1];
+    shape.at[axis] = 1;
+    return loft_reshape(x, shape);
+}
+
+static bool permute_shape(lf_plan *plan) {
+    loft_dims shape = lf_shape_of(plan->in[0]), *order = &plan->attrs.dims;
+    if (lf_axis_set(*order, shape) < 0)
+        return false;
+    if (order->count != shape.count)
+        return !LF_FAIL(SHAPE, "the order %s does not list every axis of %s",
+                        lf_dims_text(*order).text, lf_dims_text(shape).text);
+    plan->out[0] = lf_form_in(LF_DENSE, plan->in[0]->dtype, shape);
+    for (int i = 0; i < shape.count; i++) {
+        order->at[i] += order->at[i] < 0 ? shape.count : 0;
+        plan->out[0].shape.at[i] = shape.at[order->at[i]];
+    }
+    return true;
+}
+
+static void view_permuted(const lf_plan *plan, lf_array *array) {
+    for (int i = 0; i < array->rank; i++) {
+        array->shape[i] = plan->in[0]->shape[plan->attrs.dims.at[i]];
+        array->stride[i] = plan->in[0]->stride[plan->attrs.dims.at[i]];
+    }
+}
+
+static loft_tensor derive_permute(lf_step *step, int input) {
+    (void)input;
+    loft_dims inverse = step->attrs->dims;
+    for (int i = 0; i < inverse.count; i++)
+        inverse.at[step->attrs->dims.at[i]] = i;
+    return loft_permute(step->g, inverse);
+}
+
+static const lf_op permute_op = {"permute",
+                                 1,
+                                 .types = LF_ALL_TYPES,
+                                 .shape = permute_shape,
+                                 .view = view_permuted,
+                                 .derive = derive_permute};
+
+loft_tensor loft_permute(loft_tensor x, loft_dims order) {
+    return LF_APPLY(&permute_op, LF_ATTRS(.dims = order), x);
+}
+
+loft_tensor loft_transpose(loft_tensor x, int axis, int other_axis) {
+    LF_ENTER();
+    loft_dims shape = loft_shape(x), order = {shape.count, {0, 1, 2, 3, 4, 5, 6, 7}};
+    if (!lf_check_axis(&axis, shape) || !lf_check_axis(&other_axis, shape))
+        return LOFT_NONE;
+    order.at[axis] = other_axis;
+    order.at[other_axis] = axis;
+    return loft_permute(x, order);
+}
+
+static bool expand_shape(lf_plan *plan) {
+    loft_dims from = lf_shape_of(plan->in[0]), *to = &plan->attrs.dims;
+    if (!lf_check_rank(to->count))
+        return false;
+    for (int back = 1; back <= from.count && back <= to->count; back++)
+        if (to->at[to->count - back] == -1)
+            to->at[to->count - back] = from.at[from.count - back];
+    if (!lf_broadcasts_to(from, *to))
+        return !LF_FAIL(SHAPE, "the shape %s does not broadcast to %s", lf_dims_text(from).text,
+                        lf_dims_text(*to).text);
+    return given_shape(plan);
+}
+
+static void view_expanded(const lf_plan *plan, lf_array *array) {
+    const lf_array *x = plan->in[0];
+    array->rank = plan->attrs.dims.count;
+    for (int axis = 0; axis < array->rank; axis++) {
+        int own = axis - (array->rank - x->rank);
+        array->shape[axis] = plan->attrs.dims.at[axis];
+        array->stride[axis] = own >= 0 && x->shape[own] != 1 ? x->stride[own] : 0;
+    }
+}
+
+static loft_tensor derive_expand(lf_step *step, int input) {
+    return lf_sum_to(step->g, lf_input_form(step, input)->shape);
+}
+
+static const lf_op expand_op = {"expand",
+                                1,
+                                .types = LF_ALL_TYPES,
+                                .shape = expand_shape,
+                                .view = view_expanded,
+                                .derive = derive_expand};
+
+loft_tensor loft_expand(loft_tensor x, loft_dims shape) {
+    return LF_APPLY(&expand_op, LF_ATTRS(.dims = shape), x);
+}

@@ -1,0 +1,18 @@
+/* Keys inside the library. A key's stream is the index of its task, so that a task draws the same
+ * numbers in a lane as alone. */
+#ifndef LF_RANDOM_H
+#define LF_RANDOM_H
+
+#include "loft/random.h"
+
+/* Set in the stream of a key whose lane l has stream + l. */
+#define LF_PER_LANE (UINT64_C(1) << 63)
+
+static inline bool lf_is_default_key(loft_key key) {
+    return key.state == 0 && key.stream == 0;
+}
+
+/* Another key each time, from this thread's or task's own sequence. */
+loft_key lf_fresh_key(void);
+
+#endif

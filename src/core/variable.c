@@ -1,0 +1,142 @@
+#include "core/variable.h"
+
+#include "core/scope.h"
+#include "loft/grad.h"
+
+lf_node *lf_variable_new(lf_value *value, const lf_form *form, loft_memory_kind kind,
+                         bool trainable) {
+    lf_value *compact = lf_value_compact(value, form);
+    lf_node *node = compact ? lf_node_new(NULL, 0, 1) : NULL;
+    if (node) {
+        node->variable = (lf_variable){lf_value_hold(compact, kind), NULL, kind, trainable};
+        node->outputs[0].form = *form;
+    }
+    lf_value_release(compact);
+    return node;
+}
+
+static lf_ref *private_copy(const lf_realm *realm, const lf_node *variable) {
+    lf_ref *copies = realm->private_buffers.items;
+    for (size_t i = 0; i < realm->private_buffers.count; i++)
+        if (copies[i].node == variable)
+            return &copies[i];
+    return NULL;
+}
+
+lf_value *lf_variable_value(const lf_node *variable) {
+    if (variable->variable.kind == LOFT_MEMORY_BUFFERS) {
+        for (const lf_realm *realm = lf_realm_here(); realm; realm = realm->launcher) {
+            const lf_ref *copy = private_copy(realm, variable);
+            if (copy)
+                return copy->value;
+        }
+    }
+    return variable->variable.value;
+}
+
+/* Gives this task its own copy of a buffer from outside, so that a later write cannot fail. */
+static bool make_private(lf_node *variable) {
+    if (private_copy(lf_thread.realm, variable))
+        return true;
+    lf_value *value = lf_variable_value(variable);
+    lf_ref *copy = lf_list_push(&lf_thread.realm->private_buffers, sizeof *copy);
+    if (copy)
+        *copy = (lf_ref){lf_value_hold(value, LOFT_MEMORY_BUFFERS), lf_node_retain(variable), 0};
+    return copy;
+}
+
+void lf_drop_private_buffers(lf_list *buffers) {
+    for (size_t i = 0; i < buffers->count; i++) {
+        const lf_ref *copy = (lf_ref *)buffers->items + i;
+        lf_value_unhold(copy->value, LOFT_MEMORY_BUFFERS);
+        lf_node_release(copy->node);
+    }
+    lf_list_free(buffers);
+}
+
+bool lf_check_parameter(lf_ref ref, const char *name) {
+    return (lf_is_variable(ref) && ref.node->variable.kind == LOFT_MEMORY_PARAMETERS &&
+            lf_is_float_type(ref.node->outputs[0].form.dtype)) ||
+           !LF_FAIL(ARGUMENT, "\"%s\" is not a parameter", name);
+}
+
+bool lf_check_new_value(const lf_form *form, const lf_value *value, const char *name) {
+    if (!lf_dims_equal(form->shape, lf_shape_of(&value->array)))
+        return !LF_FAIL(SHAPE, "%s has the shape %s, but its new value has %s", name,
+                        lf_dims_text(form->shape).text, LF_SHAPE_TEXT(&value->array));
+    return form->dtype == value->array.dtype ||
+           !LF_FAIL(DTYPE, "%s is %s, but its new value is %s", name, lf_dtype_name(form->dtype),
+                    lf_dtype_name(value->array.dtype));
+}
+
+static bool check_write(lf_ref target, const lf_value *value, const char *name) {
+    if (!lf_is_variable(target))
+        return !LF_FAIL(ARGUMENT, "%s is not a parameter or a buffer", name);
+    if (!lf_check_new_value(&target.node->outputs[0].form, value, name))
+        return false;
+    if (target.node->variable.kind == LOFT_MEMORY_PARAMETERS)
+        return lf_check_inside(target.node->realm, "a parameter");
+    return !lf_is_outside(target.node->realm) || make_private(target.node);
+}
+
+bool lf_writes_add(lf_writes *writes, lf_ref target, lf_value *value, const char *name) {
+    if (!value || !check_write(target, value, name ? name : "the target"))
+        return false;
+    lf_value *compact = lf_value_compact(value, &target.node->outputs[0].form);
+    lf_ref *write = compact ? lf_list_push(&writes->list, sizeof *write) : NULL;
+    if (write)
+        *write = (lf_ref){compact, lf_node_retain(target.node), 0};
+    else
+        lf_value_release(compact);
+    return write;
+}
+
+loft_status lf_writes_finish(lf_writes *writes) {
+    for (size_t i = 0; i < writes->list.count; i++) {
+        lf_ref write = ((lf_ref *)writes->list.items)[i];
+        lf_variable *variable = &write.node->variable;
+        lf_ref *copy = private_copy(lf_realm_here(), write.node);
+        if (!lf_status())
+            lf_value_store(copy ? &copy->value : &variable->value, write.value, variable->kind);
+        lf_ref_release(write);
+    }
+    lf_list_free(&writes->list);
+    return lf_status();
+}
+
+loft_status loft_assign(loft_tensor target, loft_tensor value) {
+    LF_ENTER();
+    const lf_ref *ref = lf_status() ? NULL : lf_find_ref(target);
+    lf_writes writes = {0};
+    if (ref)
+        lf_writes_add(&writes, *ref, lf_resolve(value).value, NULL);
+    return lf_writes_finish(&writes);
+}
+
+loft_tensor loft_parameter(loft_tensor x) {
+    LF_ENTER();
+    lf_value *value = lf_status() ? NULL : lf_resolve(x).value;
+    if (!value)
+        return LOFT_NONE;
+    if (!lf_is_float_type(value->array.dtype)) {
+        LF_FAIL(DTYPE, "a parameter is float32 or float64, not %s",
+                lf_dtype_name(value->array.dtype));
+        return LOFT_NONE;
+    }
+    lf_form form = lf_form_of(&value->array);
+    return lf_wrap((lf_ref){.node = lf_variable_new(value, &form, LOFT_MEMORY_PARAMETERS, true)});
+}
+
+loft_tensor loft_stored_grad(loft_tensor parameter) {
+    LF_ENTER();
+    const lf_ref *ref = lf_find_ref(parameter);
+    if (!ref)
+        return LOFT_NONE;
+    if (!lf_is_variable(*ref))
+        LF_FAIL(ARGUMENT, "only a parameter stores a gradient: use loft_grad for other tensors");
+    else if (lf_is_outside(ref->node->realm))
+        LF_FAIL(SCOPE, "the gradient of a parameter from outside a task is known only at the join");
+    else
+        return lf_share((lf_ref){.value = ref->node->variable.grad});
+    return LOFT_NONE;
+}
