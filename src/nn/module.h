@@ -1,0 +1,80 @@
+/* Modules inside the library. */
+#ifndef LF_MODULE_H
+#define LF_MODULE_H
+
+#include "core/hook.h"
+#include "core/table.h"
+#include "loft/module.h"
+
+/* A parameter, a buffer or a child. */
+typedef struct lf_member {
+    char *name;
+    lf_node *variable;
+    struct lf_module *child;
+} lf_member;
+
+typedef struct lf_module {
+    lf_object object;
+    uint32_t realm;
+    loft_module_def def; /* it owns `kind`, and `user` if that has a size */
+    lf_list members;
+    int depth;   /* of the tree below it */
+    bool sealed; /* it is a child, so its members are fixed, and no tree can contain itself */
+    bool training;
+    lf_hook *forward_hooks, *backward_hooks;
+    loft_key seed;
+    atomic_uint_fast64_t keys_drawn;
+} lf_module;
+
+static inline lf_member *lf_members(const lf_module *module) {
+    return module->members.items;
+}
+
+/* Null if an error is pending. */
+static inline lf_module *lf_use_module(loft_module module) {
+    return lf_status() ? NULL : lf_find_object(module.id, LF_MODULE);
+}
+
+#define LF_NO_MODULE ((loft_module){0})
+#define LF_MODULE_RESULT(module) ((loft_module){lf_hand_out(&frame, (module).id)})
+
+/* With no members yet; or null with the error recorded. */
+lf_module *lf_module_new(const loft_module_def *def);
+
+/* Adds or replaces a member, retaining its variable or child. */
+bool lf_module_put(lf_module *module, const char *name, lf_node *variable, lf_module *child);
+
+/* Adds a float32 parameter in a kernel's memory order, drawn by the module's `init`. */
+void lf_module_add_weight(loft_module module, const char *name, lf_layout layout, loft_dims shape);
+
+/* Follows a dotted path. Null, with no error, if there is no such member. */
+const lf_member *lf_module_find(const lf_module *module, const char *path);
+
+/* Runs the module's `init` for one entry; LOFT_NONE if it leaves it as it is. */
+loft_tensor lf_module_draw(const lf_module *module, const lf_member *member, loft_key key);
+
+typedef enum lf_listing {
+    LF_LIST_PARAMETERS,
+    LF_LIST_BUFFERS,
+    LF_LIST_STATE
+} lf_listing;
+
+/* As loft_module_params and the like, without a handle; null with the error recorded. */
+lf_table *lf_module_table(const lf_module *module, lf_listing listing);
+
+/* Tensors that stand in for a model's variables. */
+typedef struct lf_binding {
+    const lf_index *places; /* by the variable's address */
+    const lf_ref *refs;
+    const struct lf_binding *next; /* for variables that this one lacks */
+} lf_binding;
+
+/* `binding` can be null. */
+lf_ref lf_bound(const lf_binding *binding, lf_node *variable);
+
+loft_module lf_module_clone(const lf_module *module, const lf_binding *binding);
+
+/* Another key each time: of the model's seed, and of the task if this is one. */
+loft_key lf_module_key(lf_module *module);
+
+#endif
