@@ -1,0 +1,64 @@
+#include "loft/reweight.h"
+
+#include "core/ops/ops.h"
+#include "loft/inner.h"
+#include "loft/losses.h"
+
+static bool read_problem(loft_reweighting *given, const loft_reweighting *problem) {
+    if (!lf_read_options(given, sizeof *given, problem, __func__))
+        return false;
+    given->loss_each = given->loss_each ? given->loss_each : loft_cross_entropy_each;
+    return true;
+}
+
+static loft_inner open_copy(const loft_reweighting *problem) {
+    return loft_inner_open(
+        problem->model, problem->optim,
+        LOFT_OPTIONS(loft_inner_options, .name = "reweighting", .start = LOFT_START_DETACHED));
+}
+
+static loft_tensor losses(loft_inner copy, const loft_reweighting *problem, loft_tensor x,
+                          loft_tensor y) {
+    loft_tensor prediction = loft_inner_forward(copy, x);
+    return lf_status() ? LOFT_NONE : problem->loss_each(prediction, y);
+}
+
+static loft_tensor clean_loss(loft_inner copy, const loft_reweighting *problem) {
+    return loft_mean(losses(copy, problem, problem->x_clean, problem->y_clean));
+}
+
+loft_tensor loft_reweight_examples(const loft_reweighting *problem) {
+    LF_FRAME(LOFT_NONE);
+    loft_reweighting given;
+    if (!read_problem(&given, problem))
+        return LOFT_NONE;
+    loft_inner copy = open_copy(&given);
+    loft_tensor each = losses(copy, &given, given.x, given.y);
+    loft_tensor weights = loft_watch(loft_full_like(each, 0));
+    loft_inner_step(copy, loft_sum(loft_mul(weights, each)));
+    loft_tensor gains = loft_relu(loft_neg(loft_grad(clean_loss(copy, &given), weights)));
+    return LF_RESULT(lf_div_or_zero(gains, loft_sum(gains)));
+}
+
+static loft_tensor call_weigher(loft_weigh_fn *weigh, loft_tensor x, loft_tensor each, void *user) {
+    LF_CALLBACK();
+    return lf_status() ? LOFT_NONE : LF_RESULT(weigh(x, loft_detach(each), user));
+}
+
+loft_params loft_reweight_grads(const loft_reweighting *problem, loft_weigh_fn *weigh, void *user,
+                                loft_params params) {
+    LF_FRAME(LOFT_NO_PARAMS);
+    loft_reweighting given;
+    if (!weigh)
+        LF_FAIL(ARGUMENT, "the weighing function is null");
+    if (!weigh || !read_problem(&given, problem))
+        return LOFT_NO_PARAMS;
+    loft_inner copy = open_copy(&given);
+    loft_tensor each = losses(copy, &given, given.x, given.y);
+    loft_tensor weights = call_weigher(weigh, given.x, each, user);
+    if (!lf_dims_equal(loft_shape(weights), loft_shape(each)))
+        LF_FAIL(SHAPE, "the weights have the shape %s, but the losses have %s",
+                lf_dims_text(loft_shape(weights)).text, lf_dims_text(loft_shape(each)).text);
+    loft_inner_step(copy, loft_mean(loft_mul(weights, each)));
+    return LF_TABLE_RESULT(loft_params_grad(clean_loss(copy, &given), params));
+}
