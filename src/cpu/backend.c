@@ -1,7 +1,6 @@
 /* The CPU back end: chooses an instruction set, and takes each launch to a kernel. */
 #include "core/pool.h"
 #include "cpu/cpu.h"
-#include "cpu/products.h"
 #include "cpu/reference/kernels.h"
 
 #include <stdatomic.h>

@@ -1,10 +1,12 @@
-/* The reference kernels, other than those of cpu/products.h. They compute in double or int64, and
+/* The reference kernels. They compute in double or int64, and
  * round once when they store. */
 #ifndef LF_REFERENCE_KERNELS_H
 #define LF_REFERENCE_KERNELS_H
 
 #include "cpu/cpu.h"
 
+lf_cpu_kernel lf_reference_matmul, lf_reference_conv, lf_reference_conv_input,
+    lf_reference_conv_weight;
 lf_cpu_kernel lf_reference_map, lf_reference_random;
 lf_cpu_kernel lf_reference_sum, lf_reference_max, lf_reference_argmax, lf_reference_cumsum;
 lf_cpu_kernel lf_reference_gather, lf_reference_scatter_add, lf_reference_cross_entropy;

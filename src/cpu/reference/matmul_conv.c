@@ -1,5 +1,5 @@
 /* GEMM and convolution by their definitions: one sum, in double, for each element of the output. */
-#include "cpu/products.h"
+#include "cpu/reference/kernels.h"
 
 /* One element of the output, without its addend. */
 typedef double sum_fn(const lf_launch *launch, const int64_t *index);

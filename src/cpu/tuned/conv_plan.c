@@ -56,7 +56,7 @@ loft_status TUNED(describe_conv)(convolution *conv, const lf_launch *launch) {
         return LOFT_OK;
     }
     conv->addend = conv->out;
-    return TUNED(copy_addend)(launch);
+    return TUNED(copy)(launch->in[2], launch->out[0], launch->lanes);
 }
 
 /* Completes a span of one pixel, given where its first tap would read in an endless image. */

@@ -168,7 +168,7 @@ loft_status TUNED(matmul)(const lf_launch *launch) {
     if (turned)
         turn_column_into_row(&g);
     if (g.addend && g.N > 1 && stride_from_end(g.addend, turned ? 2 : 1) != 1) {
-        loft_status status = TUNED(copy_addend)(launch);
+        loft_status status = TUNED(copy)(launch->in[2], launch->out[0], launch->lanes);
         if (status != LOFT_OK)
             return status;
         g.addend = g.out;

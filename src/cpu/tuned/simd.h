@@ -18,6 +18,7 @@
 #define LF_PASTE_EXPANDED(variant, name) lf_##variant##_##name
 
 #define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
 
 #if defined(__AVX512F__)
 #define VEC_BYTES 64
@@ -50,6 +51,18 @@ typedef int64_t real_bits;
 typedef real vec __attribute__((vector_size(VEC_BYTES)));
 /* What comparing two vectors gives: all ones or all zeros in each element. */
 typedef real_bits vec_mask __attribute__((vector_size(VEC_BYTES)));
+
+INLINE int64_t smaller(int64_t x, int64_t y) {
+    return x < y ? x : y;
+}
+
+INLINE int64_t larger(int64_t x, int64_t y) {
+    return x > y ? x : y;
+}
+
+INLINE int64_t divide_up(int64_t x, int64_t y) {
+    return (x + y - 1) / y;
+}
 
 INLINE vec vec_load(const real *from) {
     vec v;

@@ -1,10 +1,22 @@
-#include "cpu/products.h"
+#include "cpu/tuned/kernels.h"
 
 extern const lf_cpu_kernels TUNED(kernels);
 
 const lf_cpu_kernels TUNED(kernels) = {{
+    [LF_KERNEL_MAP] = TUNED(map),
+    [LF_KERNEL_SUM] = TUNED(sum),
     [LF_KERNEL_MATMUL] = TUNED(matmul),
     [LF_KERNEL_CONV] = TUNED(conv),
     [LF_KERNEL_CONV_INPUT] = TUNED(conv_input),
     [LF_KERNEL_CONV_WEIGHT] = TUNED(conv_weight),
+    [LF_KERNEL_MAX_POOL] = TUNED(pool),
+    [LF_KERNEL_POOL_PICK] = TUNED(pool),
+    [LF_KERNEL_POOL_SPREAD] = TUNED(pool),
+    [LF_KERNEL_AVG_POOL] = TUNED(pool),
+    [LF_KERNEL_AVG_SPREAD] = TUNED(pool),
+    [LF_KERNEL_NORM_STATS] = TUNED(norm_stats),
+    [LF_KERNEL_NORM] = TUNED(norm),
+    [LF_KERNEL_NORM_GRAD] = TUNED(norm_grad),
+    [LF_KERNEL_NORM_GRAD2] = TUNED(norm_grad2),
+    [LF_KERNEL_CROSS_ENTROPY] = TUNED(cross_entropy),
 }};

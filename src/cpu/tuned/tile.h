@@ -10,7 +10,7 @@
 #ifndef LF_TILE_H
 #define LF_TILE_H
 
-#include "cpu/products.h"
+#include "cpu/tuned/kernels.h"
 
 /* A tile is at most this many vectors wide. Callers split rows and columns at these multiples. */
 #define TILE_VECTORS (VEC_REGISTERS / 8)
@@ -18,8 +18,6 @@ enum {
     TILE_WIDTH = TILE_VECTORS * VEC_SIZE,
     TILE_HEIGHT = 6
 };
-
-#define UNROLLED _Pragma("GCC unroll 16")
 
 typedef struct tile_row {
     int64_t a, index;
@@ -52,9 +50,6 @@ void TUNED(multiply)(const tile_product *product, const tile_row *rows, int64_t 
 void TUNED(transpose)(real *to, int64_t to_stride, const real *from, int64_t from_stride,
                       int64_t rows, int64_t columns);
 
-/* Copies a launch's addend to its output, for strides that a tile cannot read. */
-loft_status TUNED(copy_addend)(const lf_launch *launch);
-
 /* Makes further products add to what is in the output. */
 INLINE void accumulate(tile_product *product) {
     product->addend = product->out;
@@ -69,18 +64,6 @@ INLINE bool suits_dots(int64_t width, int64_t length) {
 INLINE void list_rows(tile_row *rows, int64_t count, int64_t a_stride) {
     for (int64_t i = 0; i < count; i++)
         rows[i] = (tile_row){i * a_stride, i};
-}
-
-INLINE int64_t smaller(int64_t x, int64_t y) {
-    return x < y ? x : y;
-}
-
-INLINE int64_t larger(int64_t x, int64_t y) {
-    return x > y ? x : y;
-}
-
-INLINE int64_t divide_up(int64_t x, int64_t y) {
-    return (x + y - 1) / y;
 }
 
 #endif

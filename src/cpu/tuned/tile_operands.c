@@ -54,11 +54,3 @@ void TUNED(transpose)(real *to, int64_t to_stride, const real *from, int64_t fro
                              from_stride);
         }
 }
-
-loft_status TUNED(copy_addend)(const lf_launch *launch) {
-    return lf_cpu_backend.run(&(lf_launch){.kernel = LF_KERNEL_MAP,
-                                           .lanes = launch->lanes,
-                                           .attrs = &(lf_attrs){.map = LF_MAP_COPY},
-                                           .in = {launch->in[2]},
-                                           .out = {launch->out[0]}});
-}

@@ -1,0 +1,17 @@
+/* One variant's kernels. */
+#ifndef LF_TUNED_KERNELS_H
+#define LF_TUNED_KERNELS_H
+
+#include "cpu/cpu.h"
+#include "cpu/tuned/simd.h"
+
+/* These loop over lanes themselves, since a small one costs less than a dispatch. */
+lf_cpu_kernel TUNED(map), TUNED(sum), TUNED(matmul);
+
+lf_cpu_kernel TUNED(conv), TUNED(conv_input), TUNED(conv_weight), TUNED(pool), TUNED(norm_stats),
+    TUNED(norm), TUNED(norm_grad), TUNED(norm_grad2), TUNED(cross_entropy);
+
+/* Broadcasts floats into an output: for an addend whose strides a kernel cannot read. */
+loft_status TUNED(copy)(const lf_array *from, const lf_array *to, int lanes);
+
+#endif

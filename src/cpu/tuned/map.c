@@ -1,0 +1,316 @@
+/* Elementwise functions. The work is cut into patches of rows and columns. An operand that is not
+ * a row of `real`, or one repeated element, passes through a buffer. */
+#include "core/threads.h"
+#include "cpu/tuned/exp.h"
+
+#include <math.h>
+
+enum {
+    BUFFER = 256,
+    SHORT_ROW = 8
+};
+
+typedef struct mapping {
+    const lf_attrs *attrs;
+    const lf_array *arrays[MOST_OPERANDS]; /* the output, then the inputs */
+    loop loops[LOFT_MAX_RANK + 2];
+    int inputs;
+    bool buffered;
+    int64_t columns, rows, column_patches, row_patches, patches, chunk_patches;
+} mapping;
+
+/* Rows that a function can read as vectors. An input that repeats an element has no step. */
+typedef struct patch {
+    real *at[MOST_OPERANDS];
+    int64_t row_step[MOST_OPERANDS];
+    bool repeats[MOST_OPERANDS];
+    int64_t rows, columns;
+} patch;
+
+static real library_function(lf_map map, real x, real y) {
+    switch (map) {
+    case LF_MAP_EXPM1:
+        return BY_TYPE(expm1f, expm1)(x);
+    case LF_MAP_LOG:
+        return BY_TYPE(logf, log)(x);
+    case LF_MAP_LOG1P:
+        return BY_TYPE(log1pf, log1p)(x);
+    case LF_MAP_SIN:
+        return BY_TYPE(sinf, sin)(x);
+    case LF_MAP_COS:
+        return BY_TYPE(cosf, cos)(x);
+    case LF_MAP_ERF:
+        return BY_TYPE(erff, erf)(x);
+    case LF_MAP_SOFTPLUS:
+        return (x > 0 ? x : 0) + BY_TYPE(log1pf(expf(-fabsf(x))), log1p(exp(-fabs(x))));
+    default:
+        return BY_TYPE(powf, pow)(x, y);
+    }
+}
+
+INLINE vec vec_sqrt(vec x) {
+    for (int i = 0; i < VEC_SIZE; i++)
+        x[i] = BY_TYPE(__builtin_sqrtf, __builtin_sqrt)(x[i]);
+    return x;
+}
+
+INLINE vec truth(vec_mask mask) {
+    return vec_only(mask, vec_splat(1));
+}
+
+INLINE vec evaluate(lf_map map, vec x, vec y, vec z, real a, real b) {
+    switch (map) {
+    case LF_MAP_FILL:
+        return vec_splat(a);
+    case LF_MAP_AFFINE:
+        return vec_fma(x, vec_splat(a), vec_splat(b));
+    case LF_MAP_CLAMP:
+        return vec_clamp(x, a, b);
+    case LF_MAP_SQRT:
+        return vec_sqrt(x);
+    case LF_MAP_EXP:
+        return vec_exp(x);
+    case LF_MAP_ABS:
+        return vec_abs(x);
+    case LF_MAP_SIGN:
+        return truth(x > 0) - truth(x < 0);
+    case LF_MAP_TANH:
+        return vec_tanh(x);
+    case LF_MAP_SIGMOID:
+        return vec_sigmoid(x);
+    case LF_MAP_RELU:
+        return vec_only(~(x <= 0), x);
+    case LF_MAP_ISFINITE:
+        return truth(vec_abs(x) < (real)INFINITY);
+    case LF_MAP_ADD:
+        return vec_fma(y, vec_splat(b), a * x);
+    case LF_MAP_MUL:
+        return a * x * y;
+    case LF_MAP_DIV:
+        return x / y;
+    case LF_MAP_DIV_OR_ZERO:
+        return vec_only(y != 0, x / y);
+    case LF_MAP_MINIMUM:
+        return vec_select((x <= y) | vec_is_nan(x), x, y);
+    case LF_MAP_MAXIMUM:
+        return vec_select((x >= y) | vec_is_nan(x), x, y);
+    case LF_MAP_GATE:
+        return vec_only(~(y <= 0), x);
+    case LF_MAP_TANH_SLOPE:
+        return x * vec_fma(-y, y, vec_splat(1));
+    case LF_MAP_EQUAL:
+        return truth(x == y);
+    case LF_MAP_NOT_EQUAL:
+        return truth(x != y);
+    case LF_MAP_LESS:
+        return truth(x < y);
+    case LF_MAP_LESS_EQUAL:
+        return truth(x <= y);
+    case LF_MAP_ADD_PRODUCT:
+        return vec_fma(b * y, z, a * x);
+    case LF_MAP_WHERE:
+        return vec_select(x != 0, y, z);
+    default:
+        return x;
+    }
+}
+
+INLINE void map_vector(lf_map map, int inputs, const patch *p, int64_t column, int count, real a,
+                       real b) {
+    vec in[MOST_OPERANDS] = {{0}};
+    UNROLLED for (int i = 1; i <= inputs; i++) in[i] =
+        p->repeats[i] ? vec_splat(*p->at[i]) : load_some(p->at[i] + column, count);
+    store_some(p->at[0] + column, evaluate(map, in[1], in[2], in[3], a, b), count);
+}
+
+INLINE void map_vectors(lf_map map, int inputs, patch p, real a, real b) {
+    for (; p.rows > 0; p.rows--) {
+        int64_t column = 0;
+        for (; column + VEC_SIZE <= p.columns; column += VEC_SIZE)
+            map_vector(map, inputs, &p, column, VEC_SIZE, a, b);
+        if (column < p.columns)
+            map_vector(map, inputs, &p, column, (int)((p.columns - column) % VEC_SIZE), a, b);
+        UNROLLED for (int i = 0; i <= inputs; i++) p.at[i] += p.row_step[i];
+    }
+}
+
+static void map_elements(lf_map map, const patch *p, real a) {
+    for (int64_t row = 0; row < p->rows; row++) {
+        for (int64_t column = 0; column < p->columns; column++) {
+            real in[3] = {0, 0, a};
+            for (int i = 1; i <= (map == LF_MAP_POW ? 2 : 1); i++)
+                in[i] = p->at[i][row * p->row_step[i] + (p->repeats[i] ? 0 : column)];
+            p->at[0][row * p->row_step[0] + column] = library_function(map, in[1], in[2]);
+        }
+    }
+}
+
+static void map_patch(const lf_attrs *attrs, const patch *p) {
+    real a = (real)attrs->a, b = (real)attrs->b;
+#define CASE(name, inputs)                                                                         \
+    case LF_MAP_##name:                                                                            \
+        map_vectors(LF_MAP_##name, inputs, *p, a, b);                                              \
+        break
+    switch (attrs->map) {
+        CASE(FILL, 0);
+        CASE(COPY, 1);
+        CASE(AFFINE, 1);
+        CASE(CLAMP, 1);
+        CASE(SQRT, 1);
+        CASE(EXP, 1);
+        CASE(ABS, 1);
+        CASE(SIGN, 1);
+        CASE(TANH, 1);
+        CASE(SIGMOID, 1);
+        CASE(RELU, 1);
+        CASE(ISFINITE, 1);
+        CASE(ADD, 2);
+        CASE(MUL, 2);
+        CASE(DIV, 2);
+        CASE(DIV_OR_ZERO, 2);
+        CASE(MINIMUM, 2);
+        CASE(MAXIMUM, 2);
+        CASE(GATE, 2);
+        CASE(TANH_SLOPE, 2);
+        CASE(EQUAL, 2);
+        CASE(NOT_EQUAL, 2);
+        CASE(LESS, 2);
+        CASE(LESS_EQUAL, 2);
+        CASE(ADD_PRODUCT, 3);
+        CASE(WHERE, 3);
+    default:
+        map_elements(attrs->map, p, a);
+    }
+}
+
+static bool is_direct(const mapping *m, int i) {
+    int64_t stride = m->loops[0].stride[i];
+    return m->arrays[i]->dtype == BY_TYPE(LOFT_F32, LOFT_F64) &&
+           (stride == 1 || m->loops[0].count == 1 || (stride == 0 && i > 0));
+}
+
+static void fill_buffer(real *restrict buffer, const lf_array *from, int64_t offset, int64_t stride,
+                        int64_t count) {
+    for (int64_t i = 0; i < count && from->dtype == LOFT_F32; i++)
+        buffer[i] = ((const float *)from->data)[offset + i * stride];
+    for (int64_t i = 0; i < count && from->dtype == LOFT_F64; i++)
+        buffer[i] = (real)((const double *)from->data)[offset + i * stride];
+    for (int64_t i = 0; i < count && from->dtype == LOFT_BOOL; i++)
+        buffer[i] = ((const uint8_t *)from->data)[offset + i * stride];
+}
+
+static void empty_buffer(const real *restrict buffer, lf_array to, int64_t offset, int64_t stride,
+                         int64_t count) {
+    for (int64_t i = 0; i < count && to.dtype == LOFT_BOOL; i++)
+        ((uint8_t *)to.data)[offset + i * stride] = buffer[i] != 0;
+    for (int64_t i = 0; i < count && to.dtype != LOFT_BOOL; i++)
+        ((real *)to.data)[offset + i * stride] = buffer[i];
+}
+
+/* Takes as many rows at a time as the buffers hold. */
+static void map_through_buffers(const mapping *m, patch whole, const int64_t *offsets) {
+    real buffers[MOST_OPERANDS][BUFFER];
+    const loop *across = &m->loops[0], *down = &m->loops[1];
+    for (int64_t first = 0, most = BUFFER / whole.columns; first < whole.rows; first += most) {
+        patch p = whole;
+        p.rows = smaller(most, whole.rows - first);
+        for (int i = 0; i <= m->inputs; i++) {
+            if (is_direct(m, i)) {
+                p.at[i] += first * p.row_step[i];
+                continue;
+            }
+            p.at[i] = buffers[i];
+            p.row_step[i] = p.columns;
+            p.repeats[i] = false;
+            for (int64_t row = 0; i > 0 && row < p.rows; row++)
+                fill_buffer(buffers[i] + row * p.columns, m->arrays[i],
+                            offsets[i] + (first + row) * down->stride[i], across->stride[i],
+                            p.columns);
+        }
+        map_patch(m->attrs, &p);
+        for (int64_t row = 0; !is_direct(m, 0) && row < p.rows; row++)
+            empty_buffer(buffers[0] + row * p.columns, *m->arrays[0],
+                         offsets[0] + (first + row) * down->stride[0], across->stride[0],
+                         p.columns);
+    }
+}
+
+static void map_at(const mapping *m, int64_t outer, int64_t row, int64_t column) {
+    const loop *across = &m->loops[0], *down = &m->loops[1];
+    int64_t offsets[MOST_OPERANDS] = {0};
+    advance_by(offsets, m->loops + 2, outer);
+    patch p = {.rows = smaller(m->rows, down->count - row),
+               .columns = smaller(m->columns, across->count - column)};
+    for (int i = 0; i <= m->inputs; i++) {
+        offsets[i] += row * down->stride[i] + column * across->stride[i];
+        p.at[i] = is_direct(m, i) ? (real *)m->arrays[i]->data + offsets[i] : NULL;
+        p.row_step[i] = down->stride[i];
+        p.repeats[i] = across->stride[i] == 0;
+    }
+    if (m->buffered)
+        map_through_buffers(m, p, offsets);
+    else
+        map_patch(m->attrs, &p);
+}
+
+static void map_chunk(void *context, int64_t chunk) {
+    const mapping *m = context;
+    for (int64_t i = chunk * m->chunk_patches;
+         i < smaller(m->patches, (chunk + 1) * m->chunk_patches); i++) {
+        int64_t band = i / m->column_patches;
+        map_at(m, band / m->row_patches, band % m->row_patches * m->rows,
+               i % m->column_patches * m->columns);
+    }
+}
+
+static bool needs_buffers(const mapping *m) {
+    for (int i = 0; i <= m->inputs; i++)
+        if (!is_direct(m, i))
+            return true;
+    return false;
+}
+
+loft_status TUNED(map)(const lf_launch *launch) {
+    mapping m;
+    m.attrs = launch->attrs;
+    m.inputs = -1;
+    for (int i = 0; i < MOST_OPERANDS; i++) {
+        m.arrays[i] = i == 0 ? launch->out[0] : launch->in[i - 1];
+        m.inputs += m.arrays[i] != NULL;
+        if (m.arrays[i] && m.arrays[i]->dtype == LOFT_I64)
+            return LF_DECLINED;
+    }
+    int depth = TUNED(plan_loops)(m.loops, m.arrays, launch->lanes);
+    int64_t outer = 1;
+    for (int i = 2; i < depth; i++)
+        outer *= m.loops[i].count;
+    int64_t total = outer * m.loops[0].count * m.loops[1].count;
+    if (total == 0)
+        return LOFT_OK;
+    if (m.loops[0].count < SHORT_ROW && m.loops[1].count > m.loops[0].count && needs_buffers(&m)) {
+        loop across = m.loops[0];
+        m.loops[0] = m.loops[1];
+        m.loops[1] = across;
+    }
+    m.buffered = needs_buffers(&m);
+    m.columns = smaller(m.loops[0].count, m.buffered ? BUFFER : STREAM_CHUNK / 2);
+    m.rows = m.loops[1].count;
+    if (total <= 2 * STREAM_CHUNK && m.columns == m.loops[0].count) {
+        for (int64_t i = 0; i < outer; i++)
+            map_at(&m, i, 0, 0);
+        return LOFT_OK;
+    }
+    m.rows = smaller(m.rows, divide_up(STREAM_CHUNK / 2, m.columns));
+    m.column_patches = divide_up(m.loops[0].count, m.columns);
+    m.row_patches = divide_up(m.loops[1].count, m.rows);
+    m.patches = outer * m.row_patches * m.column_patches;
+    m.chunk_patches =
+        total <= 2 * STREAM_CHUNK ? m.patches : divide_up(STREAM_CHUNK / 2, m.rows * m.columns);
+    lf_parallel_for(divide_up(m.patches, m.chunk_patches), map_chunk, &m);
+    return LOFT_OK;
+}
+
+loft_status TUNED(copy)(const lf_array *from, const lf_array *to, int lanes) {
+    return TUNED(map)(
+        &(lf_launch){LF_KERNEL_MAP, lanes, &(lf_attrs){.map = LF_MAP_COPY}, {from}, {to}});
+}

@@ -1,0 +1,101 @@
+/* Kernels whose cost is their memory traffic. */
+#ifndef LF_TUNED_STREAMS_H
+#define LF_TUNED_STREAMS_H
+
+#include "cpu/tuned/kernels.h"
+
+enum {
+    STREAM_CHUNK = 1 << 14, /* elements that are worth handing to another thread */
+    MOST_OPERANDS = 4
+};
+
+/* One loop of a nest that walks several arrays at once. */
+typedef struct loop {
+    int64_t count, stride[MOST_OPERANDS];
+} loop;
+
+/* Sets the fewest loops, innermost first, that cover the first array's shape and the lanes in its
+ * memory order. The others are broadcast to it, and can be null. Returns their number; the loops
+ * after them, of LOFT_MAX_RANK + 2 in all, have a count of 1. */
+int TUNED(plan_loops)(loop *loops, const lf_array *const *arrays, int lanes);
+
+/* Adds each array's offset at a position in some loops. */
+INLINE void advance_by(int64_t *offsets, const loop *loops, int64_t position) {
+    for (; position > 0; position /= loops->count, loops++)
+        for (int i = 0; i < MOST_OPERANDS; i++)
+            offsets[i] += position % loops->count * loops->stride[i];
+}
+
+/* The first `count` elements of a vector; a constant VEC_SIZE costs no mask. */
+INLINE vec load_some(const real *from, int count) {
+    return count == VEC_SIZE ? vec_load(from) : vec_load_first(from, count);
+}
+
+INLINE void store_some(real *to, vec v, int count) {
+    if (count == VEC_SIZE)
+        vec_store(to, v);
+    else
+        vec_store_first(to, v, count);
+}
+
+/* Between bytes and a vector of whole numbers. */
+INLINE vec_mask load_bytes(const uint8_t *from, int count) {
+#if defined(__AVX512F__)
+    __m128i bytes = _mm_maskz_loadu_epi8((1U << count) - 1, from);
+    return (vec_mask)BY_TYPE(_mm512_cvtepu8_epi32, _mm512_cvtepu8_epi64)(bytes);
+#else
+#if defined(__AVX2__) && LF_REAL_BITS == 32
+    if (count == VEC_SIZE)
+        return (vec_mask)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+#endif
+    vec_mask v = {0};
+    for (int i = 0; i < count; i++)
+        v[i] = from[i];
+    return v;
+#endif
+}
+
+INLINE void store_bytes(uint8_t *to, vec_mask v, int count) {
+#if defined(__AVX512F__)
+    _mm_mask_storeu_epi8(to, (1U << count) - 1,
+                         BY_TYPE(_mm512_cvtepi32_epi8, _mm512_cvtepi64_epi8)((__m512i)v));
+#else
+#if defined(__AVX2__) && LF_REAL_BITS == 32
+    if (count == VEC_SIZE) {
+        __m128i words = _mm_packus_epi32(_mm256_castsi256_si128((__m256i)v),
+                                         _mm256_extracti128_si256((__m256i)v, 1));
+        _mm_storeu_si64(to, _mm_packus_epi16(words, words));
+        return;
+    }
+#endif
+    for (int i = 0; i < count; i++)
+        to[i] = (uint8_t)v[i];
+#endif
+}
+
+INLINE vec_mask whole_splat(int64_t x) {
+    return (real_bits)x + (vec_mask){0};
+}
+
+INLINE vec vec_only(vec_mask mask, vec v) {
+    return (vec)(mask & (vec_mask)v);
+}
+
+INLINE vec_mask vec_is_nan(vec x) {
+    return x != x; /* NOLINT(misc-redundant-expression) */
+}
+
+/* Takes x, and its position, where it is a new first maximum. A NaN beats every number. */
+INLINE void keep_best(vec *best, vec_mask *winner, vec x, int64_t position) {
+    vec_mask holds = (x <= *best) | vec_is_nan(*best);
+    *best = vec_select(holds, *best, x);
+    *winner = (holds & *winner) | (~holds & whole_splat(position));
+}
+
+/* Adds a vector to VEC_SIZE doubles. */
+INLINE void add_wide(double *totals, vec v) {
+    for (int i = 0; i < VEC_SIZE; i++)
+        totals[i] += v[i];
+}
+
+#endif

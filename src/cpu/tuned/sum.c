@@ -1,0 +1,193 @@
+/* Sums over axes. Vectors lie along the innermost axis, whether that is summed or kept. Short runs
+ * are added in `real`, and their totals in double. */
+#include "core/threads.h"
+#include "cpu/tuned/streams.h"
+
+enum {
+    X,
+    Y,
+    OUT
+};
+
+enum {
+    PANEL = 4 * VEC_SIZE,
+    RUN = 64, /* terms for each element of a vector */
+    MOST_PARTS = 8,
+    FEW_UNITS = 4
+};
+
+/* A unit is one output element, or a panel of them along the innermost axis. With few units, each
+ * is cut into parts along its outermost summed loop. */
+typedef struct summation {
+    const real *x, *y;
+    real *out;
+    double scale;
+    bool along_rows;          /* the innermost axis is summed */
+    loop inner, rows, planes; /* the last two are summed */
+    loop kept[LOFT_MAX_RANK + 2];
+    int64_t panels, units, chunk_units, parts;
+    double partial[FEW_UNITS * MOST_PARTS][PANEL];
+} summation;
+
+INLINE vec term_at(const summation *s, const real *x, const real *y, int64_t at, int count) {
+    vec term = load_some(x + at, count);
+    if (!s->y)
+        return term;
+    if (s->inner.stride[Y])
+        return term * load_some(y + at, count);
+    static const real_bits places[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    vec_mask place;
+    memcpy(&place, places, sizeof place);
+    return vec_only(place < count, term * *y); /* an infinite y must not spoil the unused rest */
+}
+
+/* Adds `count` rows of `width` elements to `totals`. */
+INLINE void add_rows(const summation *s, double *totals, const real *x, const real *y, loop rows,
+                     int64_t width) {
+    for (int64_t first = 0; first < rows.count; first += RUN) {
+        vec sums[PANEL / VEC_SIZE] = {{0}};
+        for (int64_t row = first; row < smaller(rows.count, first + RUN); row++) {
+            UNROLLED for (int64_t at = 0; at < PANEL; at += VEC_SIZE) if (at < width)
+                sums[at / VEC_SIZE] +=
+                term_at(s, x + row * rows.stride[X], y + row * rows.stride[Y], at,
+                        (int)smaller(width - at, VEC_SIZE));
+        }
+        UNROLLED for (int64_t at = 0; at < PANEL; at += VEC_SIZE) if (at < width)
+            add_wide(totals + at, sums[at / VEC_SIZE]);
+    }
+}
+
+static void add_panel(const summation *s, double *totals, const real *x, const real *y, loop rows,
+                      int64_t width) {
+    if (width == PANEL)
+        add_rows(s, totals, x, y, rows, PANEL);
+    else
+        add_rows(s, totals, x, y, rows, width);
+}
+
+/* A long row is folded into panels. */
+static void add_line(const summation *s, double *totals, const real *x, const real *y,
+                     int64_t length) {
+    int64_t folded = length / PANEL * PANEL, y_step = s->inner.stride[Y];
+    if (folded > 0)
+        add_panel(s, totals, x, y, (loop){length / PANEL, {PANEL, PANEL * y_step}}, PANEL);
+    if (folded < length)
+        add_panel(s, totals, x + folded, y + folded * y_step, (loop){1}, length - folded);
+}
+
+/* Sets the offsets of a unit, and returns the width of its totals. */
+static int64_t locate(const summation *s, int64_t unit, int64_t *offsets) {
+    int64_t column = s->panels > 1 ? unit % s->panels * PANEL : 0;
+    for (int i = 0; i < MOST_OPERANDS; i++)
+        offsets[i] = column * s->inner.stride[i];
+    advance_by(offsets, s->kept, s->panels > 1 ? unit / s->panels : unit);
+    return smaller(PANEL, s->inner.count - column);
+}
+
+static void narrow(loop *l, int64_t *offsets, int64_t part, int64_t parts) {
+    int64_t first = l->count * part / parts;
+    l->count = l->count * (part + 1) / parts - first;
+    offsets[X] += first * l->stride[X];
+    offsets[Y] += first * l->stride[Y];
+}
+
+static void sum_part(const summation *s, int64_t *offsets, int64_t width, int64_t part,
+                     double *totals) {
+    loop inner = s->inner, rows = s->rows, planes = s->planes;
+    if (s->parts > 1)
+        narrow(planes.count > 1 ? &planes
+               : rows.count > 1 ? &rows
+                                : &inner,
+               offsets, part, s->parts);
+    for (int64_t at = 0; at < width; at += VEC_SIZE)
+        memset(totals + at, 0, VEC_SIZE * sizeof *totals);
+    for (int64_t plane = 0; plane < planes.count; plane++) {
+        const real *x = s->x + offsets[X] + plane * planes.stride[X];
+        const real *y = (s->y ? s->y : s->x) + offsets[Y] + plane * planes.stride[Y];
+        if (!s->along_rows)
+            add_panel(s, totals, x, y, rows, width);
+        for (int64_t row = 0; s->along_rows && row < rows.count; row++)
+            add_line(s, totals, x + row * rows.stride[X], y + row * rows.stride[Y], inner.count);
+    }
+}
+
+static void write_unit(const summation *s, int64_t offset, int64_t width, const double *totals) {
+    double total = 0;
+    for (int64_t i = 0; i < width && s->along_rows; i++)
+        total += totals[i];
+    if (s->along_rows)
+        s->out[offset] = (real)(s->scale * total);
+    for (int64_t i = 0; i < width && !s->along_rows; i++)
+        s->out[offset + i * s->inner.stride[OUT]] = (real)(s->scale * totals[i]);
+}
+
+static void sum_whole_units(void *context, int64_t chunk) {
+    const summation *s = context;
+    for (int64_t unit = chunk * s->chunk_units;
+         unit < smaller(s->units, (chunk + 1) * s->chunk_units); unit++) {
+        double totals[PANEL];
+        int64_t offsets[MOST_OPERANDS], width = locate(s, unit, offsets);
+        sum_part(s, offsets, width, 0, totals);
+        write_unit(s, offsets[OUT], width, totals);
+    }
+}
+
+static void sum_part_of_each_unit(void *context, int64_t part) {
+    summation *s = context;
+    for (int64_t unit = 0; unit < s->units; unit++) {
+        int64_t offsets[MOST_OPERANDS], width = locate(s, unit, offsets);
+        sum_part(s, offsets, width, part, s->partial[unit * MOST_PARTS + part]);
+    }
+}
+
+static void sum_in_parts(summation *s) {
+    lf_parallel_for(s->parts, sum_part_of_each_unit, s);
+    for (int64_t unit = 0; unit < s->units; unit++) {
+        int64_t offsets[MOST_OPERANDS], width = locate(s, unit, offsets);
+        double *totals = s->partial[unit * MOST_PARTS];
+        for (int64_t part = 1; part < s->parts; part++)
+            for (int64_t i = 0; i < width; i++)
+                totals[i] += s->partial[unit * MOST_PARTS + part][i];
+        write_unit(s, offsets[OUT], width, totals);
+    }
+}
+
+/* False for what is left to the reference: more than two summed loops besides the innermost. */
+static bool sort_loops(summation *s, const lf_launch *launch) {
+    loop loops[LOFT_MAX_RANK + 2];
+    const lf_array *arrays[MOST_OPERANDS] = {launch->in[0], launch->in[1], launch->out[0]};
+    int depth = TUNED(plan_loops)(loops, arrays, launch->lanes), kept = 0, summed = 0;
+    bool has_vectors = loops[0].stride[X] == 1 && loops[0].stride[Y] <= 1;
+    s->inner = has_vectors ? loops[0] : (loop){1, {1, 1, 1}};
+    s->along_rows = s->inner.stride[OUT] == 0;
+    s->rows = s->planes = (loop){1};
+    s->units = s->panels = s->along_rows ? 1 : divide_up(s->inner.count, PANEL);
+    for (int i = has_vectors; i < depth; i++) {
+        if (loops[i].stride[OUT] != 0) {
+            s->kept[kept++] = loops[i];
+            s->units *= loops[i].count;
+        } else {
+            *(summed++ == 0 ? &s->rows : &s->planes) = loops[i];
+        }
+    }
+    return summed <= 2;
+}
+
+loft_status TUNED(sum)(const lf_launch *launch) {
+    summation s;
+    if (lf_array_count(launch->in[0]) == 0 || !sort_loops(&s, launch))
+        return LF_DECLINED;
+    s.x = launch->in[0]->data;
+    s.y = launch->in[1] ? launch->in[1]->data : NULL;
+    s.out = launch->out[0]->data;
+    s.scale = launch->attrs->a;
+    int64_t work = s.planes.count * s.rows.count *
+                   (s.along_rows ? s.inner.count : smaller(s.inner.count, PANEL));
+    s.parts = s.units <= FEW_UNITS && work >= 4 * STREAM_CHUNK ? MOST_PARTS : 1;
+    s.chunk_units = work * s.units <= 4 * STREAM_CHUNK ? s.units : divide_up(STREAM_CHUNK, work);
+    if (s.parts > 1)
+        sum_in_parts(&s);
+    else
+        lf_parallel_for(divide_up(s.units, s.chunk_units), sum_whole_units, &s);
+    return LOFT_OK;
+}
