@@ -1,0 +1,86 @@
+/* Files and data sets. Link with libloft-data. An error names the file and what is wrong with it.
+ * docs/data.md has the formats and their limits. */
+#ifndef LOFT_DATA_H
+#define LOFT_DATA_H
+
+#include "loft/params.h"
+#include "loft/random.h"
+
+LOFT_BEGIN_API
+
+/* The tensors of a safetensors file, in the order of its header. Half floats become float32, and
+ * integers int64. */
+loft_params loft_safetensors_load(const char *path);
+
+/* Copies the text under `key` in the file's metadata to `text`, or "" if there is none. Fails if
+ * it does not fit in `size` bytes. */
+loft_status loft_safetensors_metadata(const char *path, const char *key, char *text, size_t size);
+
+typedef struct loft_save_options {
+    size_t size;
+    const char *const *metadata; /* key, text, key, text, ..., null; UTF-8 */
+} loft_save_options;
+
+/* Replaces the file all at once, or leaves it as it was. It works while an error is pending, and
+ * returns LOFT_OK if it has saved. */
+loft_status loft_safetensors_save(const char *path, loft_params tensors,
+                                  const loft_save_options *options);
+
+/* A pair of IDX files of bytes, gzipped or not, as MNIST's: float32 images [N,1,H,W] in [0, 1],
+ * and int64 labels [N]. */
+loft_status loft_idx_load(const char *images_path, const char *labels_path, loft_tensor *images,
+                          loft_tensor *labels);
+
+/* Images of one size, in classes, held as bytes. It never changes, so threads can share it. No
+ * scope owns it, and it is not in the memory report: free it with loft_dataset_free. */
+typedef struct loft_dataset loft_dataset;
+
+typedef struct loft_image_options {
+    size_t size;
+    int height, width; /* to resize to, with a Lanczos filter; default: the first image's */
+    int channels;      /* 1 for grey, or 3, the default */
+    bool invert;       /* dark is 1 */
+} loft_image_options;
+
+/* The PNG and JPEG files in some folders or zip archives. Each folder that has any is a class.
+ * Classes and images are sorted by name, so their numbers are the same on any file system. Null on
+ * failure. */
+loft_dataset *loft_dataset_load(const char *const *paths, int count,
+                                const loft_image_options *options);
+
+/* From your own bytes [N,C,H,W], and labels [N] from 0 up, each of which has an image. */
+loft_dataset *loft_dataset_from_bytes(loft_dims shape, const uint8_t *pixels,
+                                      const int64_t *labels);
+
+/* Null is ignored. */
+void loft_dataset_free(loft_dataset *dataset);
+
+/* The number of classes, and the shape [C,H,W] of an image. */
+int64_t loft_dataset_classes(const loft_dataset *dataset);
+loft_dims loft_dataset_shape(const loft_dataset *dataset);
+
+/* A class's folder; and all its images, as float32 [count,C,H,W] in [0, 1]. */
+const char *loft_dataset_name(const loft_dataset *dataset, int64_t class_number);
+loft_tensor loft_dataset_images(const loft_dataset *dataset, int64_t class_number);
+
+typedef struct loft_episode_options {
+    size_t size;
+    int ways, shots, queries; /* classes, and images of each; queries can be 0 */
+    bool rotate;              /* turn each class by a random multiple of 90 degrees */
+    const int64_t *classes;   /* to draw from, each listed once; default: all */
+    int64_t class_count;
+} loft_episode_options;
+
+/* float32 images in [0, 1] and int64 labels in [0, ways), class after class. */
+typedef struct loft_episode {
+    loft_tensor support_x, support_y, query_x, query_y;
+} loft_episode;
+
+/* Draws an N-way K-shot task, which the key alone fixes. No image is drawn twice. Fails if any of
+ * the classes has too few. */
+loft_episode loft_sample_episode(const loft_dataset *dataset, loft_key key,
+                                 const loft_episode_options *options);
+
+LOFT_END_API
+
+#endif

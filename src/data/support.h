@@ -1,0 +1,32 @@
+/* What the readers and writers share. Functions that fail record the error. */
+#ifndef LF_DATA_SUPPORT_H
+#define LF_DATA_SUPPORT_H
+
+#include "loft/data.h"
+#include "loft/error.h"
+#include "loft/scope.h"
+#include "loft/tensor.h"
+
+/* The public function that is running, and the file that it is at, if any. */
+typedef struct lf_source {
+    const char *function, *path;
+} lf_source;
+
+/* LF_REFUSE and lf_refuse_errno, which gives the text of errno, are false. */
+void lf_data_error(lf_source source, loft_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+#define LF_REFUSE(source, status, ...)                                                             \
+    (lf_data_error(source, LOFT_ERROR_##status, __VA_ARGS__), lf_false())
+bool lf_refuse_errno(lf_source source);
+
+static inline bool lf_false(void) {
+    return false;
+}
+
+/* Zeroed, for free(); or null. */
+void *lf_data_allocate(lf_source source, size_t count, size_t size);
+
+/* Copies an option struct of any release's size. */
+bool lf_data_options(lf_source source, void *to, size_t size, const void *from);
+
+#endif
