@@ -1,0 +1,56 @@
+/* loft-bench: the workloads of peer_bench.py, written with the public API as a user would. */
+#ifndef BENCH_H
+#define BENCH_H
+
+#include "loft/loft.h"
+
+typedef enum net {
+    SINE,
+    MLP,
+    STRIDED4,
+    POOLED3,
+    POOLED4,
+    RESNET8
+} net;
+
+typedef struct workload {
+    const char *name;
+    net net;
+    loft_dims example;
+    int64_t outputs, support, query, steps;
+    double lr;
+    int64_t tasks;
+    double gflop; /* by direct convolution, at the fewest passes known */
+} workload;
+
+enum {
+    WORKLOADS = 6
+};
+extern const workload workloads[WORKLOADS];
+
+enum {
+    XS,
+    YS,
+    XQ,
+    YQ,
+    INPUTS
+};
+
+typedef struct job {
+    const workload *workload;
+    int64_t tasks, steps, lanes;
+    loft_module model, weigher;
+    loft_optim sgd;
+    loft_tensor lr, inputs[INPUTS];
+} job;
+
+/* Makes the models and random data, in the innermost scope. */
+void prepare_job(job *j, loft_dtype dtype);
+
+/* One exact meta-gradient. */
+loft_params run_job(const job *j);
+
+/* GFLOP/s of one core in a loop of nothing but float32 multiply-adds. */
+double measure_peak(void);
+
+#endif

@@ -1,0 +1,135 @@
+#include "bench.h"
+#include "common/flags.h"
+#include "common/output.h"
+#include "common/progress.h"
+#include "loft/data.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    FEWEST_RUNS = 3,
+    MOST_RUNS = 1 << 16
+};
+
+/* The peak resident memory of this program. getrusage's would start from its parent's. */
+static double peak_mib(void) {
+    char line[256];
+    double kib = 0;
+    FILE *status = fopen("/proc/self/status", "re");
+    while (status && fgets(line, sizeof line, status))
+        kib = strncmp(line, "VmHWM:", 6) ? kib : strtod(line + 6, NULL);
+    if (status)
+        fclose(status);
+    return kib / 1024;
+}
+
+static double time_one_run(const job *j) {
+    double started = seconds_now();
+    {
+        LOFT_SCOPE(run);
+        run_job(j);
+    }
+    return seconds_now() - started;
+}
+
+static int ascending(const void *x, const void *y) {
+    double difference = *(const double *)x - *(const double *)y;
+    return (difference > 0) - (difference < 0);
+}
+
+static void measure(const job *j, double seconds) {
+    static double times[MOST_RUNS];
+    loft_memory_trim();
+    double idle = peak_mib(), first = time_one_run(j), total = 0;
+    int runs = 0;
+    for (; (runs < FEWEST_RUNS || (total < seconds && runs < MOST_RUNS)) && !loft_error_status();
+         runs++)
+        total += times[runs] = time_one_run(j);
+    if (loft_error_status())
+        return;
+    qsort(times, (size_t)runs, sizeof *times, ascending);
+    const workload *w = j->workload;
+    double median = (times[runs / 2] + times[(runs - 1) / 2]) / 2;
+    printf("{\"workload\": \"%s\", \"peer\": \"loft\", \"threads\": %d, \"ms\": %.4f, ", w->name,
+           loft_threads(), 1e3 * median);
+    if (j->steps == w->steps)
+        printf("\"gflops\": %.1f, ", w->gflop * (double)j->tasks / (double)w->tasks / median);
+    printf("\"first_s\": %.2f, \"idle_mib\": %.1f, \"peak_mib\": %.1f}\n", first, idle, peak_mib());
+}
+
+/* Names get their place in front, since readers need not keep a file's order. */
+static loft_params numbered(loft_params all, const char *prefix, loft_params table) {
+    for (int i = 0; i < loft_params_count(table); i++) {
+        char name[128];
+        snprintf(name, sizeof name, "%s/%03d %s", prefix, i, loft_params_name(table, i));
+        loft_tensor entry = loft_params_at(table, i);
+        all = loft_params_merge(all, loft_params_from((const char *[]){name}, &entry, 1));
+    }
+    return all;
+}
+
+static void dump(const job *j, const char *file) {
+    loft_params all = loft_params_from((const char *[]){"xs", "ys", "xq", "yq"}, j->inputs, INPUTS);
+    all = numbered(numbered(all, "model", loft_module_params(j->model)), "weigher",
+                   loft_module_params(j->weigher));
+    all = numbered(all, "grad", run_job(j));
+    if (!loft_error_status())
+        loft_safetensors_save(file, all, NULL);
+}
+
+int main(int argc, char **argv) {
+    job j = {0};
+    int64_t threads = 0;
+    double seconds = 5;
+    int dtype = LOFT_F32;
+    const char *file = NULL, *names[WORKLOADS + 1] = {0};
+    bool peak = false;
+    const flag flags[] = {
+        {"--threads", "N", "default: one for each core", .whole = &threads, .least = 1,
+         .most = LOFT_MAX_THREADS},
+        {"--seconds", "S", "to keep running for; default 5", .number = &seconds, .most = 1e6},
+        {"--tasks", "N", "in place of a MAML workload's", .whole = &j.tasks, .least = 1,
+         .most = 1e6},
+        {"--steps", "N", "inner steps, in place of the workload's", .whole = &j.steps, .least = 1,
+         .most = 1e6},
+        {"--lanes", "N", "tasks to run at once; default 13 for sine, else 1", .whole = &j.lanes,
+         .least = 1, .most = 1024},
+        {"--dtype", "TYPE", "default f32", .choice = &dtype,
+         .choices = (const char *[]){"f32", "f64", NULL}},
+        {"--dump", "FILE", "saves the weights, data and gradient, and times nothing",
+         .text = &file},
+        {"--peak", NULL, "prints one core's multiply-add peak, and nothing else", .on = &peak},
+        {0}};
+    int count = read_flags(
+        &(command){
+            "loft-bench", "WORKLOAD",
+            "Times one exact meta-gradient of sine, omniglot-paper, "
+            "omniglot-higher, mini-imagenet,\nreweight or long-unroll, and prints a line of JSON.",
+            flags},
+        argc, argv);
+    if (peak) {
+        printf("{\"peak_gflops\": %.1f}\n", measure_peak());
+        return exit_status();
+    }
+    if (count != 1)
+        refuse_usage("it needs one workload: see --help");
+    for (int i = 0; i < WORKLOADS; i++)
+        names[i] = workloads[i].name;
+    const workload *w = j.workload = &workloads[choose("the workload", argv[0], names)];
+    if ((w->tasks == 1 && (j.tasks || j.lanes)) || (w->net == RESNET8 && j.steps))
+        refuse_usage("%s is a single task%s", w->name,
+                     w->net == RESNET8 ? " of a single step" : "");
+    j.tasks = j.tasks ? j.tasks : w->tasks;
+    j.steps = j.steps ? j.steps : w->steps;
+    j.lanes = j.lanes ? j.lanes : w->net == SINE ? 13 : 1;
+    loft_set_threads((int)threads);
+
+    LOFT_SCOPE(program);
+    prepare_job(&j, (loft_dtype)dtype);
+    if (file)
+        dump(&j, file);
+    else
+        measure(&j, seconds);
+    return exit_status();
+}

@@ -1,0 +1,16 @@
+# Programs on the public API alone.
+add_library(example_common STATIC common/flags.c common/output.c common/plot.c common/progress.c)
+target_include_directories(example_common PUBLIC .)
+target_link_libraries(example_common PUBLIC loft-data)
+
+add_executable(loft-maml maml/main.c maml/presets.c maml/tasks.c maml/pictures.c)
+add_executable(loft-oracle oracle/main.c oracle/spec.c oracle/net.c)
+add_executable(loft-reweight reweight/main.c reweight/problem.c reweight/methods.c reweight/weights.c)
+foreach(program loft-maml loft-oracle loft-reweight)
+  target_link_libraries(${program} PRIVATE example_common)
+endforeach()
+
+add_executable(loft-maml-minimal maml/minimal.c)
+add_executable(loft-reweight-minimal reweight/minimal.c)
+target_link_libraries(loft-maml-minimal PRIVATE loft)
+target_link_libraries(loft-reweight-minimal PRIVATE loft)

@@ -1,0 +1,28 @@
+/* A folder of results. Failures are recorded as loft's errors. */
+#ifndef EXAMPLES_OUTPUT_H
+#define EXAMPLES_OUTPUT_H
+
+#include "loft/loft.h"
+
+#include <limits.h>
+
+typedef struct path {
+    char text[PATH_MAX];
+} path;
+
+path path_in(const char *folder, const char *name);
+
+/* Makes the folder and its parents, and checks that it can be written to. Null is ignored. */
+void prepare_folder(const char *folder);
+
+/* A file appears whole or not at all, and not while an error is pending. */
+typedef void write_fn(FILE *file, const void *contents);
+void write_file(const char *folder, const char *name, write_fn *write, const void *contents);
+
+/* Prints the memory report, if `wanted`. */
+void report_memory(bool wanted);
+
+/* For main to return: a failure if an error is pending or standard output could not be written. */
+int exit_status(void);
+
+#endif

@@ -1,0 +1,57 @@
+/* loft-maml: the experiments of Finn, Abbeel and Levine (2017). */
+#ifndef EXAMPLES_MAML_H
+#define EXAMPLES_MAML_H
+
+#include "common/flags.h"
+#include "loft/data.h"
+#include "loft/loft.h"
+
+typedef enum family {
+    SINE,
+    OMNIGLOT,
+    OMNIGLOT_POOLED,
+    MINI_IMAGENET
+} family;
+
+typedef struct settings {
+    const char *preset;
+    family family;
+    int64_t ways, shots, queries, tasks, inner_steps, test_steps, iterations;
+    double inner_lr, outer_lr;
+    int64_t test_tasks, seed, threads;
+    word_list data, test_data;
+    const char *out;
+    bool first_order, json, memory;
+} settings;
+
+settings read_settings(int argc, char **argv);
+
+/* Where tasks come from: some classes of a data set, or nothing for sine waves. */
+typedef struct task_source {
+    const loft_dataset *images;
+    const int64_t *classes;
+    int64_t class_count;
+} task_source;
+
+typedef struct experiment {
+    settings settings;
+    loft_module model;
+    loft_optim sgd;
+    task_source train, test;
+} experiment;
+
+loft_module make_model(const settings *s);
+
+/* Each returns [loss, accuracy in percent] on each task's queries, as [tasks, 2].
+ * Training also stores the meta-gradient. */
+loft_tensor run_training_batch(const experiment *e, loft_key key);
+loft_tensor run_test_batch(const experiment *e, loft_key key);
+
+/* The wave that `key` picks, at x. */
+loft_tensor sine_wave(loft_key key, loft_tensor x);
+loft_episode draw_sine_task(const settings *s, loft_key key);
+
+/* Writes fit.svg: one wave, and the model before and after it adapts. */
+void draw_sine_fit(const experiment *e, loft_key key);
+
+#endif

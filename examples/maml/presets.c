@@ -1,0 +1,107 @@
+/* The published settings, and the flags that change them. */
+#include "maml/maml.h"
+
+enum {
+    MOST = 1000 * 1000
+};
+
+/* clang-format off */
+static const settings presets[] = {
+    /* ways, shots, queries, tasks, inner steps, test steps, iterations, inner rate */
+    {"sine",               SINE,             1, 10, 10, 25, 1, 10, 70000, 0.01},
+    {"omniglot-5w1s",      OMNIGLOT,         5,  1,  1, 32, 1,  3, 60000, 0.4},
+    {"omniglot-5w5s",      OMNIGLOT,         5,  5,  5, 32, 1,  3, 60000, 0.4},
+    {"omniglot-20w1s",     OMNIGLOT,        20,  1,  1, 16, 5,  5, 60000, 0.1},
+    {"omniglot-20w5s",     OMNIGLOT,        20,  5,  5, 16, 5,  5, 60000, 0.1},
+    {"omniglot-higher",    OMNIGLOT_POOLED,  5,  5, 15, 32, 5,  5,  3700, 0.1},
+    {"mini-imagenet-5w1s", MINI_IMAGENET,    5,  1, 15,  4, 5, 10, 60000, 0.01},
+    {"mini-imagenet-5w5s", MINI_IMAGENET,    5,  5, 15,  2, 5, 10, 60000, 0.01},
+};
+/* clang-format on */
+
+enum {
+    PRESETS = sizeof presets / sizeof *presets
+};
+
+static void apply_flags(settings *s, int *preset, int argc, char **argv) {
+    const char *names[PRESETS + 1] = {0};
+    for (int i = 0; i < PRESETS; i++)
+        names[i] = presets[i].preset;
+    const flag flags[] = {
+        {"--preset", "NAME", "the experiment; default sine", .choice = preset, .choices = names},
+        {"--data", "PATH", "a folder or zip archive of class folders; can be repeated",
+         .texts = &s->data},
+        {"--test-data", "PATH", "the same, to test on; default: some classes of --data",
+         .texts = &s->test_data},
+        {"--iterations", "N", "outer steps", .whole = &s->iterations, .most = 1e12},
+        {"--seed", "S", "fixes the whole run; default 1", .whole = &s->seed, .most = 0x1p63},
+        {"--threads", "N", "default: one for each core", .whole = &s->threads, .least = 1,
+         .most = LOFT_MAX_THREADS},
+        {"--out", "DIR", "gets model.safetensors, metrics.csv and pictures", .text = &s->out},
+        {"--json", NULL, "ends the output with the result as JSON", .on = &s->json},
+        {"--memory", NULL, "prints the memory report", .on = &s->memory},
+        {"--ways", "N", "classes in a task", .whole = &s->ways, .least = 1, .most = MOST},
+        {"--shots", "N", "support examples of each class", .whole = &s->shots, .least = 1,
+         .most = MOST},
+        {"--queries", "N", "query examples of each class", .whole = &s->queries, .least = 1,
+         .most = MOST},
+        {"--tasks", "N", "tasks in a batch", .whole = &s->tasks, .least = 1, .most = MOST},
+        {"--inner-steps", "N", "steps on the support set in training", .whole = &s->inner_steps,
+         .most = MOST},
+        {"--test-steps", "N", "and in testing", .whole = &s->test_steps, .most = MOST},
+        {"--inner-lr", "X", "the rate of those steps", .number = &s->inner_lr, .most = MOST},
+        {"--outer-lr", "X", "Adam's rate; default 0.001", .number = &s->outer_lr, .most = MOST},
+        {"--first-order", NULL, "treats inner gradients as constants", .on = &s->first_order},
+        {"--test-tasks", "N", "default 1000", .whole = &s->test_tasks, .least = 2, .most = MOST},
+        {0}};
+    read_flags(
+        &(command){"loft-maml", NULL,
+                   "Trains MAML, and tests it on unseen tasks. The preset gives the defaults.",
+                   flags},
+        argc, argv);
+}
+
+/* The flags are read twice: to find the preset, and to change it. */
+settings read_settings(int argc, char **argv) {
+    int preset = 0;
+    apply_flags(&(settings){0}, &preset, argc, argv);
+    settings s = presets[preset];
+    s.outer_lr = 1e-3;
+    s.test_tasks = 1000;
+    s.seed = 1;
+    apply_flags(&s, &preset, argc, argv);
+    if (s.family == SINE && (s.data.count > 0 || s.test_data.count > 0 || s.ways != 1))
+        refuse_usage("the sine preset has no data or ways: choose another with --preset");
+    if (s.family != SINE && s.data.count == 0)
+        refuse_usage("%s needs --data: %s", s.preset,
+                     s.family == MINI_IMAGENET
+                         ? "a folder or zip archive with a folder for each class"
+                         : "images_background.zip and images_evaluation.zip, from "
+                           "github.com/brendenlake/omniglot");
+    return s;
+}
+
+/* As in the published code, batch norm always uses the batch's own statistics. */
+loft_module make_model(const settings *s) {
+    if (s->family == SINE)
+        return loft_model_mlp((int64_t[]){1, 40, 40, 1}, 4, loft_nn_relu);
+    if (s->family == OMNIGLOT)
+        return loft_model_conv4(
+            LOFT_DIMS(1, 28, 28), s->ways,
+            LOFT_OPTIONS(loft_model_options, .strided = true, .no_running_stats = true));
+    if (s->family == MINI_IMAGENET)
+        return loft_model_conv4(
+            LOFT_DIMS(3, 84, 84), s->ways,
+            LOFT_OPTIONS(loft_model_options, .width = 32, .no_running_stats = true));
+    loft_module layers[14], *next = layers;
+    for (int block = 0; block < 3; block++) {
+        *next++ = loft_nn_conv2d(block ? 64 : 1, 64, 3, NULL);
+        *next++ =
+            loft_nn_batch_norm(64, LOFT_OPTIONS(loft_batch_norm_options, .no_running_stats = true));
+        *next++ = loft_nn_relu();
+        *next++ = loft_nn_max_pool2d(2, NULL);
+    }
+    *next++ = loft_nn_flatten();
+    *next++ = loft_nn_linear(64, s->ways, NULL);
+    return loft_nn_sequential(layers, (int)(next - layers));
+}

@@ -1,0 +1,163 @@
+#include "common/flags.h"
+#include "common/output.h"
+#include "common/progress.h"
+#include "reweight/reweight.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static const char *const preset_names[] = {"imbalance", "noise", NULL};
+static const char *const method_names[] = {"plain", "random", "ren", "weight-net", "encoder", NULL};
+static const int64_t preset_iterations[] = {2000, 3000};
+
+/* What the run's key is folded with. */
+enum {
+    FOR_DATA,
+    FOR_MODEL,
+    FOR_WEIGHER,
+    FOR_BATCHES,
+    FOR_CLEAN_BATCHES,
+    FOR_STEPS
+};
+
+enum {
+    TALLIED_STEPS =
+        10 * TRAINING_SIZE / BATCH_SIZE /* a weight is its mean over the last ten epochs */
+};
+
+typedef struct settings {
+    int preset, method;
+    const char *data, *out;
+    int64_t iterations, seed, threads;
+    bool json, memory;
+} settings;
+
+static settings read_settings(int argc, char **argv) {
+    settings s = {.preset = -1, .method = REN, .iterations = -1, .seed = 1};
+    const flag flags[] = {
+        {"--preset", "NAME", "a rare class, or 40% wrong labels", .choice = &s.preset,
+         .choices = preset_names},
+        {"--method", "NAME", "default ren", .choice = &s.method, .choices = method_names},
+        {"--data", "DIR", "Fashion-MNIST's IDX files; default: Debian's dataset-fashion-mnist",
+         .text = &s.data},
+        {"--iterations", "N", "default 2000 for imbalance, 3000 for noise", .whole = &s.iterations,
+         .most = 1e12},
+        {"--seed", "S", "fixes the whole run; default 1", .whole = &s.seed, .most = 0x1p63},
+        {"--threads", "N", "default: one for each core", .whole = &s.threads, .least = 1,
+         .most = LOFT_MAX_THREADS},
+        {"--out", "DIR", "gets the model, metrics, each example's weight and pictures",
+         .text = &s.out},
+        {"--json", NULL, "ends the output with the result as JSON", .on = &s.json},
+        {"--memory", NULL, "prints the memory report", .on = &s.memory},
+        {0}};
+    read_flags(&(command){"loft-reweight", NULL,
+                          "Trains on flawed data, with weights that a small clean set teaches.",
+                          flags},
+               argc, argv);
+    if (s.preset < 0)
+        refuse_usage("it needs --preset imbalance or --preset noise");
+    s.iterations = s.iterations < 0 ? preset_iterations[s.preset] : s.iterations;
+    return s;
+}
+
+/* The rows of batch number `step`. Each epoch is shuffled anew. */
+static loft_tensor rows_at(const examples *from, int64_t step, loft_key key) {
+    int64_t count = loft_numel(from->labels), batches = (count - 1) / BATCH_SIZE + 1;
+    loft_tensor order = loft_permutation(loft_key_fold(key, (uint64_t)(step / batches)), count);
+    return loft_slice(order, 0, step % batches * BATCH_SIZE, (step % batches + 1) * BATCH_SIZE, 1);
+}
+
+static double count_right(const problem *p, loft_tensor logits, loft_tensor labels) {
+    return loft_item(loft_sum(loft_cast(loft_equal(predict_labels(p, logits), labels), LOFT_I64)));
+}
+
+typedef struct tally {
+    double weight[TRAINING_SIZE]; /* the mean so far; NaN before the first */
+    int visits[TRAINING_SIZE];
+} tally;
+
+static void add_to_tally(tally *t, loft_tensor rows, loft_tensor weights) {
+    int64_t row[BATCH_SIZE];
+    double weight[BATCH_SIZE];
+    if (loft_read(rows, LOFT_I64, row, BATCH_SIZE) ||
+        loft_read(weights, LOFT_F64, weight, BATCH_SIZE))
+        return;
+    for (int i = 0; i < BATCH_SIZE; i++) {
+        double *mean = &t->weight[row[i]], now = weight[i] * BATCH_SIZE;
+        *mean = t->visits[row[i]]++ ? *mean + (now - *mean) / t->visits[row[i]] : now;
+    }
+}
+
+static void train(const problem *p, const settings *s, loft_key key, progress *log, tally *t) {
+    weigher w = make_weigher((method)s->method, p, loft_key_fold(key, FOR_WEIGHER));
+    for (int i = 0; i < TRAINING_SIZE; i++)
+        t->weight[i] = NAN;
+    progress_start(log, s->iterations, true);
+    for (int64_t i = 0; i < s->iterations && !loft_error_status(); i++) {
+        LOFT_SCOPE(iteration);
+        loft_tensor rows = rows_at(&p->train, i, loft_key_fold(key, FOR_BATCHES)), logits;
+        batch train = take_batch(&p->train, rows);
+        batch clean =
+            take_batch(&p->clean, rows_at(&p->clean, i, loft_key_fold(key, FOR_CLEAN_BATCHES)));
+        loft_key step_key = loft_key_fold(loft_key_fold(key, FOR_STEPS), (uint64_t)i);
+        loft_tensor weights = train_step(p, &w, train, clean, step_key, &logits);
+        if (s->iterations - i <= TALLIED_STEPS)
+            add_to_tally(t, rows, weights);
+        progress_step(log, loft_item(loft_mean(p->loss_each(logits, train.y))),
+                      100 * count_right(p, logits, train.y) / BATCH_SIZE);
+    }
+}
+
+/* In percent. */
+static double accuracy_on(const problem *p, const examples *set) {
+    double right = 0;
+    int64_t count = loft_numel(set->labels);
+    for (int64_t first = 0; first < count && !loft_error_status(); first += BATCH_SIZE) {
+        LOFT_NO_GRAD(testing);
+        batch b = take_batch(set, loft_slice(loft_arange(count), 0, first, first + BATCH_SIZE, 1));
+        right += count_right(p, loft_forward(p->model, b.x), b.y);
+    }
+    return 100 * right / (double)count;
+}
+
+static void report(const problem *p, const settings *s) {
+    double accuracy = accuracy_on(p, &p->test), fitted = accuracy_on(p, &p->train);
+    int64_t count = loft_numel(p->test.labels);
+    double ci95 = 1.96 * sqrt(accuracy * (100 - accuracy) / (double)count);
+    if (loft_error_status())
+        return;
+    report_memory(s->memory);
+    printf("accuracy %.2f%% +- %.2f (95%% interval) on %" PRId64
+           " test images; %.2f%% of the training labels are fitted\n",
+           accuracy, ci95, count, fitted);
+    if (s->json)
+        printf("{\"preset\": \"%s\", \"method\": \"%s\", \"seed\": %" PRId64
+               ", \"accuracy\": %.6g, \"ci95\": %.6g, "
+               "\"train_accuracy\": %.6g}\n",
+               preset_names[s->preset], method_names[s->method], s->seed, accuracy, ci95, fitted);
+}
+
+int main(int argc, char **argv) {
+    settings s = read_settings(argc, argv);
+    loft_key key = loft_key_from((uint64_t)s.seed);
+    loft_set_threads((int)s.threads);
+    prepare_folder(s.out);
+
+    LOFT_SCOPE(program);
+    static problem p;
+    static progress log;
+    static tally weights;
+    p.preset = (preset)s.preset;
+    load_data(&p, s.data, loft_key_fold(key, FOR_DATA));
+    make_model(&p, s.iterations, loft_key_fold(key, FOR_MODEL));
+    train(&p, &s, key, &log, &weights);
+    loft_module_set_training(p.model, false);
+    if (s.out && !loft_error_status()) {
+        loft_safetensors_save(path_in(s.out, "model.safetensors").text, loft_module_state(p.model),
+                              NULL);
+        progress_save(&log, s.out, method_names[s.method]);
+        save_weights(&p, weights.weight, s.out);
+    }
+    report(&p, &s);
+    return exit_status();
+}
