@@ -84,7 +84,7 @@ int main(int argc, char **argv) {
     double seconds = 5;
     int dtype = LOFT_F32;
     const char *file = NULL, *names[WORKLOADS + 1] = {0};
-    bool peak = false;
+    bool peak = false, memory = false;
     const flag flags[] = {
         {"--threads", "N", "default: one for each core", .whole = &threads, .least = 1,
          .most = LOFT_MAX_THREADS},
@@ -99,6 +99,7 @@ int main(int argc, char **argv) {
          .choices = (const char *[]){"f32", "f64", NULL}},
         {"--dump", "FILE", "saves the weights, data and gradient, and times nothing",
          .text = &file},
+        {"--memory", NULL, "prints the memory report after the timing", .on = &memory},
         {"--peak", NULL, "prints one core's multiply-add peak, and nothing else", .on = &peak},
         {0}};
     int count = read_flags(
@@ -131,5 +132,6 @@ int main(int argc, char **argv) {
         dump(&j, file);
     else
         measure(&j, seconds);
+    report_memory(memory);
     return exit_status();
 }

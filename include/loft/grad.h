@@ -35,6 +35,7 @@ typedef struct loft_grad_options {
     bool create_graph; /* the results are themselves differentiable */
     bool allow_unused; /* an input that the output does not depend on gets zeros */
     loft_tensor seed;  /* the output's own gradient; needed unless it has one element */
+    bool consume;      /* free saved values as loft_backward does, which lowers the peak */
 } loft_grad_options;
 
 /* The gradient of `output` with respect to a parameter or any tensor in its graph. It stores

@@ -41,7 +41,8 @@ typedef struct loft_inner_options {
     loft_grads_fn *edit_grads;
     void *user;
     double clip_value, clip_norm;
-    loft_key key; /* for dropout; by default each context of a model has another */
+    bool keep_past; /* hold the weights of every step, for loft_inner_params_at */
+    loft_key key;   /* for dropout; by default each context of a model has another */
 } loft_inner_options;
 
 /* Open a context on a model; on a table of any float tensors, leaves or not, which the optimizer
@@ -95,8 +96,9 @@ loft_status loft_inner_set_each(loft_inner inner, const char *name, loft_params 
 /* The number of steps taken; -1 on failure. */
 int64_t loft_inner_steps(loft_inner inner);
 
-/* All the weights, adapted or not: now, and after `step` steps. Past steps are not held in
- * adapt-only mode, or from before a truncation. */
+/* All the weights, adapted or not: now, and after `step` steps. A context holds those of step 0,
+ * or of its last truncation, and with `keep_past` those of every step since. An adapt-only one
+ * holds none but the latest. */
 loft_params loft_inner_params(loft_inner inner);
 loft_params loft_inner_params_at(loft_inner inner, int64_t step);
 

@@ -62,7 +62,7 @@ void loft_memory_reset_peak(void);
 loft_status loft_memory_set_limit(int64_t bytes);
 
 /* Gives pooled memory back to the allocator. Other threads of yours keep their caches of small
- * blocks, up to 8 MiB each, until they end or call this themselves. */
+ * blocks, up to 2 MiB each, until they end or call this themselves. */
 void loft_memory_trim(void);
 
 /* With pooling off, every block goes straight to the allocator and back, so that ASan and

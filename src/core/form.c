@@ -3,21 +3,6 @@
 #include "core/error.h"
 
 #include <inttypes.h>
-#include <string.h>
-
-lf_form lf_form_in(lf_layout layout, loft_dtype dtype, loft_dims shape) {
-    lf_form form = {shape, dtype, {0, 1, 2, 3, 4, 5, 6, 7}};
-    int rank = shape.count;
-    if (layout == LF_IMAGE && rank == 4) {
-        memcpy(form.order, (uint8_t[]){0, 2, 3, 1}, 4);
-    } else if (layout == LF_FILTER && rank == 4) {
-        memcpy(form.order, (uint8_t[]){2, 3, 1, 0}, 4);
-    } else if (layout == LF_COLUMN_MAJOR && rank >= 2) {
-        form.order[rank - 2] = (uint8_t)(rank - 1);
-        form.order[rank - 1] = (uint8_t)(rank - 2);
-    }
-    return form;
-}
 
 /* Axes that are repeated or of size 1 say nothing about the order, and keep their places. */
 lf_form lf_form_of(const lf_array *array) {
@@ -56,27 +41,6 @@ bool lf_lies_in(const lf_array *array, const lf_form *form) {
         stride *= array->shape[axis];
     }
     return true;
-}
-
-loft_dims lf_shape_of(const lf_array *array) {
-    loft_dims shape = {array->rank, {0}};
-    for (int axis = 0; axis < array->rank; axis++)
-        shape.at[axis] = array->shape[axis];
-    return shape;
-}
-
-int64_t lf_dims_count(loft_dims shape) {
-    int64_t count = 1;
-    for (int axis = 0; axis < shape.count; axis++)
-        count *= shape.at[axis];
-    return count;
-}
-
-bool lf_dims_equal(loft_dims x, loft_dims y) {
-    for (int axis = 0; x.count == y.count && axis < x.count; axis++)
-        if (x.at[axis] != y.at[axis])
-            return false;
-    return x.count == y.count;
 }
 
 loft_dims lf_dims_without(loft_dims shape, int axis) {

@@ -4,6 +4,8 @@
 
 #include "core/backend.h"
 
+#include <string.h>
+
 #define LF_MAX_ELEMENTS (INT64_C(1) << 40)
 
 /* A dense tensor without its elements. */
@@ -23,7 +25,19 @@ typedef enum lf_layout {
 } lf_layout;
 
 /* A layout that the rank does not allow is LF_DENSE. */
-lf_form lf_form_in(lf_layout layout, loft_dtype dtype, loft_dims shape);
+static inline lf_form lf_form_in(lf_layout layout, loft_dtype dtype, loft_dims shape) {
+    lf_form form = {shape, dtype, {0, 1, 2, 3, 4, 5, 6, 7}};
+    int rank = shape.count;
+    if (layout == LF_IMAGE && rank == 4) {
+        memcpy(form.order, (uint8_t[]){0, 2, 3, 1}, 4);
+    } else if (layout == LF_FILTER && rank == 4) {
+        memcpy(form.order, (uint8_t[]){2, 3, 1, 0}, 4);
+    } else if (layout == LF_COLUMN_MAJOR && rank >= 2) {
+        form.order[rank - 2] = (uint8_t)(rank - 1);
+        form.order[rank - 1] = (uint8_t)(rank - 2);
+    }
+    return form;
+}
 
 /* The dense form whose order is nearest to the array's. */
 lf_form lf_form_of(const lf_array *array);
@@ -34,9 +48,27 @@ lf_array lf_array_in(const lf_form *form);
 /* Whether an array of the form's shape is dense in the form's order. */
 bool lf_lies_in(const lf_array *array, const lf_form *form);
 
-loft_dims lf_shape_of(const lf_array *array);
-int64_t lf_dims_count(loft_dims shape);
-bool lf_dims_equal(loft_dims x, loft_dims y);
+static inline loft_dims lf_shape_of(const lf_array *array) {
+    loft_dims shape;
+    shape.count = array->rank;
+    memcpy(shape.at, array->shape, sizeof shape.at);
+    return shape;
+}
+
+static inline int64_t lf_dims_count(loft_dims shape) {
+    int64_t count = 1;
+    for (int axis = 0; axis < shape.count; axis++)
+        count *= shape.at[axis];
+    return count;
+}
+
+static inline bool lf_dims_equal(loft_dims x, loft_dims y) {
+    for (int axis = 0; x.count == y.count && axis < x.count; axis++)
+        if (x.at[axis] != y.at[axis])
+            return false;
+    return x.count == y.count;
+}
+
 loft_dims lf_dims_without(loft_dims shape, int axis);
 
 /* Whether `from` can be broadcast to exactly `to`. */

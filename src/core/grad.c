@@ -114,10 +114,12 @@ loft_status lf_grad(loft_tensor output, const lf_ref *inputs, const char *const 
     if (!lf_read_options(&given, sizeof given, options, __func__) ||
         !seeded_root(&root, output, given.seed))
         return lf_status();
+    if (given.consume && given.create_graph)
+        return LF_FAIL(ARGUMENT, "a gradient with a graph needs what `consume` would free");
     for (int i = 0; i < count; i++)
         if (!check_target(inputs[i], names, i) || !lf_share(inputs[i]).id)
             return lf_status();
-    lf_pass pass = {&root, 1, given.seed, given.create_graph};
+    lf_pass pass = {&root, 1, given.seed, given.create_graph, given.consume};
     lf_pass_to_targets(&pass, inputs, count, grads);
     for (int i = 0; i < count && !lf_status(); i++) {
         if (!grads[i].id && given.allow_unused)

@@ -1,6 +1,7 @@
 #include "core/pool.h"
 
 #include "core/error.h"
+#include "core/pages.h"
 #include "core/tally.h"
 #include "core/threads.h"
 #include "loft/memory.h"
@@ -8,17 +9,18 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 enum {
     ALIGNMENT = 64,
     LARGEST_SMALL = 32 << 10,
-    SMALL_CLASSES = 32, /* class_of(LARGEST_SMALL) + 1 */
-    CLASSES = 192,
-    CACHE_BYTES = 8 << 20,
+    SMALL_CLASSES = 56, /* class_of(LARGEST_SMALL) + 1 */
+    CLASSES = 320,
+    CACHE_BYTES = 2 << 20,
     POOL_SLACK = 4 << 20,
     /* From here up, blocks are mapped: the C heap would fragment and never shrink. */
     SMALLEST_MAPPED = 128 << 10,
+    /* From here up, a block outgrows a core's cache, so its size matters more than its warmth. */
+    SMALLEST_HUGE = 1 << 20,
     OWN_BLOCK_SEARCH = 8
 };
 
@@ -50,6 +52,7 @@ static struct {
     free_block *blocks[CLASSES];
     size_t pooled, in_use, most_in_use;
     uint64_t clock;
+    lf_arena classed, huge;
 } shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static loft_allocator user_allocator;
@@ -60,18 +63,18 @@ __attribute__((constructor(101))) static void read_pool_switch(void) {
     pooling = lf_switch_is_on("LOFT_POOL", POOL_BY_DEFAULT);
 }
 
-/* Sizes go up in steps of 64 bytes to 256, and then in four steps for each doubling. */
+/* Sizes go up in steps of 64 bytes to 512, and then in eight steps for each doubling. */
 static int class_of(size_t bytes) {
-    if (bytes <= 256)
+    if (bytes <= 512)
         return bytes ? (int)((bytes - 1) / ALIGNMENT) : 0;
     int top_bit = 63 - __builtin_clzll(bytes - 1);
-    return 4 * (top_bit - 8) + (int)((bytes - 1) >> (top_bit - 2));
+    return 8 * (top_bit - 9) + (int)((bytes - 1) >> (top_bit - 3));
 }
 
 static size_t size_of(int size_class) {
-    if (size_class < 4)
+    if (size_class < 8)
         return (size_t)(size_class + 1) * ALIGNMENT;
-    return (size_t)(5 + size_class % 4) << (size_class / 4 + 5);
+    return (size_t)(9 + size_class % 8) << (size_class / 8 + 5);
 }
 
 static void *allocate(size_t bytes) {
@@ -79,8 +82,7 @@ static void *allocate(size_t bytes) {
     if (user_allocator.allocate) {
         memory = user_allocator.allocate(bytes, user_allocator.user);
     } else if (pooling && bytes >= SMALLEST_MAPPED) {
-        memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        memory = memory == MAP_FAILED ? NULL : memory;
+        memory = lf_pages_map(&shared.classed, bytes);
     } else if (posix_memalign(&memory, ALIGNMENT, bytes)) {
         memory = NULL;
     }
@@ -94,7 +96,7 @@ static void release(void *memory, size_t bytes) {
     if (user_allocator.release)
         user_allocator.release(memory, bytes, user_allocator.user);
     else if (pooling && bytes >= SMALLEST_MAPPED)
-        munmap(memory, bytes);
+        lf_pages_unmap(memory, bytes);
     else
         free(memory);
 }
@@ -145,29 +147,49 @@ static free_block **prefer_own_block(free_block **first) {
     return first;
 }
 
-static void *take_large(int size_class) {
-    size_t size = size_of(size_class);
-    void *memory;
-    pthread_mutex_lock(&shared.lock);
+/* Before new memory is asked for, the pool shrinks to keep its bound, or to nothing. */
+static void make_room(size_t size, bool entirely) {
     size_t in_use = shared.in_use + size;
     size_t most = in_use > shared.most_in_use ? in_use : shared.most_in_use;
-    if (shared.blocks[size_class]) {
+    size_t allowed = entirely ? 0 : most + most / 4 + POOL_SLACK - in_use;
+    lf_holes_shrink(&shared.huge, allowed - (shared.pooled < allowed ? shared.pooled : allowed));
+    shrink_shared(allowed - shared.huge.hole_bytes);
+}
+
+static bool is_huge(size_t bytes) {
+    return bytes >= SMALLEST_HUGE && !user_allocator.allocate;
+}
+
+static void *take_large(size_t bytes) {
+    int size_class = class_of(bytes);
+    size_t size = is_huge(bytes) ? bytes : size_of(size_class);
+    void *memory = NULL;
+    pthread_mutex_lock(&shared.lock);
+    if (is_huge(bytes)) {
+        memory = lf_holes_take(&shared.huge, size);
+        make_room(size, false); /* a hole can have grown */
+    } else if (shared.blocks[size_class]) {
         memory = unlink_block(prefer_own_block(&shared.blocks[size_class]), size);
         shared.pooled -= size;
-    } else {
-        shrink_shared(most + most / 4 + POOL_SLACK - in_use);
-        memory = allocate(size);
-        if (!memory && shared.pooled) {
-            shrink_shared(0);
-            memory = allocate(size);
-        }
     }
-    if (memory) {
-        shared.in_use = in_use;
-        shared.most_in_use = most;
+    for (int attempt = 0; !memory && attempt < 2; attempt++) {
+        if (attempt > 0 && !shared.pooled && !shared.huge.hole_bytes)
+            break;
+        make_room(size, attempt > 0);
+        memory = is_huge(bytes) ? lf_pages_map(&shared.huge, size) : allocate(size);
     }
+    shared.in_use += memory ? size : 0;
+    if (shared.in_use > shared.most_in_use)
+        shared.most_in_use = shared.in_use;
     pthread_mutex_unlock(&shared.lock);
     return memory;
+}
+
+static void give_huge(void *memory, size_t bytes) {
+    pthread_mutex_lock(&shared.lock);
+    lf_holes_give(&shared.huge, memory, bytes);
+    shared.in_use -= bytes;
+    pthread_mutex_unlock(&shared.lock);
 }
 
 static void give_large(free_block *block, int size_class) {
@@ -188,7 +210,7 @@ void *lf_pool_take(size_t bytes) {
         return allocate(bytes ? bytes : 1);
     int size_class = class_of(bytes);
     if (bytes > LARGEST_SMALL)
-        return take_large(size_class);
+        return take_large(bytes);
     free_block *block = cache.blocks[size_class];
     if (!block)
         return allocate(size_of(size_class));
@@ -203,6 +225,8 @@ void lf_pool_give(void *memory, size_t bytes) {
     int size_class = class_of(bytes);
     if (!pooling) {
         release(memory, bytes ? bytes : 1);
+    } else if (is_huge(bytes)) {
+        give_huge(memory, bytes);
     } else if (bytes > LARGEST_SMALL) {
         give_large(memory, size_class);
     } else if (cache.bytes + size_of(size_class) > CACHE_BYTES) {
@@ -223,6 +247,9 @@ void loft_memory_trim(void) {
     empty_cache();
     pthread_mutex_lock(&shared.lock);
     shrink_shared(0);
+    lf_holes_shrink(&shared.huge, 0);
+    lf_arena_trim(&shared.classed);
+    lf_arena_trim(&shared.huge);
     shared.most_in_use = shared.in_use;
     pthread_mutex_unlock(&shared.lock);
 }

@@ -1,8 +1,8 @@
 /* Host memory for everything in libloft: size classes over the user's allocator.
  *
  * Small blocks wait in a cache of the thread that freed them, and large ones in a shared pool,
- * last in first out. Live and pooled large blocks together never exceed the most that were live
- * at once by more than a quarter, plus 4 MiB. */
+ * last in first out; those of a MiB or more merge and split. Live and pooled large blocks together
+ * never exceed the most that were live at once by more than a quarter, plus 4 MiB. */
 #ifndef LF_POOL_H
 #define LF_POOL_H
 

@@ -39,7 +39,7 @@ static struct {
     pthread_mutex_t sleep_lock;
     pthread_cond_t wake;
     pthread_t workers[LOFT_MAX_THREADS];
-    int worker_count;
+    atomic_int worker_count;
     atomic_int wanted;
     atomic_bool started, stopping;
     atomic_int sleepers;
@@ -179,6 +179,12 @@ static void start_workers(void) {
     pthread_mutex_unlock(&pool.control);
 }
 
+int lf_pool_size(void) {
+    if (!atomic_load_explicit(&pool.started, memory_order_acquire))
+        start_workers();
+    return atomic_load(&pool.worker_count) + 1;
+}
+
 static bool tasks_are_running(void) {
     for (int i = 0; i < MAX_JOBS; i++)
         if (atomic_load(&task_jobs.jobs[i].taken))
@@ -244,12 +250,9 @@ static void wait_for_helpers(job *work, int64_t expected, bool lend) {
 
 static void share(job_board *board, int64_t chunks, lf_chunk_fn *run, void *context) {
     job *work = NULL;
-    if (chunks > 1 && chunks <= INT32_MAX) {
-        if (!atomic_load_explicit(&pool.started, memory_order_acquire))
-            start_workers();
-        if (atomic_load_explicit(&pool.idle, memory_order_relaxed) > 0)
-            work = take_slot(board);
-    }
+    if (chunks > 1 && chunks <= INT32_MAX && lf_pool_size() > 1 &&
+        atomic_load_explicit(&pool.idle, memory_order_relaxed) > 0)
+        work = take_slot(board);
     if (!work) {
         for (int64_t chunk = 0; chunk < chunks; chunk++)
             run(context, chunk);

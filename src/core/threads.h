@@ -16,6 +16,9 @@ void lf_parallel_for(int64_t chunks, lf_chunk_fn *run, void *context);
 /* The same for long chunks that run tasks. A thread that waits for a kernel never takes one. */
 void lf_parallel_tasks(int64_t chunks, lf_chunk_fn *run, void *context);
 
+/* As loft_threads, without asking the system each time. */
+int lf_pool_size(void);
+
 /* Ends the workers, which frees their caches, unless a job is running. They restart on demand. */
 void lf_threads_stop(void);
 

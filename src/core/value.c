@@ -104,7 +104,10 @@ lf_value *lf_value_new(const lf_form *form, int lanes) {
 
 lf_value *lf_value_view(lf_value *base, const lf_array *array, int lanes) {
     lf_count_up(&base->buffer->refs);
-    return new_value(base->buffer, array, lanes);
+    lf_value *view = new_value(base->buffer, array, lanes);
+    for (int axis = array->rank; view && axis < LOFT_MAX_RANK; axis++)
+        view->array.shape[axis] = 0; /* users see these in a loft_dims */
+    return view;
 }
 
 void lf_value_release(lf_value *value) {

@@ -310,13 +310,15 @@ loft_params loft_inner_params_at(loft_inner inner, int64_t step) {
     const lf_context *context = find_context(inner);
     if (!context || step == context->steps)
         return loft_inner_params(inner);
-    if (step >= context->first_held && step < context->steps)
+    int64_t count = context->weights->count, held = (int64_t)context->past.count / count;
+    if (step >= context->first_held && step - context->first_held < held)
         return table_of(context->weights,
-                        (lf_ref *)context->past.items +
-                            (size_t)(step - context->first_held) * weight_count(context));
+                        (lf_ref *)context->past.items + (step - context->first_held) * count);
+    bool could = context->options.mode != LOFT_ADAPT_ONLY && step >= context->first_held &&
+                 step < context->steps;
     LF_FAIL(INDEX,
-            "the context holds the weights after %" PRId64 " to %" PRId64 " steps, not %" PRId64,
-            context->first_held, context->steps, step);
+            "after %" PRId64 " steps, the context does not hold the weights of step %" PRId64 "%s",
+            context->steps, step, could ? ": open it with keep_past" : "");
     return LOFT_NO_PARAMS;
 }
 

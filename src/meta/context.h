@@ -30,7 +30,7 @@ typedef struct lf_context {
     lf_ref *now;
     lf_index places; /* into `now`, by the address of the model's variable */
     lf_learner *learners;
-    lf_list past; /* of lf_ref: all the weights before each step from `first_held` on */
+    lf_list past; /* of lf_ref: all the weights of step `first_held`, and of any after it */
     int64_t steps, first_held;
     int64_t optimizer_steps; /* for the schedule */
 

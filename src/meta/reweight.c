@@ -36,7 +36,10 @@ loft_tensor loft_reweight_examples(const loft_reweighting *problem) {
     loft_tensor each = losses(copy, &given, given.x, given.y);
     loft_tensor weights = loft_watch(loft_full_like(each, 0));
     loft_inner_step(copy, loft_sum(loft_mul(weights, each)));
-    loft_tensor gains = loft_relu(loft_neg(loft_grad(clean_loss(copy, &given), weights)));
+    loft_tensor slopes;
+    loft_grad_with(clean_loss(copy, &given), &weights, 1, &slopes,
+                   LOFT_OPTIONS(loft_grad_options, .consume = true));
+    loft_tensor gains = loft_relu(loft_neg(slopes));
     return LF_RESULT(lf_div_or_zero(gains, loft_sum(gains)));
 }
 
@@ -60,5 +63,6 @@ loft_params loft_reweight_grads(const loft_reweighting *problem, loft_weigh_fn *
         LF_FAIL(SHAPE, "the weights have the shape %s, but the losses have %s",
                 lf_dims_text(loft_shape(weights)).text, lf_dims_text(loft_shape(each)).text);
     loft_inner_step(copy, loft_mean(loft_mul(weights, each)));
-    return LF_TABLE_RESULT(loft_params_grad(clean_loss(copy, &given), params));
+    return LF_TABLE_RESULT(loft_params_grad_with(clean_loss(copy, &given), params,
+                                                 LOFT_OPTIONS(loft_grad_options, .consume = true)));
 }

@@ -28,7 +28,8 @@ static loft_status finish(lf_context *context, change *changes, bool is_step, bo
             changes[i].next =
                 lf_fast_weight(context, next.id ? next : lf_share(context->now[i]), cut, cut_at);
     }
-    bool holds_past = is_step && context->options.mode != LOFT_ADAPT_ONLY;
+    bool holds_past = is_step && context->options.mode != LOFT_ADAPT_ONLY &&
+                      (context->options.keep_past || context->past.count == 0);
     if (holds_past)
         lf_list_reserve(&context->past, context->past.count + (size_t)count, sizeof(lf_ref));
     bool done = !lf_status();
@@ -47,7 +48,6 @@ static loft_status finish(lf_context *context, change *changes, bool is_step, bo
         context->steps++;
         context->optimizer_steps++;
         context->passes = 0;
-        context->first_held = holds_past ? context->first_held : context->steps;
     }
     lf_pool_give(changes, (size_t)count * sizeof *changes);
     return lf_status();

@@ -4,7 +4,6 @@
 #include "core/random.h"
 #include "core/threads.h"
 #include "core/variable.h"
-#include "loft/threads.h"
 #include "meta/join.h"
 
 #include <inttypes.h>
@@ -156,7 +155,7 @@ static void report_failure(const launch *l) {
 
 static void run_all(launch *l) {
     l->failed = l->runs = (l->batch.count - 1) / l->batch.lanes + 1;
-    int64_t workers = l->runs > 1 ? loft_threads() : 1;
+    int64_t workers = l->runs > 1 ? lf_pool_size() : 1;
     workers = workers < l->runs ? workers : l->runs;
     l->window = AHEAD * workers;
     size_t bytes = (size_t)l->window * sizeof(lf_outcome);

@@ -7,7 +7,9 @@ enum {
     /* A panel of y, BLOCK_DEPTH x TILE_WIDTH, is packed on the stack and stays in the L1 cache. */
     BLOCK_DEPTH = 24576 / (TILE_WIDTH * sizeof(real)),
     FAR_APART = 1024 / sizeof(real),
-    CHUNK_WORK = 1 << 18 /* multiplications that are worth handing to another thread */
+    CHUNK_WORK = 1 << 18, /* multiplications that are worth handing to another thread */
+    SMALL_WORK = 2 * CHUNK_WORK,
+    SMALL_ROWS = 256
 };
 
 typedef struct gemm {
@@ -124,7 +126,7 @@ static void run_in_chunks(gemm *g, int lanes) {
 
 /* The same bits as run_in_chunks, without its divisions. */
 INLINE void run_small(const gemm *g, int lanes) {
-    tile_row rows[BLOCK_ROWS];
+    tile_row rows[SMALL_ROWS];
     list_rows(rows, g->M, g->x_row);
     for (int lane = 0; lane < lanes; lane++)
         for (int64_t matrix = 0; matrix < g->batch; matrix++) {
@@ -144,6 +146,13 @@ INLINE void turn_column_into_row(gemm *g) {
     g->y_column = g->x_row;
     g->N = g->M;
     g->M = 1;
+}
+
+/* Lanes that share y are further rows of one product, if their rows follow on evenly. */
+INLINE bool lanes_are_rows(const gemm *g) {
+    return g->batch == 1 && g->M > 1 && g->y->lane_stride == 0 &&
+           g->x->lane_stride == g->M * g->x_row && g->out->lane_stride == g->M * g->N &&
+           (!g->addend || g->addend->lane_stride == g->M * g->addend_row);
 }
 
 loft_status TUNED(matmul)(const lf_launch *launch) {
@@ -175,14 +184,19 @@ loft_status TUNED(matmul)(const lf_launch *launch) {
     }
     g.addend_row = g.addend ? stride_from_end(g.addend, 2) : 0;
 
+    int lanes = launch->lanes;
+    if (lanes > 1 && lanes_are_rows(&g)) {
+        g.M *= lanes;
+        lanes = 1;
+    }
     bool dots = g.x_step == 1 && g.y_step == 1 && suits_dots(smaller(g.M, g.N), g.L);
     bool scattered = g.N > 1 && g.y_column != 1;
     g.form = dots ? TILE_DOT : TILE_OUTER;
     g.packs = !dots && (scattered || (g.y_step >= FAR_APART && g.M > (int64_t)4 * TILE_HEIGHT));
-    if (g.M <= BLOCK_ROWS && launch->lanes * g.batch * g.M * g.N <= 2 * CHUNK_WORK &&
-        launch->lanes * g.batch * g.M * g.N * g.L <= 2 * CHUNK_WORK)
-        run_small(&g, launch->lanes);
+    int64_t outputs = lanes * g.batch * g.M * g.N;
+    if (g.M <= SMALL_ROWS && outputs <= SMALL_WORK && outputs * g.L <= SMALL_WORK)
+        run_small(&g, lanes);
     else
-        run_in_chunks(&g, launch->lanes);
+        run_in_chunks(&g, lanes);
     return LOFT_OK;
 }

@@ -47,6 +47,7 @@ typedef struct sweep {
     sweep_kind kind;
     int64_t M, C, H, W, R, S, P, Q;
     int64_t strips, parts, padded_c;
+    int64_t ahead; /* from a strip to the next */
     bool relu;
     const real *x, *gy, *u, *addend; /* the residual is an addend too */
     real *image, *y;
@@ -63,10 +64,16 @@ typedef struct strip {
     vec k[COEFFICIENTS], sum[SUMS];
 } strip;
 
+/* A strip is read in several strided passes, which the hardware does not foresee. */
+INLINE vec load_pixel(const sweep *w, const strip *t, const real *image, int64_t at) {
+    __builtin_prefetch(image + at + w->ahead, 0, 2);
+    return load_some(image + at, t->count);
+}
+
 INLINE void visit_pixel(const sweep *w, sweep_kind kind, strip *t, int64_t at, vec g, vec_mask won,
                         vec *picked) {
-    vec d = load_some(w->x + at, t->count) - t->k[MEAN];
-    vec u = w->u ? load_some(w->u + at, t->count) : (vec){0};
+    vec d = load_pixel(w, t, w->x, at) - t->k[MEAN];
+    vec u = w->u ? load_pixel(w, t, w->u, at) : (vec){0};
     g = vec_only(won, g);
     if (kind == CORRELATE) {
         t->sum[SUM_GD] = vec_fma(g, d, t->sum[SUM_GD]);
@@ -78,9 +85,10 @@ INLINE void visit_pixel(const sweep *w, sweep_kind kind, strip *t, int64_t at, v
         return;
     }
     if (w->image) {
+        __builtin_prefetch(w->image + at + w->ahead, 1, 2);
         vec result = vec_fma(t->k[OF_G], g, vec_fma(t->k[OF_D], d, t->k[PLUS]));
         result = w->u ? vec_fma(t->k[OF_U], u, result) : result;
-        store_some(w->image + at, w->addend ? result + load_some(w->addend + at, t->count) : result,
+        store_some(w->image + at, w->addend ? result + load_pixel(w, t, w->addend, at) : result,
                    t->count);
     }
     if (w->y)
@@ -107,8 +115,8 @@ INLINE void normalise_window(const sweep *w, const strip *t, int64_t R, int64_t 
     for (int64_t r = 0; r < R; r++) {
         for (int64_t s = 0; s < S; s++) {
             int64_t at = t->in + (r * w->W + s) * w->C;
-            vec y = vec_fma(load_some(w->x + at, t->count) - t->k[MEAN], t->k[OF_D], t->k[PLUS]);
-            y = w->addend ? y + load_some(w->addend + at, t->count) : y;
+            vec y = vec_fma(load_pixel(w, t, w->x, at) - t->k[MEAN], t->k[OF_D], t->k[PLUS]);
+            y = w->addend ? y + load_pixel(w, t, w->addend, at) : y;
             if (r + s == 0)
                 best = y;
             else
@@ -127,7 +135,7 @@ INLINE void measure_strip(const sweep *w, const strip *t, double *sums) {
     vec pivot = load_some(x, t->count), sum[2] = {{0}}, squares[2] = {{0}};
     for (int64_t i = t->windows % 2; i < t->windows; i += 2) {
         UNROLLED for (int j = 0; j < 2; j++) {
-            vec d = load_some(x + (i + j) * w->C, t->count) - pivot;
+            vec d = load_pixel(w, t, x, (i + j) * w->C) - pivot;
             sum[j] += d;
             squares[j] = vec_fma(d, d, squares[j]);
         }
@@ -245,6 +253,7 @@ static loft_status start(sweep *w, const lf_array *x, const int32_t *window, con
     w->Q = w->W / w->S;
     w->strips = w->R * w->S > 1 ? x->shape[0] * w->P : divide_up(w->M, STRIP_PIXELS);
     w->parts = larger(1, smaller(smaller(MOST_PARTS, w->strips), w->M * w->C / STREAM_CHUNK));
+    w->ahead = (w->R * w->S > 1 ? w->R * w->W : STRIP_PIXELS) * w->C;
     w->padded_c = divide_up(w->C, VEC_SIZE) * VEC_SIZE;
     size_t sums = (size_t)(w->parts * SUMS * w->padded_c);
     size_t coefficient_bytes = (size_t)(COEFFICIENTS * w->padded_c) * sizeof(real);
