@@ -1,4 +1,4 @@
-#include "support/suite.h"
+#include "support/expect.h"
 
 #include <stdlib.h>
 
@@ -6,10 +6,26 @@ enum {
     HANG_SECONDS = 600 /* only catches a hang: no test measures time */
 };
 
+static void silence_errors(void) {
+    loft_set_error_handler(NULL, NULL);
+}
+
+/* So every test is also a test for leaks. */
+static void expect_nothing_left(void) {
+    EXPECT_OK();
+    loft_memory_report left = loft_memory_snapshot();
+    ck_assert_int_eq(left.live.bytes, 0);
+    ck_assert_int_eq(left.values, 0);
+    ck_assert_int_eq(left.graph_nodes, 0);
+    ck_assert_int_eq(left.handles, 0);
+    ck_assert_msg(loft_memory_set_allocator(NULL) == LOFT_OK, "%s", pending_message());
+}
+
 int main(int argc, char **argv) {
     Suite *suite = suite_create(argc > 0 ? argv[0] : "loft");
     TCase *tests = tcase_create("all");
     tcase_set_timeout(tests, HANG_SECONDS);
+    tcase_add_checked_fixture(tests, silence_errors, expect_nothing_left);
     add_tests(tests);
     suite_add_tcase(suite, tests);
 

@@ -1,0 +1,138 @@
+/* Makes each allocation of a step fail in turn, once and for good. */
+#include "meta/cases.h"
+
+static struct {
+    int64_t blocks, until_failure; /* negative while nothing is to fail */
+    bool for_good, has_failed;
+} heap = {.until_failure = -1};
+
+static void *allocate(size_t bytes, void *user) {
+    (void)user;
+    bool fails = heap.until_failure == 0;
+    heap.until_failure -= !(fails && heap.for_good);
+    heap.has_failed |= fails;
+    heap.blocks += !fails;
+    return fails ? NULL : aligned_alloc(64, (bytes + 63) / 64 * 64);
+}
+
+static void release(void *memory, size_t bytes, void *user) {
+    (void)bytes, (void)user;
+    heap.blocks--;
+    free(memory);
+}
+
+typedef struct world {
+    loft_module model, weigher;
+    loft_optim inner, outer, weigher_optim;
+    loft_tensor x, y;
+} world;
+
+static loft_tensor maml_task(loft_task *task, void *user) {
+    const world *w = user;
+    LOFT_INNER_WITH(inner, w->model, w->inner, .clip_norm = 5);
+    loft_inner_step(inner,
+                    loft_cross_entropy(loft_inner_forward(inner, loft_task_input(task, 0)), w->y));
+    loft_tensor loss = loft_cross_entropy(loft_inner_forward(inner, w->x), w->y);
+    loft_backward(loss);
+    return loft_yield(loss);
+}
+
+static void maml_step(const world *w) {
+    loft_tensor stacked = loft_stack((loft_tensor[]){w->x, w->x, w->x}, 3, 0);
+    loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = maml_task, .user = (void *)w, .inputs = &stacked,
+                                .input_count = 1, .average = true, .lanes = 2));
+    loft_optim_step(w->outer);
+}
+
+static loft_tensor weigh(loft_tensor x, loft_tensor each, void *user) {
+    (void)x;
+    return loft_squeeze(loft_forward(((const world *)user)->weigher, loft_unsqueeze(each, 1)), 1);
+}
+
+static void reweighting_step(const world *w) {
+    loft_reweighting problem = {sizeof problem, w->model, w->inner, w->x, w->y, w->x, w->y};
+    loft_reweight_examples(&problem);
+    loft_optim_step_from(w->weigher_optim, loft_reweight_grads(&problem, weigh, (void *)w,
+                                                               loft_module_params(w->weigher)));
+}
+
+static loft_tensor pass_on(loft_tensor first, loft_tensor second, void *user) {
+    (void)second, (void)user;
+    return first;
+}
+
+/* What those two steps leave out: building, copying, hooks, and the rest of the context. */
+static void housekeeping(const world *w) {
+    loft_module copy = loft_module_clone(small_convnet());
+    loft_module_load(copy, loft_module_state(w->model), NULL, &(loft_load_report){0});
+    loft_on_backward(loft_module_child(copy, "1"), pass_on, NULL);
+    loft_optim adam = loft_adam(loft_module_params(copy), 0.1);
+    loft_optim_set(adam, "*.bias", "lr", 0.2);
+    LOFT_INNER_WITH(inner, copy, adam, .norm = LOFT_NORM_SUPPORT, .keep_past = true);
+    loft_inner_step(inner, loft_sum(loft_inner_forward(inner, w->x)));
+    loft_inner_truncate(inner);
+    loft_inner_write_back(inner, LOFT_WRITE_WEIGHTS | LOFT_WRITE_BUFFERS | LOFT_WRITE_STATE);
+    loft_release(loft_params_keep(loft_optim_state(adam)));
+    loft_inner_snapshot(inner);
+}
+
+/* All that a failed step must leave as it was, as one vector. */
+static loft_tensor fingerprint(const world *w) {
+    loft_params all = loft_params_merge(loft_module_state(w->model), loft_optim_state(w->outer));
+    all = loft_params_merge(
+        loft_params_rename(all, "", "model."),
+        loft_params_merge(loft_module_state(w->weigher), loft_optim_state(w->weigher_optim)));
+    loft_tensor parts[64];
+    for (int i = 0; i < loft_params_count(all); i++)
+        parts[i] = loft_cast(loft_flatten(loft_params_at(all, i), 0), LOFT_F64);
+    return loft_concat(parts, loft_params_count(all), 0);
+}
+
+/* Returns whether the step got as far as the allocation that was to fail. */
+static bool try_step(void (*step)(const world *), const world *w, int64_t allocation) {
+    LOFT_SCOPE(around); /* it owns the tables that are made after `attempt` has failed to open */
+    heap.until_failure = allocation;
+    heap.has_failed = false;
+    {
+        LOFT_SCOPE(attempt);
+        step(w);
+    }
+    heap.until_failure = -1;
+    if (loft_error_status() != (heap.has_failed ? LOFT_ERROR_MEMORY : LOFT_OK))
+        ck_abort_msg("allocation %lld: %s", (long long)allocation, pending_message());
+    loft_clear_error();
+    /* The pass can succeed, and the optimizer then fail. */
+    loft_params_clear_grads(loft_module_params(w->model));
+    return heap.has_failed;
+}
+
+START_TEST(every_allocation_can_fail) {
+    void (*const steps[])(const world *) = {maml_step, reweighting_step, housekeeping};
+    loft_set_threads(1);
+    loft_memory_set_pooling(false);
+    loft_memory_set_allocator(
+        LOFT_OPTIONS(loft_allocator, .allocate = allocate, .release = release));
+    heap.for_good = _i % 2;
+    LOFT_SCOPE(scope);
+    world w = {small_convnet(), seeded(loft_nn_linear(1, 1, NULL), 1),
+               loft_sgd(LOFT_NO_PARAMS, 0.1), .x = SMALL_IMAGES(1), .y = loft_arange(3)};
+    w.outer = loft_adam(loft_module_params(w.model), 0.1);
+    w.weigher_optim = loft_adam(loft_module_params(w.weigher), 0.1);
+    try_step(steps[_i / 2], &w, -1);
+    loft_tensor before = loft_keep(fingerprint(&w));
+    int64_t blocks = heap.blocks, bytes = loft_live_bytes(), allocation = 0;
+    for (; try_step(steps[_i / 2], &w, allocation); allocation++) {
+        if (heap.blocks != blocks || loft_live_bytes() != bytes)
+            ck_abort_msg("allocation %lld leaks", (long long)allocation);
+        LOFT_SCOPE(check);
+        if (distance(fingerprint(&w), before) != 0)
+            ck_abort_msg("allocation %lld changes a model or an optimizer", (long long)allocation);
+    }
+    ck_assert_int_gt(allocation, 500);
+    loft_release(before);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, every_allocation_can_fail, 0, 6);
+}

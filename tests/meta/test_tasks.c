@@ -1,0 +1,162 @@
+#include "meta/cases.h"
+
+typedef struct learner {
+    loft_module model;
+    loft_optim optim;
+} learner;
+
+static loft_tensor maml_task(loft_task *task, void *user) {
+    const learner *l = user;
+    loft_tensor x = loft_normal(loft_task_key(task), LOFT_F64, LOFT_DIMS(3, 1, 6, 6), 0, 1);
+    loft_forward(l->model, x); /* which updates this task's own running statistics */
+    LOFT_INNER(inner, l->model, l->optim);
+    for (int step = 0; step < 2; step++)
+        loft_inner_step(inner, loft_cross_entropy(loft_inner_forward(inner, x), loft_arange(3)));
+    loft_tensor loss = loft_cross_entropy(loft_inner_forward(inner, loft_neg(x)), loft_arange(3));
+    loft_backward(loss);
+    return loft_yield(loss);
+}
+
+/* The losses, and then the gradient. */
+static loft_tensor run_maml(int threads, int lanes) {
+    loft_set_threads(threads);
+    learner l = {small_convnet(), loft_sgd(LOFT_NO_PARAMS, 0.1)};
+    loft_tensor losses =
+        loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = maml_task, .user = &l, .count = 23,
+                                    .lanes = lanes, .key = loft_key_from(1)));
+    EXPECT_VALUES(loft_params_get(loft_module_buffers(l.model), "1.running_var"), 0, 1, 1);
+    return loft_concat((loft_tensor[]){losses, loft_params_flatten(loft_params_stored_grads(
+                                                   loft_module_params(l.model)))},
+                       2, 0);
+}
+
+START_TEST(threads_change_no_bit_and_lanes_only_the_rounding) {
+    LOFT_SCOPE(scope);
+    loft_tensor alone = run_maml(1, 1), in_lanes = run_maml(1, 11);
+    ck_assert_double_gt(distance(loft_select(alone, 0, 0), loft_select(alone, 0, 1)), 0);
+    EXPECT_CLOSE(run_maml(2, 1), alone, 0);
+    EXPECT_CLOSE(run_maml(7, 1), alone, 0);
+    EXPECT_CLOSE(in_lanes, alone, 1e-12);
+    EXPECT_CLOSE(run_maml(3, 11), in_lanes, 0);
+}
+END_TEST
+
+static loft_tensor scale_input(loft_task *task, void *shared) {
+    loft_backward(loft_mul(loft_task_input(task, 0), *(loft_tensor *)shared));
+    return LOFT_NONE;
+}
+
+static loft_tensor count_call(loft_tensor grad, void *calls) {
+    ++*(int *)calls;
+    return grad;
+}
+
+START_TEST(the_launcher_carries_the_backward_pass_on_once) {
+    LOFT_SCOPE(scope);
+    loft_tensor w = loft_parameter(scalar(3)), shared = loft_square(w),
+                x = loft_parameter(VECTOR(1, 2, 4));
+    int calls = 0;
+    loft_on_grad(shared, count_call, &calls);
+    loft_tensor doubled = loft_mul_scalar(x, 2);
+    ck_assert(!loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = scale_input, .user = &shared,
+                                           .inputs = &doubled, .input_count = 1, .lanes = 1 + _i))
+                   .id);
+    EXPECT_VALUES(loft_stored_grad(w), 0, 84);
+    EXPECT_VALUES(loft_stored_grad(x), 0, 18, 18, 18);
+    ck_assert_int_eq(calls, 1);
+}
+END_TEST
+
+static loft_tensor launch_row(loft_task *task, void *shared) {
+    loft_tensor row = loft_task_input(task, 0);
+    return loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = scale_input, .user = shared,
+                                       .inputs = &row, .input_count = 1));
+}
+
+START_TEST(a_task_can_launch_a_batch) {
+    LOFT_SCOPE(scope);
+    loft_set_threads(3);
+    loft_tensor w = loft_parameter(scalar(3)),
+                x = loft_parameter(loft_reshape(VECTOR(1, 2, 4, 8), LOFT_DIMS(2, 2)));
+    loft_run_tasks(
+        LOFT_OPTIONS(loft_batch, .run = launch_row, .user = &w, .inputs = &x, .input_count = 1));
+    EXPECT_VALUES(loft_stored_grad(w), 0, 15);
+    EXPECT_VALUES(loft_stored_grad(x), 0, 3, 3, 3, 3);
+}
+END_TEST
+
+static loft_tensor fail_from_five(loft_task *task, void *w) {
+    loft_backward(loft_square(*(loft_tensor *)w));
+    return loft_select(VECTOR(0, 1, 2, 3, 4), 0, loft_task_index(task));
+}
+
+START_TEST(the_lowest_failure_is_reported_and_nothing_is_stored) {
+    LOFT_SCOPE(scope);
+    loft_set_threads(4);
+    loft_tensor w = loft_parameter(scalar(3));
+    for (int attempt = 0; attempt < 50; attempt++)
+        EXPECT_ERROR(loft_run_tasks(
+                         LOFT_OPTIONS(loft_batch, .run = fail_from_five, .user = &w, .count = 40)),
+                     INDEX, "loft_select: task 5: the index 5");
+    ck_assert(!loft_stored_grad(w).id);
+}
+END_TEST
+
+typedef struct misdeed {
+    int which;
+    base b;
+} misdeed;
+
+static loft_tensor misbehave(loft_task *task, void *user) {
+    const misdeed *m = user;
+    if (m->which == 0)
+        loft_assign(m->b.w, scalar(1));
+    else if (m->which == 1)
+        loft_release(m->b.w);
+    else if (m->which == 2)
+        loft_optim_step(m->b.optim);
+    else if (m->which == 3)
+        loft_item(loft_task_input(task, 0));
+    else if (m->which == 4)
+        loft_key_uniform(loft_task_key(task));
+    else
+        loft_keep(loft_task_input(task, 0));
+    return LOFT_NONE;
+}
+
+START_TEST(a_task_changes_nothing_outside_and_reads_no_lane) {
+    LOFT_SCOPE(scope);
+    misdeed m = {_i, make_base("sgd", 0)};
+    loft_tensor x = VECTOR(1, 2);
+    EXPECT_ERROR(loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = misbehave, .user = &m, .inputs = &x,
+                                             .input_count = 1, .lanes = 2)),
+                 SCOPE, _i < 3 ? "from outside" : "between lanes");
+    EXPECT_VALUES(m.b.w, 0, 0);
+}
+END_TEST
+
+START_TEST(memory_does_not_grow_with_the_number_of_tasks) {
+    LOFT_SCOPE(scope);
+    loft_set_threads(1);
+    learner l = {small_convnet(), loft_sgd(LOFT_NO_PARAMS, 0.1)};
+    int64_t peaks[2];
+    for (int i = 0; i < 2; i++) {
+        LOFT_SCOPE(batch);
+        loft_params_clear_grads(loft_module_params(l.model));
+        loft_memory_reset_peak();
+        loft_run_tasks(
+            LOFT_OPTIONS(loft_batch, .run = maml_task, .user = &l, .count = i ? 100 : 10));
+        peaks[i] = loft_memory_snapshot().live.peak_bytes;
+    }
+    ck_assert_int_eq(peaks[1] - peaks[0], 90 * sizeof(double)); /* the outputs */
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, threads_change_no_bit_and_lanes_only_the_rounding);
+    tcase_add_loop_test(tests, the_launcher_carries_the_backward_pass_on_once, 0, 2);
+    tcase_add_test(tests, a_task_can_launch_a_batch);
+    tcase_add_test(tests, the_lowest_failure_is_reported_and_nothing_is_stored);
+    tcase_add_loop_test(tests, a_task_changes_nothing_outside_and_reads_no_lane, 0, 6);
+    tcase_add_test(tests, memory_does_not_grow_with_the_number_of_tasks);
+}

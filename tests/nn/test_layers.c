@@ -1,0 +1,124 @@
+#include "support/answers.h"
+
+static const char *const layer_names[] = {
+    "lstm",        "gru",           "lstm_cell",  "gru_cell",   "attention",
+    "transformer", "instance_norm", "group_norm", "batch_norm", "conv"};
+
+static loft_module make_layer(int which) {
+    loft_module layers[] = {
+        loft_nn_lstm(3, 2,
+                     LOFT_OPTIONS(loft_recurrent_options, .layers = 2, .bidirectional = true)),
+        loft_nn_gru(3, 2,
+                    LOFT_OPTIONS(loft_recurrent_options, .no_bias = true, .layers = 2,
+                                 .bidirectional = true)),
+        loft_nn_lstm_cell(3, 2, NULL),
+        loft_nn_gru_cell(3, 2, NULL),
+        loft_nn_multihead_attention(4, 2, NULL),
+        loft_nn_transformer_layer(
+            4, 2, 5, 0, LOFT_OPTIONS(loft_transformer_options, .norm_first = true, .causal = true)),
+        loft_nn_instance_norm(3, LOFT_OPTIONS(loft_instance_norm_options, .affine = true)),
+        loft_nn_group_norm(2, 4, LOFT_OPTIONS(loft_norm_options, .eps = 1e-3, .no_affine = true)),
+        loft_nn_batch_norm(3, LOFT_OPTIONS(loft_batch_norm_options, .momentum = 0.3)),
+        loft_nn_conv2d(2, 3, 3,
+                       LOFT_OPTIONS(loft_conv_options, .pad = 1, .kernel_w = 1, .stride_w = 2,
+                                    .pad_w = LOFT_NO_PAD))};
+    return seeded(layers[which], 1);
+}
+
+static loft_tensor run_module(const loft_tensor *inputs, int count, void *module) {
+    return loft_forward_with(*(loft_module *)module, inputs, count, NULL);
+}
+
+START_TEST(layers_match_pytorch_and_have_second_derivatives) {
+    LOFT_SCOPE(scope);
+    loft_params answers = answers_for("layer", layer_names[_i]);
+    loft_module layer = make_layer(_i);
+    loft_params state = loft_module_state(layer);
+    bool has_state = loft_params_count(state) > 0;
+    if (has_state)
+        loft_module_load(layer, entries_under(answers, "before/"), NULL, NULL);
+    loft_tensor inputs[4];
+    int count = read_inputs(answers, inputs);
+    EXPECT_CLOSE(run_module(inputs, count, &layer), loft_params_get(answers, "out"), 1e-12);
+    for (int i = 0; i < loft_params_count(state); i++)
+        EXPECT_CLOSE(loft_params_at(state, i),
+                     loft_params_get(entries_under(answers, "after/"), loft_params_name(state, i)),
+                     1e-12);
+    loft_check_grad(run_module, inputs, count, &layer, NULL);
+    EXPECT_OK();
+    EXPECT_ERROR(loft_forward(layer, randn(1, LOFT_DIMS(2, 7, 7))), SHAPE, "[2, 7, 7]");
+}
+END_TEST
+
+static int64_t size_of(loft_module model) {
+    return loft_numel(loft_params_flatten(loft_module_params(model)));
+}
+
+/* ResNet-18's count is torchvision's, and the others are sums over their layers. */
+START_TEST(stock_models_have_their_sizes) {
+    LOFT_SCOPE(scope);
+    loft_module resnet = loft_model_resnet18(3, 1000, NULL),
+                few_shot = loft_model_resnet12(3, 0, NULL);
+    ck_assert_int_eq(size_of(resnet), 11689512);
+    ck_assert_int_eq(loft_params_count(loft_module_state(resnet)), 122);
+    ck_assert_int_eq(
+        loft_size(loft_params_get(loft_module_state(resnet), "layer4.0.downsample.1.running_var"),
+                  0),
+        512);
+    ck_assert_int_eq(size_of(few_shot), 12424320);
+    ck_assert_int_eq(size_of(loft_model_cifar_resnet(20, 3, 10, NULL)), 272474);
+    ck_assert_int_eq(size_of(loft_model_conv4(LOFT_DIMS(1, 28, 28), 5, NULL)),
+                     640 + 3 * 36928 + 4 * 128 + 325);
+    loft_tensor images = loft_cast(randn(1, LOFT_DIMS(2, 3, 16, 16)), LOFT_F32);
+    ck_assert_int_eq(loft_size(loft_forward(resnet, images), 1), 1000);
+    ck_assert_int_eq(loft_size(loft_forward(few_shot, images), 1), 640);
+    EXPECT_ERROR(loft_model_cifar_resnet(21, 3, 10, NULL), ARGUMENT, "21");
+    EXPECT_ERROR(loft_nn_linear(0, 1, NULL), ARGUMENT, "`in` is 0");
+    EXPECT_ERROR(loft_nn_conv2d(4, 6, 3, LOFT_OPTIONS(loft_conv_options, .groups = 4)), ARGUMENT,
+                 "4 groups");
+}
+END_TEST
+
+static void expect_deviation(loft_tensor x, double want) {
+    ck_assert_double_eq_tol(sqrt(loft_item(loft_mean(loft_square(x)))) / want, 1, 0.02);
+}
+
+START_TEST(initial_weights_have_pytorchs_spread) {
+    LOFT_SCOPE(scope);
+    loft_tensor linear = loft_params_at(loft_module_params(loft_nn_linear(400, 100, NULL)), 0);
+    loft_tensor conv = loft_params_at(loft_module_params(loft_nn_conv2d(50, 100, 3, NULL)), 0);
+    expect_deviation(linear, 1 / sqrt(3 * 400));
+    expect_deviation(conv, 1 / sqrt(3 * 450));
+    ck_assert_double_le(loft_item(loft_max(loft_abs(linear))), 0.050001);
+    loft_key key = loft_key_from(1);
+    expect_deviation(loft_init_kaiming(key, conv, NULL), sqrt(2.0 / 450));
+    expect_deviation(
+        loft_init_kaiming(key, conv,
+                          LOFT_OPTIONS(loft_init_options, .normal = true, .fan_out = true)),
+        sqrt(2.0 / 900));
+    expect_deviation(loft_init_xavier(key, linear, LOFT_OPTIONS(loft_init_options, .gain = 3)),
+                     3 * sqrt(2.0 / 500));
+}
+END_TEST
+
+START_TEST(dropout_scales_what_it_keeps_and_never_repeats_a_mask) {
+    LOFT_SCOPE(scope);
+    loft_module dropout = loft_nn_dropout(0.25), twice = LOFT_SEQUENTIAL(dropout, dropout);
+    loft_tensor ones = loft_full(LOFT_F64, LOFT_DIMS(40000), 1),
+                first = loft_forward(dropout, ones);
+    EXPECT_VALUES(loft_mean(first), 0.015, 1);
+    EXPECT_VALUES(loft_max(first), 1e-15, 4.0 / 3);
+    EXPECT_VALUES(loft_mean(loft_mul(first, loft_forward(dropout, ones))), 0.025, 1);
+    EXPECT_VALUES(loft_mean(loft_forward(twice, ones)), 0.025, 1);
+    loft_module_set_training(twice, false);
+    EXPECT_CLOSE(loft_forward(twice, ones), ones, 0);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, layers_match_pytorch_and_have_second_derivatives, 0,
+                        COUNT(layer_names));
+    tcase_add_test(tests, stock_models_have_their_sizes);
+    tcase_add_test(tests, initial_weights_have_pytorchs_spread);
+    tcase_add_test(tests, dropout_scales_what_it_keeps_and_never_repeats_a_mask);
+}

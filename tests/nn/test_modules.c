@@ -1,0 +1,102 @@
+#include "support/expect.h"
+
+static loft_module two_layers(uint64_t seed) {
+    return seeded(loft_model_mlp((int64_t[]){2, 3, 1}, 3, loft_nn_tanh), seed);
+}
+
+START_TEST(a_forward_can_use_given_weights) {
+    LOFT_SCOPE(scope);
+    loft_module model = two_layers(1), other = two_layers(2);
+    loft_tensor x = randn(1, LOFT_DIMS(4, 2));
+    loft_forward_options options = {sizeof options, loft_module_params(other)};
+    EXPECT_CLOSE(loft_forward_with(model, &x, 1, &options), loft_forward(other, x), 0);
+    ck_assert_double_gt(distance(loft_forward(model, x), loft_forward(other, x)), 0.01);
+    EXPECT_CLOSE(loft_forward(two_layers(1), x), loft_forward(model, x), 0);
+    options.params = table_of_one("0.wieght", x);
+    EXPECT_ERROR(loft_forward_with(model, &x, 1, &options), ARGUMENT, "0.wieght");
+    options.params = table_of_one("0.weight", x);
+    EXPECT_ERROR(loft_forward_with(model, &x, 1, &options), SHAPE,
+                 "[3, 2] in the model, but [4, 2]");
+}
+END_TEST
+
+START_TEST(loading_reports_what_does_not_fit) {
+    LOFT_SCOPE(scope);
+    loft_module model = two_layers(1);
+    loft_params before = loft_params_detach(loft_module_params(model)),
+                source = loft_module_state(two_layers(2));
+    loft_params state =
+        loft_params_merge(loft_params_select(source, "!0.bias"), table_of_one("extra", scalar(1)));
+    EXPECT_ERROR(loft_module_load(model, state, NULL, NULL), ARGUMENT,
+                 "missing: 0.bias; extra: extra");
+    state = loft_params_merge(state, table_of_one("2.bias", VECTOR(1, 2)));
+    EXPECT_ERROR(loft_module_load(model, state, NULL, NULL), SHAPE,
+                 "\"2.bias\" is float64 [1] in the model, but float64 [2]");
+    EXPECT_TABLES(loft_module_params(model), before, 0);
+
+    loft_load_report report;
+    loft_module_load(model, state, LOFT_OPTIONS(loft_load_options, .partial = true), &report);
+    EXPECT_TABLES(loft_module_params(model),
+                  loft_params_merge(before, loft_params_select(source, "*.weight")), 0);
+    loft_params lists[] = {report.missing, report.extra, report.misshapen};
+    for (int i = 0; i < 3; i++) {
+        ck_assert_int_eq(loft_params_count(lists[i]), 1);
+        ck_assert_str_eq(loft_params_name(lists[i], 0),
+                         ((const char *[]){"0.bias", "extra", "2.bias"}[i]));
+    }
+}
+END_TEST
+
+START_TEST(a_tree_cannot_contain_itself) {
+    LOFT_SCOPE(scope);
+    loft_module child = loft_nn_sequential(NULL, 0), parent = LOFT_SEQUENTIAL(child);
+    EXPECT_ERROR(loft_module_add_child(child, "loop", parent), ARGUMENT, "another module's child");
+    EXPECT_ERROR(loft_module_add_child(parent, "loop", parent), ARGUMENT, "its own child");
+    EXPECT_ERROR(loft_module_add_param(parent, "a.b", scalar(1)), ARGUMENT, "dot");
+    EXPECT_ERROR(loft_module_child(parent, "0.1"), ARGUMENT, "0.1");
+}
+END_TEST
+
+typedef struct seen {
+    double first, second;
+} seen;
+
+static loft_tensor note_and_double(loft_tensor first, loft_tensor second, void *user) {
+    *(seen *)user = (seen){first.id ? loft_item(first) : -1, loft_item(second)};
+    return first.id ? loft_mul_scalar(first, 2) : LOFT_NONE;
+}
+
+static loft_module times_three(void) {
+    loft_module layer =
+        seeded(loft_nn_linear(1, 1, LOFT_OPTIONS(loft_linear_options, .no_bias = true)), 1);
+    loft_module_load(layer, table_of_one("weight", COLUMN(3)), NULL, NULL);
+    return layer;
+}
+
+START_TEST(hooks_see_and_replace_on_the_model_and_its_copy) {
+    LOFT_SCOPE(scope);
+    loft_module layer = times_three();
+    LOFT_INNER(inner, layer, loft_sgd(LOFT_NO_PARAMS, 0.1));
+    loft_tensor x = loft_watch(COLUMN(5));
+    seen s;
+    loft_hook hook = loft_on_forward(layer, note_and_double, &s);
+    EXPECT_VALUES(loft_inner_forward(inner, x), 0, 10);
+    ck_assert(s.first == 5 && s.second == 15);
+    loft_release(hook);
+
+    loft_on_backward(layer, note_and_double, &s);
+    loft_tensor slope = grad_of(loft_mul_scalar(loft_inner_forward(inner, x), 7), x);
+    ck_assert(s.first == 21 && s.second == 7);
+    EXPECT_VALUES(slope, 0, 42);
+    EXPECT_VALUES(loft_grad(slope, loft_params_at(loft_module_params(layer), 0)), 0, 14);
+    loft_backward(loft_mul_scalar(loft_forward(layer, COLUMN(5)), 4));
+    ck_assert(s.first == -1 && s.second == 4);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_forward_can_use_given_weights);
+    tcase_add_test(tests, loading_reports_what_does_not_fit);
+    tcase_add_test(tests, a_tree_cannot_contain_itself);
+    tcase_add_test(tests, hooks_see_and_replace_on_the_model_and_its_copy);
+}

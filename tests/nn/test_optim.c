@@ -1,0 +1,209 @@
+#include "support/answers.h"
+
+static const char *const specs[] = {"sgd",
+                                    "adam",
+                                    "amsgrad",
+                                    "adamw",
+                                    "adamax",
+                                    "nadam",
+                                    "radam",
+                                    "adagrad",
+                                    "adadelta",
+                                    "rmsprop",
+                                    "asgd",
+                                    "rprop",
+                                    "sgd maximize=1 momentum=0.5 nesterov=1",
+                                    "adam maximize=1 weight_decay=0.2",
+                                    "nadam weight_decay=0.2 decoupled_weight_decay=1",
+                                    "radam weight_decay=0.2 decoupled_weight_decay=1",
+                                    "adagrad initial_accumulator_value=2",
+                                    "rmsprop momentum=0.5 centered=1",
+                                    "asgd t0=3",
+                                    "rprop step_min=0.05 step_max=0.11"};
+
+static loft_optim from_spec(const char *spec, loft_params params) {
+    char text[96], *rest;
+    snprintf(text, sizeof text, "%s", spec);
+    loft_optim optim = loft_optim_new(strtok_r(text, " ", &rest), params, 0.1);
+    for (char *name; (name = strtok_r(NULL, "=", &rest));)
+        loft_optim_set(optim, NULL, name, strtod(strtok_r(NULL, " ", &rest), NULL));
+    return optim;
+}
+
+static loft_tensor wavy_loss(loft_params params) {
+    loft_tensor w = loft_params_at(params, 0);
+    return loft_sum(loft_add(loft_sin(loft_mul_scalar(w, 3)), loft_square(w)));
+}
+
+static void expect_answers(loft_params answers, loft_params got) {
+    for (int i = 0; i < loft_params_count(answers); i++)
+        EXPECT_CLOSE(loft_params_get(got, loft_params_name(answers, i)), loft_params_at(answers, i),
+                     1e-11);
+}
+
+START_TEST(ordinary_and_differentiable_steps_are_pytorchs) {
+    LOFT_SCOPE(scope);
+    loft_params params = table_of_one("w", loft_parameter(VECTOR(0.5, -1, 2, 0)));
+    loft_params answers = answers_for("optimizer", specs[_i]);
+    loft_optim optim = from_spec(specs[_i], params);
+    for (loft_inner_mode mode = LOFT_SECOND_ORDER; mode <= LOFT_ADAPT_ONLY; mode++) {
+        LOFT_INNER_WITH(inner, params, optim, .mode = mode);
+        for (int step = 0; step < 12; step++)
+            loft_inner_step(inner, wavy_loss(loft_inner_params(inner)));
+        expect_answers(answers,
+                       loft_params_merge(loft_inner_params(inner), loft_inner_state(inner)));
+    }
+    for (int step = 0; step < 12; step++) {
+        loft_backward(wavy_loss(params));
+        loft_optim_step(optim);
+    }
+    expect_answers(answers, loft_params_merge(params, loft_optim_state(optim)));
+}
+END_TEST
+
+typedef struct learned_setting {
+    const char *rule, *name;
+    double value;
+} learned_setting;
+
+/* Those that no oracle case learns. */
+static const learned_setting learned[] = {{"adam", "eps_root", 0.01},
+                                          {"adamax", "eps", 0.01},
+                                          {"adagrad", "initial_accumulator_value", 0.5},
+                                          {"adadelta", "eps", 0.01},
+                                          {"rmsprop", "weight_decay", 0},
+                                          {"rmsprop", "momentum", 0},
+                                          {"asgd", "alpha", 0.75},
+                                          {"rprop", "eta_plus", 1.2},
+                                          {"rprop", "eta_minus", 0.5},
+                                          {"rprop", "step_max", 0.11},
+                                          {"adamw", "weight_decay", 0}};
+
+static loft_tensor adapt_with_setting(const loft_tensor *in, int count, void *user) {
+    (void)count;
+    const learned_setting *s = user;
+    LOFT_INNER(inner, table_of_one("w", in[0]), loft_optim_new(s->rule, LOFT_NO_PARAMS, 0.1));
+    loft_inner_set_tensor(inner, NULL, s->name, in[1]);
+    for (int step = 0; step < 4; step++)
+        loft_inner_step(inner, wavy_loss(loft_inner_params(inner)));
+    return loft_yield(loft_params_at(loft_inner_params(inner), 0));
+}
+
+START_TEST(any_setting_can_be_learned) {
+    LOFT_SCOPE(scope);
+    loft_tensor in[] = {VECTOR(0.7, -0.55, 2), scalar(learned[_i].value)};
+    loft_check_grad(adapt_with_setting, in, 2, (void *)&learned[_i], NULL);
+    EXPECT_OK();
+}
+END_TEST
+
+/* With a gradient of -1, each step adds the rate. */
+static loft_tensor rates_of(const loft_schedule *schedule) {
+    loft_params params = table_of_one("w", loft_parameter(scalar(0))),
+                down = table_of_one("w", scalar(-1));
+    loft_optim sgd = loft_sgd(params, 2);
+    loft_optim_set_schedule(sgd, schedule);
+    loft_tensor path[7] = {scalar(0)};
+    for (int step = 1; step <= 3; step++) {
+        loft_optim_step_from(sgd, down);
+        path[step] = loft_detach(loft_params_at(params, 0));
+    }
+    LOFT_INNER(inner, params, sgd);
+    for (int step = 4; step <= 6; step++) {
+        loft_inner_step_from(inner, down);
+        path[step] = loft_params_at(loft_inner_params(inner), 0);
+    }
+    return loft_yield(loft_sub(loft_stack(path + 1, 6, 0), loft_stack(path, 6, 0)));
+}
+
+START_TEST(schedules_carry_on_into_a_context) {
+    LOFT_SCOPE(scope);
+    EXPECT_VALUES(
+        rates_of(LOFT_OPTIONS(loft_schedule, .decay = LOFT_DECAY_STEP, .period = 2, .factor = 0.5)),
+        1e-14, 2, 2, 1, 1, 0.5, 0.5);
+    EXPECT_VALUES(rates_of(LOFT_OPTIONS(loft_schedule, .decay = LOFT_DECAY_COSINE, .period = 3)),
+                  1e-14, 2, 1.5, 0.5, 0, 0, 0);
+    EXPECT_VALUES(rates_of(LOFT_OPTIONS(loft_schedule, .warmup_steps = 4)), 1e-14, 0.5, 1, 1.5, 2,
+                  2, 2);
+}
+END_TEST
+
+START_TEST(a_refused_step_changes_nothing) {
+    LOFT_SCOPE(scope);
+    const char *names[] = {"a", "b"};
+    loft_params params = loft_params_copy(
+        loft_params_from(names, (loft_tensor[]){scalar(1), scalar(2)}, 2), LOFT_WITH_GRAD);
+    loft_params bad = loft_params_from(names, (loft_tensor[]){scalar(1), scalar(INFINITY)}, 2);
+    loft_optim adam = loft_adam(params, 0.1);
+    loft_optim_set(adam, NULL, "refuse_nonfinite", 1);
+    EXPECT_ERROR(loft_optim_step_from(adam, bad), NONFINITE, "\"b\"");
+    EXPECT_ERROR(loft_optim_step(adam), GRADIENT, "loft_backward");
+    LOFT_INNER(inner, params, adam);
+    EXPECT_ERROR(loft_inner_step_from(inner, bad), NONFINITE, "\"b\"");
+    EXPECT_VALUES(loft_params_flatten(params), 0, 1, 2);
+    EXPECT_VALUES(loft_params_flatten(loft_inner_params(inner)), 0, 1, 2);
+    ck_assert_int_eq(
+        loft_params_count(loft_optim_state(adam)) + loft_params_count(loft_inner_state(inner)), 0);
+    ck_assert_int_eq(loft_inner_steps(inner), 0);
+}
+END_TEST
+
+START_TEST(an_unknown_name_lists_the_valid_ones) {
+    LOFT_SCOPE(scope);
+    loft_tensor w = loft_parameter(VECTOR(1, 2));
+    loft_optim adam = loft_adam(table_of_one("w", w), 0.1);
+    EXPECT_ERROR(loft_optim_new("adamm", LOFT_NO_PARAMS, 1), ARGUMENT, "sgd, adam, amsgrad");
+    EXPECT_ERROR(loft_optim_set(adam, NULL, "betas", 1), ARGUMENT,
+                 "lr, maximize, refuse_nonfinite, beta1, beta2");
+    EXPECT_ERROR(loft_optim_set(adam, NULL, "beta1", 1), ARGUMENT, "in [0, 1)");
+    EXPECT_ERROR(loft_optim_set(adam, "head.*", "lr", 1), ARGUMENT, "matches none of: w");
+    EXPECT_ERROR(loft_optim_set_tensor(adam, NULL, "lr", VECTOR(1, 2, 3)), SHAPE, "[3]");
+    EXPECT_ERROR(loft_optim_set_tensor(adam, NULL, "lr", loft_exp(w)), ARGUMENT, "graph");
+    EXPECT_ERROR(loft_sgd(table_of_one("x", scalar(1)), 1), ARGUMENT, "\"x\" is not a parameter");
+    EXPECT_ERROR(loft_sgd(LOFT_NO_PARAMS, -1), ARGUMENT, "lr is -1");
+}
+END_TEST
+
+/* A GRU cell, shared by all elements, turns each gradient into a step. */
+static loft_tensor recurrent_update(loft_update *update, loft_tensor weight, loft_tensor grad,
+                                    void *cell) {
+    loft_tensor inputs[] = {loft_unsqueeze(grad, 1),
+                            loft_unsqueeze(loft_update_state(update, "hidden"), 1)};
+    loft_tensor hidden = loft_squeeze(loft_forward_with(*(loft_module *)cell, inputs, 2, NULL), 1);
+    loft_update_set_state(update, "hidden", hidden);
+    return loft_sub(weight, loft_mul(loft_update_setting(update, "gain"), hidden));
+}
+
+START_TEST(a_rule_can_be_a_network_with_state) {
+    LOFT_SCOPE(scope);
+    loft_module cell = seeded(loft_nn_gru_cell(1, 1, NULL), 1);
+    loft_params params = table_of_one("w", loft_parameter(VECTOR(0.5, -1)));
+    loft_optim optim = loft_optim_custom(
+        LOFT_OPTIONS(loft_rule, .name = "recurrent", .update = recurrent_update, .user = &cell,
+                     .settings = {{"gain", 0.3}}, .state = {"hidden"}),
+        params, 0);
+    loft_tensor by_hand = loft_watch(loft_params_at(params, 0)), hidden = LOFT_NONE;
+    LOFT_INNER(inner, params, optim);
+    for (int step = 0; step < 3; step++) {
+        loft_inner_step(inner, wavy_loss(loft_inner_params(inner)));
+        loft_tensor grad = grad_of(wavy_loss(table_of_one("w", by_hand)), by_hand);
+        hidden = loft_forward_with(cell, (loft_tensor[]){loft_unsqueeze(grad, 1), hidden}, 2, NULL);
+        by_hand = loft_sub(by_hand, loft_mul_scalar(loft_squeeze(hidden, 1), 0.3));
+    }
+    EXPECT_TABLES(loft_params_grad(wavy_loss(loft_inner_params(inner)), loft_module_params(cell)),
+                  loft_params_grad(wavy_loss(table_of_one("w", by_hand)), loft_module_params(cell)),
+                  1e-13);
+    for (int step = 0; step < 3; step++)
+        loft_optim_step_from(optim, loft_params_grad(wavy_loss(params), params));
+    EXPECT_CLOSE(loft_params_at(params, 0), by_hand, 1e-14);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, ordinary_and_differentiable_steps_are_pytorchs, 0, COUNT(specs));
+    tcase_add_loop_test(tests, any_setting_can_be_learned, 0, COUNT(learned));
+    tcase_add_test(tests, schedules_carry_on_into_a_context);
+    tcase_add_test(tests, a_refused_step_changes_nothing);
+    tcase_add_test(tests, an_unknown_name_lists_the_valid_ones);
+    tcase_add_test(tests, a_rule_can_be_a_network_with_state);
+}

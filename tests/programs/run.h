@@ -1,0 +1,24 @@
+/* Running the built programs as a user would, in a scratch folder. */
+#ifndef TESTS_RUN_H
+#define TESTS_RUN_H
+
+#include "support/files.h"
+
+typedef struct outcome {
+    int status;
+    char out[1 << 14], err[1 << 14];
+} outcome;
+
+/* A shell command, with the programs on its path. The outcome lasts until the next call. */
+const outcome *run(const char *command);
+
+/* The command must succeed; returns its standard output. */
+const char *run_ok(const char *command);
+
+/* It must exit with 1 or 2, and one line on standard error that has `cause`. */
+void expect_refusal(const char *command, const char *cause);
+
+/* The number after `label` in the text. */
+double number_after(const char *text, const char *label);
+
+#endif

@@ -1,0 +1,101 @@
+#include "programs/run.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void write_idx(const char *part, int count) {
+    enum {
+        HEADER = 16,
+        SIZE = 28 * 28
+    };
+    unsigned char *images = calloc(HEADER + (size_t)count * SIZE, 1),
+                  *labels = calloc(8 + (size_t)count, 1);
+    const unsigned char high = (unsigned char)(count / 256), low = (unsigned char)count;
+    memcpy(images, (unsigned char[]){0, 0, 8, 3, 0, 0, high, low, 0, 0, 0, 28, 0, 0, 0, 28},
+           HEADER);
+    memcpy(labels, (unsigned char[]){0, 0, 8, 1, 0, 0, high, low}, 8);
+    for (size_t i = 0; i < (size_t)count; i++) {
+        labels[8 + i] = i % 7 ? 9 : 7;
+        memset(images + HEADER + i * SIZE + (i % 7 ? 0 : SIZE / 2), 255, SIZE / 2);
+    }
+    char path[64];
+    snprintf(path, sizeof path, "data/%s-images-idx3-ubyte", part);
+    write_bytes(path, images, HEADER + (size_t)count * SIZE);
+    snprintf(path, sizeof path, "data/%s-labels-idx1-ubyte", part);
+    write_bytes(path, labels, 8 + (size_t)count);
+    free(images);
+    free(labels);
+}
+
+static void write_data(void) {
+    enter_scratch_folder();
+    write_idx("train", 6000);
+    write_idx("t10k", 70);
+}
+
+START_TEST(every_method_runs_and_writes_the_weights) {
+    write_data();
+    char command[256];
+    snprintf(command, sizeof command,
+             "loft-reweight --preset %s --method %s --data data --iterations 2 --out out --json && "
+             "awk -F, 'NR > 1 { rows++; bad += $4; sum += $5 } END { print \"rows\", rows, "
+             "\"bad\", bad, \"sum\", sum }' out/weights.csv",
+             _i == 3 ? "noise" : "imbalance",
+             (const char *[]){"plain", "random", "ren", "weight-net", "encoder"}[_i]);
+    const char *out = run_ok(command);
+    EXPECT_TEXT(out, "\"accuracy\": ");
+    ck_assert_double_eq(number_after(out, "rows"), 5000);
+    ck_assert_double_eq(number_after(out, "bad"), _i == 3 ? 2000 : 0);
+    ck_assert_double_eq_tol(fmod(number_after(out, "sum") + 50, 100), 50,
+                            0.01); /* 100 a batch, or 0 */
+    ck_assert(file_exists("out/weights.svg") && file_exists("out/model.safetensors"));
+}
+END_TEST
+
+START_TEST(missing_or_damaged_data_is_named) {
+    write_data();
+    expect_refusal("loft-reweight --preset noise --data absent", "dataset-fashion-mnist");
+    expect_refusal("loft-reweight --method ren", "--preset");
+    ck_assert_int_eq(truncate("data/t10k-images-idx3-ubyte", 5000), 0);
+    expect_refusal("loft-reweight --preset noise --data data",
+                   "t10k-images-idx3-ubyte: it is cut short");
+    write_idx("train", 100);
+    write_idx("t10k", 70);
+    expect_refusal("loft-reweight --preset noise --data data", "needs 6000 training images");
+}
+END_TEST
+
+START_TEST(the_minimal_program_keeps_only_its_gradients) {
+    enter_scratch_folder();
+    const char *out = run_ok("LOFT_LEAKS=1 loft-reweight-minimal 2>&1");
+    const double encoder =
+        432 + 32 + (2 * 2304 + 64) + (4608 + 9216 + 512 + 192) + (18432 + 36864 + 2048 + 384);
+    ck_assert_double_eq(number_after(out, "after") - number_after(out, "before"),
+                        4 * (encoder + 64));
+    ck_assert_double_eq(number_after(out, "nodes left"), 0);
+    ck_assert_ptr_null(strstr(out, "still"));
+}
+END_TEST
+
+START_TEST(the_leak_switch_lists_what_is_left_at_exit) {
+    enter_scratch_folder();
+    pid_t child = fork();
+    if (child == 0) {
+        loft_set_switch(LOFT_SWITCH_LEAKS, freopen("list", "w", stderr));
+        loft_scope_open("forgotten");
+        loft_keep(VECTOR(1, 2, 3));
+        exit(0);
+    }
+    waitpid(child, NULL, 0);
+    const char *list = text_of(fopen("list", "re"));
+    EXPECT_TEXT(list, "still open: scope \"forgotten\"");
+    EXPECT_TEXT(list, "still kept: tensor [3], 24 bytes, made in \"forgotten\"");
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, every_method_runs_and_writes_the_weights, 0, 5);
+    tcase_add_test(tests, missing_or_damaged_data_is_named);
+    tcase_add_test(tests, the_minimal_program_keeps_only_its_gradients);
+    tcase_add_test(tests, the_leak_switch_lists_what_is_left_at_exit);
+}
