@@ -14,3 +14,6 @@ add_executable(loft-maml-minimal maml/minimal.c)
 add_executable(loft-reweight-minimal reweight/minimal.c)
 target_link_libraries(loft-maml-minimal PRIVATE loft)
 target_link_libraries(loft-reweight-minimal PRIVATE loft)
+
+add_executable(loft-resnet18 reweight/pretrained.c)
+target_link_libraries(loft-resnet18 PRIVATE loft-data)
