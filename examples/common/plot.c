@@ -21,9 +21,9 @@ typedef struct axis {
     int first_pixel, last_pixel;
 } axis;
 
-/* Widens the data's range to whole ticks of 1, 2 or 5 times a power of ten. */
+/* Widens the data's range to zero, and to whole ticks of 1, 2 or 5 times a power of ten. */
 static axis fit_axis(const chart *c, bool vertical) {
-    axis a = {INFINITY, -INFINITY, 0, vertical ? BOTTOM : LEFT, vertical ? TOP : RIGHT};
+    axis a = {0, 0, 0, vertical ? BOTTOM : LEFT, vertical ? TOP : RIGHT};
     for (const series *s = c->lines; s < c->lines + MOST_SERIES; s++) {
         for (int i = 0; i < s->count; i++) {
             double value = (vertical ? s->y : s->x)[i];
@@ -31,10 +31,7 @@ static axis fit_axis(const chart *c, bool vertical) {
             a.high = isfinite(value) ? fmax(a.high, value) : a.high;
         }
     }
-    if (!(a.high > a.low)) {
-        a.low = isfinite(a.low) ? a.low - fabs(a.low) / 2 : 0;
-        a.high = a.low + fmax(1, 2 * fabs(a.low));
-    }
+    a.high += a.high == a.low;
     double rough = (a.high - a.low) / 8, unit = pow(10, floor(log10(rough)));
     a.step = unit * (rough > 5 * unit ? 10 : rough > 2 * unit ? 5 : rough > unit ? 2 : 1);
     a.low = floor(a.low / a.step) * a.step;

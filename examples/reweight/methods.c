@@ -14,18 +14,20 @@ weigher make_weigher(method which, const problem *p, loft_key key) {
     return w;
 }
 
+static loft_tensor normalised(loft_tensor weights) {
+    return loft_div(weights, loft_clamp(loft_sum(weights), 1e-30, 1e30));
+}
+
 /* Meta-Weight-Net sees an example's loss. The encoder sees its image, and has a vector of
- * coefficients for each label. */
+ * coefficients for each label. The weights' mean is held at 1: free to lengthen the virtual step,
+ * they would all rise until the sigmoid saturates. */
 static loft_tensor weigh(loft_tensor x, loft_tensor each, void *user) {
     const weigher *w = user;
     loft_tensor score = w->method == WEIGHT_NET
                             ? loft_forward(w->net, loft_unsqueeze(each, 1))
                             : loft_gather(loft_forward(w->net, x), 1, loft_unsqueeze(w->labels, 1));
-    return loft_sigmoid(loft_squeeze(score, 1));
-}
-
-static loft_tensor normalised(loft_tensor weights) {
-    return loft_div(weights, loft_clamp(loft_sum(weights), 1e-30, 1e30));
+    return loft_mul_scalar(normalised(loft_sigmoid(loft_squeeze(score, 1))),
+                           (double)loft_numel(each));
 }
 
 loft_tensor train_step(const problem *p, weigher *w, batch train, batch clean, loft_key key,

@@ -117,7 +117,7 @@ loft_tensor loft_apply(const loft_op *op, const loft_tensor *inputs, int count, 
     else
         for (int i = 0; i < count; i++)
             lf_find_ref(inputs[i]);
-    if (!op || lf_status())
+    if (!op || (count > 0 && !inputs) || lf_status())
         return LOFT_NONE;
     loft_tensor result = call_forward(op, inputs, count, user);
     return LF_RESULT(attach(&custom_op, LF_ATTRS(.custom = {op, user}), result, inputs, count));

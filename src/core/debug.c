@@ -48,7 +48,7 @@ bool lf_check_no_new_nan(const char *op, const lf_launch *launch) {
         made = made || has_nan(launch->out[i], launch->lanes);
     for (int i = 0; i < LF_MAX_INPUTS; i++)
         made = made && !has_nan(launch->in[i], launch->lanes);
-    if (made)
+    if (made && launch->in[0])
         LF_FAIL(NONFINITE, "%s made a NaN from an input of the shape %s", op,
                 LF_SHAPE_TEXT(launch->in[0]));
     return !lf_status();

@@ -114,7 +114,7 @@ loft_params loft_params_keep(loft_params table) {
         return LOFT_NO_PARAMS;
     kept->kept = true;
     for (int i = 0; i < source->count && !kept->broken; i++) {
-        lf_value *value = lf_value_to_keep(lf_current(source->entries[i].ref).value);
+        lf_value *value = lf_value_to_keep(lf_value_of(source->entries[i].ref));
         lf_table_add(kept, source->entries[i].name, (lf_ref){.value = value});
         lf_value_release(value);
     }
@@ -131,7 +131,7 @@ loft_params loft_params_copy(loft_params table, loft_grad_switch gradients) {
     const lf_table *source = check_switch(gradients) ? lf_use_table(table) : NULL;
     lf_table *copy = source ? lf_table_new() : NULL;
     for (int i = 0; copy && i < source->count; i++) {
-        lf_value *value = lf_current(source->entries[i].ref).value;
+        lf_value *value = lf_value_of(source->entries[i].ref);
         lf_form form = lf_form_of(&value->array);
         bool trainable = gradients == LOFT_WITH_GRAD && lf_is_float_type(form.dtype);
         lf_node *variable = lf_variable_new(value, &form, LOFT_MEMORY_PARAMETERS, trainable);
@@ -187,8 +187,7 @@ loft_status loft_params_assign(loft_params targets, loft_params values) {
         const lf_entry *entry = &from->entries[i];
         int place = lf_table_require(to, entry->name, "the targets");
         if (place >= 0)
-            lf_writes_add(&writes, to->entries[place].ref, lf_current(entry->ref).value,
-                          entry->name);
+            lf_writes_add(&writes, to->entries[place].ref, lf_value_of(entry->ref), entry->name);
     }
     return lf_writes_finish(&writes);
 }

@@ -8,7 +8,7 @@
 #include <math.h>
 
 static loft_dims shape_of(const lf_entry *entry) {
-    return lf_shape_of(&lf_current(entry->ref).value->array);
+    return lf_shape_of(&lf_value_of(entry->ref)->array);
 }
 
 bool lf_check_alike(const lf_table *x, const lf_table *y) {

@@ -44,8 +44,7 @@ static void push(lf_scope *scope) {
     lf_thread.scope = scope;
 }
 
-static void pop(void) {
-    lf_scope *scope = lf_thread.scope;
+static void pop(lf_scope *scope) {
     while (scope->handles)
         lf_slot_free(scope->handles);
     lf_scope_switch(scope->parent);
@@ -58,7 +57,7 @@ static void pop(void) {
 /* Frames are gone if the thread ended inside a callback, and then its scopes cannot be walked. */
 static void end_thread(void) {
     while (lf_thread.scope && lf_thread.frames == 0)
-        pop();
+        pop(lf_thread.scope);
     lf_slots_retire();
     lf_thread.realm = NULL;
 }
@@ -87,10 +86,10 @@ void lf_callback_open(lf_scope *frame) {
     lf_errors.function = NULL;
 }
 
-static void pop_through(const lf_scope *scope) {
-    while (lf_thread.scope != scope)
-        pop();
-    pop();
+static void pop_through(lf_scope *scope) {
+    while (lf_thread.scope && lf_thread.scope != scope)
+        pop(lf_thread.scope);
+    pop(scope);
 }
 
 void lf_frame_close(lf_scope *frame) {

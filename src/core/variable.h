@@ -10,7 +10,12 @@ lf_node *lf_variable_new(lf_value *value, const lf_form *form, loft_memory_kind 
                          bool trainable);
 
 /* The value that this thread or task sees, borrowed. */
-lf_value *lf_variable_value(const lf_node *variable);
+lf_value *lf_variable_value(const lf_node *variable) __attribute__((returns_nonnull));
+
+/* The present value of what a handle or a table holds, borrowed. */
+static inline lf_value *lf_value_of(lf_ref ref) {
+    return ref.value ? ref.value : lf_variable_value(ref.node);
+}
 
 /* Reads a variable's latest value, and drops its node unless gradients can reach it. */
 static inline lf_ref lf_current(lf_ref ref) {

@@ -10,7 +10,7 @@
 void loft_dataset_free(loft_dataset *dataset) {
     if (!dataset)
         return;
-    for (int64_t i = 0; i < dataset->count; i++) {
+    for (int64_t i = 0; dataset->examples && i < dataset->count; i++) {
         free(dataset->examples[i].name);
         free(dataset->examples[i].pixels);
     }

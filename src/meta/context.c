@@ -97,7 +97,7 @@ static void enrol(lf_context *context, int index, bool by_identity) {
     int place = -1;
     if (optimizer->params && !by_identity)
         place = lf_table_find(optimizer->params, entry->name);
-    else if (is_variable)
+    else if (optimizer->params && is_variable)
         place = (int)lf_index_get(&optimizer->places, (uintptr_t)entry->ref.node);
     learner->in_optimizer = place;
     learner->adapts = (place >= 0 || !optimizer->params) &&

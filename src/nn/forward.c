@@ -51,7 +51,7 @@ static void bind_by_name(lf_index *places, lf_ref *refs, const lf_module *module
             return;
         }
         loft_dims own = member->variable->outputs[0].form.shape;
-        const lf_array *array = &lf_current(entry->ref).value->array;
+        const lf_array *array = &lf_value_of(entry->ref)->array;
         if (!lf_dims_equal(own, lf_shape_of(array)))
             LF_FAIL(SHAPE, "\"%s\" has the shape %s in the model, but %s in the table", entry->name,
                     lf_dims_text(own).text, LF_SHAPE_TEXT(array));

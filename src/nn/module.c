@@ -37,7 +37,7 @@ lf_module *lf_module_new(const loft_module_def *def) {
     module->training = true;
     module->def = *def;
     module->def.kind = lf_string_copy(def->kind ? def->kind : "module");
-    if (def->user_size && (module->def.user = lf_new(def->user_size)))
+    if (def->user && def->user_size && (module->def.user = lf_new(def->user_size)))
         memcpy(module->def.user, def->user, def->user_size);
     if (!lf_status())
         return module;
@@ -158,7 +158,7 @@ static loft_status add_tensor(loft_module handle, const char *name, loft_tensor 
     const lf_ref *ref = module ? lf_find_ref(value) : NULL;
     if (!ref)
         return lf_status();
-    lf_value *present = lf_current(*ref).value;
+    lf_value *present = lf_value_of(*ref);
     lf_form form = lf_form_of(&present->array);
     if (kind == LOFT_MEMORY_PARAMETERS && !lf_is_float_type(form.dtype))
         LF_FAIL(DTYPE, "the parameter \"%s\" is %s, not a float", name, lf_dtype_name(form.dtype));

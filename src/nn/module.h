@@ -60,7 +60,7 @@ typedef enum lf_listing {
 } lf_listing;
 
 /* As loft_module_params and the like, without a handle; null with the error recorded. */
-lf_table *lf_module_table(const lf_module *module, lf_listing listing);
+lf_table *lf_module_table(const lf_module *module, lf_listing kind);
 
 /* Tensors that stand in for a model's variables. */
 typedef struct lf_binding {

@@ -104,9 +104,9 @@ static void *copy_made(const cloning *c, const void *original) {
 static lf_node *clone_variable(cloning *c, lf_node *original) {
     lf_node *copy = lf_node_retain(copy_made(c, original));
     if (!copy)
-        copy = lf_variable_new(lf_current(lf_bound(c->binding, original)).value,
-                               &original->outputs[0].form, original->variable.kind,
-                               original->variable.trainable);
+        copy =
+            lf_variable_new(lf_value_of(lf_bound(c->binding, original)), &original->outputs[0].form,
+                            original->variable.kind, original->variable.trainable);
     if (copy)
         lf_index_put(&c->copies, (uintptr_t)original, (int64_t)(uintptr_t)copy);
     return copy;
@@ -168,7 +168,7 @@ static void load_entry(loading *l, int index) {
     }
     lf_ref target = l->own->entries[place].ref;
     const lf_form *form = &target.node->outputs[0].form;
-    lf_value *value = lf_current(entry->ref).value;
+    lf_value *value = lf_value_of(entry->ref);
     loft_dtype dtype = value->array.dtype;
     int64_t earlier = lf_index_get(&l->sources, (uintptr_t)target.node);
     if (!lf_dims_equal(lf_shape_of(&value->array), form->shape) ||
@@ -189,7 +189,7 @@ static void load_entry(loading *l, int index) {
 static void refuse_misfit(const loading *l) {
     if (l->misshapen->count > 0) {
         const lf_entry *first = &l->misshapen->entries[0];
-        const lf_array *given = &lf_current(first->ref).value->array;
+        const lf_array *given = &lf_value_of(first->ref)->array;
         const lf_form *own =
             &l->own->entries[lf_table_find(l->own, first->name)].ref.node->outputs[0].form;
         LF_FAIL(SHAPE, "\"%s\" is %s %s in the model, but %s %s in the state; misshapen: %s",

@@ -134,7 +134,7 @@ static loft_status step(lf_optimizer *optimizer, const lf_table *grads) {
     for (int i = 0; i < grads->count && !lf_status(); i++) {
         int place = lf_table_require(params, grads->entries[i].name, "the optimizer's parameters");
         if (place >= 0)
-            any |= prepare(optimizer, place, lf_current(grads->entries[i].ref).value, &next[place],
+            any |= prepare(optimizer, place, lf_value_of(grads->entries[i].ref), &next[place],
                            &writes);
     }
     if (!any)

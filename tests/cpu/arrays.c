@@ -44,7 +44,7 @@ double draw_real(void) {
 
 /* Check's assertions cost a system call even when they hold, so loops test first. */
 static void *allocate(size_t bytes) {
-    void *memory = malloc(bytes ? bytes : 1);
+    void *memory = calloc(bytes ? bytes : 1, 1);
     if (!memory)
         ck_abort_msg("no memory for %zu bytes", bytes);
     return memory;

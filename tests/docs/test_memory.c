@@ -46,7 +46,7 @@ START_TEST(the_report) {
     LOFT_SCOPE(scope);
     set_up("adam");
 #include "memory_3.inc"
-    ck_assert_int_eq(grown.kinds[LOFT_MEMORY_OPTIMIZER_STATE].bytes, 2 * MODEL_BYTES);
+    ck_assert_int_eq(grown.kinds[LOFT_MEMORY_OPTIMIZER_STATE].bytes, INT64_C(2) * MODEL_BYTES);
 }
 END_TEST
 
@@ -70,7 +70,7 @@ START_TEST(adapting_at_test_time) {
     LOFT_SCOPE(scope);
     int64_t before = set_up("adam");
 #include "memory_6.inc"
-    ck_assert_int_eq(loft_live_bytes() - before, 3 * MODEL_BYTES);
+    ck_assert_int_eq(loft_live_bytes() - before, INT64_C(3) * MODEL_BYTES);
 }
 END_TEST
 

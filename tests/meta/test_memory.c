@@ -117,7 +117,7 @@ START_TEST(m2_hooks_and_graph_building_gradients_leak_nothing) {
             loft_backward(loft_norm(grad_of(miss(loft_forward(layer, x), 1), x)));
         }
         if (i == 0 || i == 999) /* 8 parameters and their gradients */
-            ck_assert_int_eq(loft_live_bytes(), 2 * 8 * 8);
+            ck_assert_int_eq(loft_live_bytes(), 2 * sizeof(double[8]));
     }
     ck_assert_int_eq(calls, 2000);
     ck_assert_int_eq(loft_graph_nodes(), 0);
@@ -130,7 +130,7 @@ START_TEST(m3_the_report_names_what_grew) {
     loft_module model =
         seeded(LOFT_SEQUENTIAL(loft_nn_linear(100, 50, NULL), loft_nn_batch_norm(50, NULL)), 1);
     loft_optim adam = loft_adam(loft_module_params(model), 0.1);
-    const int64_t weights = 8 * (5000 + 50 + 100), buffers = 8 * (100 + 1);
+    const int64_t weights = sizeof(double[5000 + 50 + 100]), buffers = sizeof(double[100 + 1]);
     loft_memory_report before = loft_memory_snapshot();
     ck_assert_int_eq(before.kinds[LOFT_MEMORY_PARAMETERS].bytes, weights);
     ck_assert_int_eq(before.kinds[LOFT_MEMORY_BUFFERS].bytes, buffers);
@@ -225,7 +225,7 @@ START_TEST(m6_adapting_at_test_time_does_not_grow) {
             take_steps(inner, 1);
         }
         if (i == 2 || i == 1000) { /* the fast weight and Adam's two averages */
-            ck_assert_int_eq(loft_live_bytes() - before, 3 * 8);
+            ck_assert_int_eq(loft_live_bytes() - before, sizeof(double[3]));
             ck_assert_int_eq(loft_graph_nodes(), 1);
         }
     }

@@ -7,7 +7,8 @@
 
 enum {
     BUFFER = 256,
-    SHORT_ROW = 8
+    SHORT_ROW = 8,
+    UNSHARED = 2 * STREAM_CHUNK
 };
 
 typedef struct mapping {
@@ -135,12 +136,13 @@ INLINE void map_vectors(lf_map map, int inputs, patch p, real a, real b) {
 }
 
 static void map_elements(lf_map map, const patch *p, real a) {
-    for (int64_t row = 0; row < p->rows; row++) {
+    real *out = p->at[0];
+    for (int64_t row = 0; out && row < p->rows; row++) {
         for (int64_t column = 0; column < p->columns; column++) {
-            real in[3] = {0, 0, a};
-            for (int i = 1; i <= (map == LF_MAP_POW ? 2 : 1); i++)
+            real in[MOST_OPERANDS] = {0, 0, a};
+            for (int i = 1; i < MOST_OPERANDS && p->at[i]; i++)
                 in[i] = p->at[i][row * p->row_step[i] + (p->repeats[i] ? 0 : column)];
-            p->at[0][row * p->row_step[0] + column] = library_function(map, in[1], in[2]);
+            out[row * p->row_step[0] + column] = library_function(map, in[1], in[2]);
         }
     }
 }
@@ -209,7 +211,7 @@ static void empty_buffer(const real *restrict buffer, lf_array to, int64_t offse
 
 /* Takes as many rows at a time as the buffers hold. */
 static void map_through_buffers(const mapping *m, patch whole, const int64_t *offsets) {
-    real buffers[MOST_OPERANDS][BUFFER];
+    static _Thread_local real buffers[MOST_OPERANDS][BUFFER];
     const loop *across = &m->loops[0], *down = &m->loops[1];
     for (int64_t first = 0, most = BUFFER / whole.columns; first < whole.rows; first += most) {
         patch p = whole;
@@ -243,7 +245,7 @@ static void map_at(const mapping *m, int64_t outer, int64_t row, int64_t column)
                .columns = smaller(m->columns, across->count - column)};
     for (int i = 0; i <= m->inputs; i++) {
         offsets[i] += row * down->stride[i] + column * across->stride[i];
-        p.at[i] = is_direct(m, i) ? (real *)m->arrays[i]->data + offsets[i] : NULL;
+        p.at[i] = (real *)m->arrays[i]->data + (is_direct(m, i) ? offsets[i] : 0);
         p.row_step[i] = down->stride[i];
         p.repeats[i] = across->stride[i] == 0;
     }
@@ -295,7 +297,7 @@ loft_status TUNED(map)(const lf_launch *launch) {
     m.buffered = needs_buffers(&m);
     m.columns = smaller(m.loops[0].count, m.buffered ? BUFFER : STREAM_CHUNK / 2);
     m.rows = m.loops[1].count;
-    if (total <= 2 * STREAM_CHUNK && m.columns == m.loops[0].count) {
+    if (total <= UNSHARED && m.columns == m.loops[0].count) {
         for (int64_t i = 0; i < outer; i++)
             map_at(&m, i, 0, 0);
         return LOFT_OK;
@@ -305,7 +307,7 @@ loft_status TUNED(map)(const lf_launch *launch) {
     m.row_patches = divide_up(m.loops[1].count, m.rows);
     m.patches = outer * m.row_patches * m.column_patches;
     m.chunk_patches =
-        total <= 2 * STREAM_CHUNK ? m.patches : divide_up(STREAM_CHUNK / 2, m.rows * m.columns);
+        total <= UNSHARED ? m.patches : divide_up(STREAM_CHUNK / 2, m.rows * m.columns);
     lf_parallel_for(divide_up(m.patches, m.chunk_patches), map_chunk, &m);
     return LOFT_OK;
 }

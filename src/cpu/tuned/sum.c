@@ -13,7 +13,8 @@ enum {
     PANEL = 4 * VEC_SIZE,
     RUN = 64, /* terms for each element of a vector */
     MOST_PARTS = 8,
-    FEW_UNITS = 4
+    FEW_UNITS = 4,
+    UNSHARED = 4 * STREAM_CHUNK
 };
 
 /* A unit is one output element, or a panel of them along the innermost axis. With few units, each
@@ -183,8 +184,8 @@ loft_status TUNED(sum)(const lf_launch *launch) {
     s.scale = launch->attrs->a;
     int64_t work = s.planes.count * s.rows.count *
                    (s.along_rows ? s.inner.count : smaller(s.inner.count, PANEL));
-    s.parts = s.units <= FEW_UNITS && work >= 4 * STREAM_CHUNK ? MOST_PARTS : 1;
-    s.chunk_units = work * s.units <= 4 * STREAM_CHUNK ? s.units : divide_up(STREAM_CHUNK, work);
+    s.parts = s.units <= FEW_UNITS && work >= UNSHARED ? MOST_PARTS : 1;
+    s.chunk_units = work * s.units <= UNSHARED ? s.units : divide_up(STREAM_CHUNK, work);
     if (s.parts > 1)
         sum_in_parts(&s);
     else
