@@ -7,11 +7,16 @@ endif()
 
 option(LOFT_DATA "Build libloft-data and the programs, which need it" ON)
 option(LOFT_TESTS "Build the tests if Check is installed" ON)
+option(LOFT_CUDA "Build the CUDA plug-in if the toolkit and cuDNN are found" ON)
 option(LOFT_WERROR "Treat warnings as errors" OFF)
 set(LOFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 include(cmake/Compiler.cmake)
 include(cmake/Library.cmake)
+
+if(LOFT_CUDA AND NOT CMAKE_CROSSCOMPILING)
+  include(cmake/Cuda.cmake)
+endif()
 
 find_package(PkgConfig)
 if(LOFT_DATA)

@@ -9,11 +9,12 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes
-                    -Wvla -Wno-missing-field-initializers)
+set(loft_warnings -Wall -Wextra -Wshadow -Wvla -Wno-missing-field-initializers)
 if(LOFT_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND loft_warnings -Werror)
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${loft_warnings}>"
+                    "$<$<COMPILE_LANGUAGE:C>:-Wpedantic;-Wstrict-prototypes;-Wmissing-prototypes>")
 if(LOFT_SANITIZE)
   add_compile_options(-fsanitize=${LOFT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${LOFT_SANITIZE})

@@ -6,7 +6,7 @@ file(GLOB loft_sources CONFIGURE_DEPENDS
 add_library(loft ${loft_sources})
 add_library(loft::loft ALIAS loft)
 target_include_directories(loft PUBLIC include PRIVATE src)
-target_link_libraries(loft PUBLIC Threads::Threads m)
+target_link_libraries(loft PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
 
 # Each file of src/cpu/tuned is compiled once for each instruction set and float type.
 # `baseline` is what the compiler targets by default: SSE2 on x86-64, NEON on AArch64.

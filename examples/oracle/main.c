@@ -248,7 +248,9 @@ static bool run_case(problem p) {
 int main(int argc, char **argv) {
     int dtype = LOFT_F64;
     int64_t lanes = 1;
+    const char *device = "cpu";
     const flag flags[] = {
+        {"--device", "NAME", "cpu, the default, cuda or cuda:N", .text = &device},
         {"--dtype", "TYPE", "default f64", .choice = &dtype,
          .choices = (const char *[]){"f32", "f64", NULL}},
         {"--lanes", "N", "runs up to N tasks as lanes", .whole = &lanes, .least = 1, .most = 1024},
@@ -260,6 +262,8 @@ int main(int argc, char **argv) {
         passed = 0;
     if (count == 0)
         refuse_usage("it needs at least one case file: see --help");
+    if (loft_set_default_device(loft_device_open(device)))
+        return exit_status();
     loft_set_error_handler(NULL, NULL);
     for (int i = 0; i < count; i++)
         passed += run_case((problem){argv[i], (loft_dtype)dtype, lanes});

@@ -65,7 +65,8 @@ typedef enum loft_status {
     LOFT_ERROR_NONFINITE,
     LOFT_ERROR_MEMORY,
     LOFT_ERROR_IO,
-    LOFT_ERROR_FORMAT /* a file's contents */
+    LOFT_ERROR_FORMAT, /* a file's contents */
+    LOFT_ERROR_DEVICE  /* a GPU that is missing or has failed, or tensors on two devices */
 } loft_status;
 
 typedef enum loft_dtype {

@@ -6,6 +6,7 @@
 #include "loft/base.h"
 #include "loft/custom.h"
 #include "loft/debug.h"
+#include "loft/device.h"
 #include "loft/error.h"
 #include "loft/grad.h"
 #include "loft/init.h"

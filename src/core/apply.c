@@ -1,11 +1,12 @@
 #include "core/apply.h"
 
 #include "core/debug.h"
+#include "core/device.h"
 #include "core/variable.h"
 
 typedef struct application {
     lf_plan plan;
-    int output_count;
+    int output_count, device;
     lf_slot *dying[LF_MAX_INPUTS];
     lf_ref in[LF_MAX_INPUTS];           /* borrowed */
     lf_value *converted[LF_MAX_INPUTS]; /* owned; these stand in `in` */
@@ -28,6 +29,9 @@ static bool resolve_inputs(application *app, const loft_tensor *in) {
         }
         app->in[i] = lf_current(slot->ref);
         app->plan.in[i] = &app->in[i].value->array;
+        if (i > 0 && app->plan.in[i]->device != app->device)
+            return lf_refuse_devices(app->device, app->plan.in[i]->device);
+        app->device = app->plan.in[i]->device;
         if (app->in[i].value->lanes > app->plan.lanes)
             app->plan.lanes = app->in[i].value->lanes;
         if (app->in[i].node && !(op->constant & IN(i)))
@@ -61,6 +65,7 @@ static bool convert_layouts(application *app) {
         if (!array || op->layout[i] == LF_ANY_LAYOUT)
             continue;
         lf_form form = lf_form_in(op->layout[i], array->dtype, lf_shape_of(array));
+        form.device = app->device;
         if (lf_lies_in(array, &form))
             continue;
         app->in[i].value = app->converted[i] = lf_value_as(app->in[i].value, &form);
@@ -153,6 +158,8 @@ static void run_composite(const application *app, const loft_tensor *in, loft_te
 
 static void run_checked(application *app, const loft_tensor *in, loft_tensor *out) {
     const lf_op *op = app->plan.op;
+    for (int i = 0; i < app->output_count; i++)
+        app->plan.out[i].device = app->device;
     bool derivable = op->derive || op->derive_all;
     if (!lf_is_recording() || !lf_is_float_type(app->plan.out[0].dtype))
         app->tracked = 0;

@@ -25,6 +25,7 @@ typedef struct lf_array {
     int64_t lane_stride; /* from one lane's elements to the next's; 0 if the lanes share them */
     int64_t shape[LOFT_MAX_RANK];
     int64_t stride[LOFT_MAX_RANK];
+    int device;
 } lf_array;
 
 /* The functions of LF_KERNEL_MAP, of inputs x, y, z and the attributes a, b. All take floats, and
@@ -197,24 +198,62 @@ typedef struct lf_launch {
     const lf_attrs *attrs;
     const lf_array *in[LF_MAX_INPUTS];
     const lf_array *out[LF_MAX_OUTPUTS];
-    int64_t *bad_index; /* receives the offending value with LOFT_ERROR_INDEX */
+    int64_t *bad_index; /* on the CPU, receives the offending value with LOFT_ERROR_INDEX */
 } lf_launch;
 
-typedef struct lf_backend {
-    const char *name;
+typedef struct lf_usage {
+    int64_t launches, synchronizations, allocations;
+    int64_t cached_bytes, cached_blocks;
+    loft_status health; /* not LOFT_OK once the device has failed for good */
+} lf_usage;
+
+/* One device. Any thread can call it. It records no error: `explain` gives this thread the cause
+ * of a status other than LOFT_ERROR_MEMORY. */
+typedef struct lf_backend lf_backend;
+struct lf_backend {
+    char name[16];
+    int device;
+    const char *(*explain)(void);
     /* Memory aligned to 64 bytes, or null. */
-    void *(*allocate)(size_t bytes);
-    void (*release)(void *memory, size_t bytes);
+    void *(*allocate)(lf_backend *self, size_t bytes);
+    void (*release)(lf_backend *self, void *memory, size_t bytes);
     /* Copies between the host and the device. Both have finished with `host` when they return. */
-    loft_status (*upload)(void *device, const void *host, size_t bytes);
-    loft_status (*download)(void *host, const void *device, size_t bytes);
-    /* Returns LOFT_OK, LOFT_ERROR_INDEX or LOFT_ERROR_MEMORY, and records no error itself. The
-     * bits of the result do not depend on the number of threads. */
-    loft_status (*run)(const lf_launch *launch);
-} lf_backend;
+    loft_status (*upload)(lf_backend *self, void *device, const void *host, size_t bytes);
+    loft_status (*download)(lf_backend *self, void *host, const void *device, size_t bytes);
+    /* The bits of the result do not depend on the number of threads. */
+    loft_status (*run)(lf_backend *self, const lf_launch *launch);
+
+    /* The rest is for a device that works behind the host. A bad index sets the bool at `fault`, in
+     * its memory, and the next download or synchronisation reports and clears it. */
+    void *fault;
+    loft_status (*synchronize)(lf_backend *self);
+    void (*trim)(lf_backend *self);
+    lf_usage (*usage)(lf_backend *self);
+    /* All memory that is allocated from graph_new to graph_end stays the graph's until it is freed.
+     * From graph_begin, work is recorded and not run, and can use only that memory. */
+    loft_status (*graph_new)(lf_backend *self, void **graph);
+    loft_status (*graph_begin)(lf_backend *self);
+    loft_status (*graph_end)(lf_backend *self);
+    loft_status (*graph_run)(lf_backend *self, void *graph);
+    void (*graph_free)(lf_backend *self, void *graph);
+};
 
 /* The host's back end, which src/cpu defines. */
-extern const lf_backend lf_cpu_backend;
+extern lf_backend lf_cpu_backend;
+
+/* It goes up with every change of this file's types. */
+#define LF_PLUGIN_VERSION 1
+
+/* What libloft gives a plug-in. */
+typedef struct lf_host {
+    int version;
+    /* Counts a workspace in (sign 1) or out (-1); false if it would pass the memory limit. */
+    bool (*count_workspace)(int device, int64_t bytes, int sign);
+    bool (*is_pooling)(void);
+} lf_host;
+
+/* The one function that a plug-in exports. Returns null, and sets `why`, on failure. */
+typedef lf_backend *lf_plugin_open(const lf_host *host, int ordinal, int device, const char **why);
 
 static inline int64_t lf_array_count(const lf_array *array) {
     int64_t count = 1;

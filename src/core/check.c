@@ -79,6 +79,7 @@ loft_status loft_check_grad(loft_function *f, const loft_tensor *inputs, int cou
                             const loft_check_options *options) {
     LF_FRAME(lf_status());
     frame.records = true;
+    frame.device = inputs && count > 0 ? loft_device_of(inputs[0]).id : -1;
     subject s = {f, user, count};
     if (!lf_read_options(&s.options, sizeof s.options, options, __func__))
         return lf_status();

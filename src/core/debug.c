@@ -32,13 +32,18 @@ static bool has_nan(const lf_array *array, int lanes) {
         return false;
     lf_form form =
         lf_form_in(LF_DENSE, array->dtype, (loft_dims){array->rank, {1, 1, 1, 1, 1, 1, 1, 1}});
+    lf_form on_host = form;
+    form.device = array->device;
     lf_value *top = lf_value_new(&form, lanes);
-    bool found = false;
-    if (top && lf_run(&(lf_launch){LF_KERNEL_MAX, lanes, &(lf_attrs){0}, {array}, {&top->array}}))
-        for (int lane = 0; lane < lanes; lane++)
-            found |= array->dtype == LOFT_F32 ? isnan(((float *)top->array.data)[lane])
-                                              : isnan(((double *)top->array.data)[lane]);
+    bool found = false,
+         ran = top &&
+               lf_run(&(lf_launch){LF_KERNEL_MAX, lanes, &(lf_attrs){0}, {array}, {&top->array}});
+    lf_value *read = ran ? lf_value_as(top, &on_host) : NULL;
+    for (int lane = 0; read && lane < lanes; lane++)
+        found |= array->dtype == LOFT_F32 ? isnan(((float *)read->array.data)[lane])
+                                          : isnan(((double *)read->array.data)[lane]);
     lf_value_release(top);
+    lf_value_release(read);
     return found;
 }
 

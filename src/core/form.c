@@ -7,6 +7,7 @@
 /* Axes that are repeated or of size 1 say nothing about the order, and keep their places. */
 lf_form lf_form_of(const lf_array *array) {
     lf_form form = lf_form_in(LF_DENSE, array->dtype, lf_shape_of(array));
+    form.device = array->device;
     int places[LOFT_MAX_RANK], count = 0;
     for (int axis = 0; axis < array->rank; axis++) {
         if (array->shape[axis] < 2 || array->stride[axis] == 0)
@@ -21,7 +22,7 @@ lf_form lf_form_of(const lf_array *array) {
 }
 
 lf_array lf_array_in(const lf_form *form) {
-    lf_array array = {.dtype = form->dtype, .rank = form->shape.count};
+    lf_array array = {.dtype = form->dtype, .rank = form->shape.count, .device = form->device};
     int64_t stride = 1;
     for (int i = array.rank - 1; i >= 0; i--) {
         int axis = form->order[i];

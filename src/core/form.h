@@ -13,6 +13,7 @@ typedef struct lf_form {
     loft_dims shape;
     loft_dtype dtype;
     uint8_t order[LOFT_MAX_RANK]; /* the axes, from the outermost in memory */
+    int device;
 } lf_form;
 
 /* core/backend.h defines images and filters. */
@@ -24,7 +25,7 @@ typedef enum lf_layout {
     LF_COLUMN_MAJOR /* as LF_DENSE, with the last two axes exchanged */
 } lf_layout;
 
-/* A layout that the rank does not allow is LF_DENSE. */
+/* On the CPU. A layout that the rank does not allow is LF_DENSE. */
 static inline lf_form lf_form_in(lf_layout layout, loft_dtype dtype, loft_dims shape) {
     lf_form form = {shape, dtype, {0, 1, 2, 3, 4, 5, 6, 7}};
     int rank = shape.count;

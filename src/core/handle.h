@@ -14,6 +14,7 @@ typedef enum lf_type {
     LF_MODULE,
     LF_OPTIMIZER,
     LF_HOOK,
+    LF_REPLAY,
     LF_SCOPE,
     LF_INNER,
     LF_ANY_TYPE

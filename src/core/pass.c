@@ -219,9 +219,12 @@ static void add_total(stop *leaf, int output) {
     loft_tensor *grad = &leaf->grad[output];
     if (total && *total)
         *grad = lf_add(lf_share((lf_ref){.value = *total}), 1, lf_dying(*grad), 1);
-    if (!lf_status() && !leaf->final)
-        *grad = lf_wrap_value(
-            lf_value_compact(lf_resolve(*grad).value, &leaf->node->outputs[output].form));
+    if (!total || lf_status() || leaf->final)
+        return;
+    lf_value *compact =
+        lf_value_compact(lf_resolve(*grad).value, &leaf->node->outputs[output].form);
+    *grad = lf_wrap_value(lf_value_unless_faulted(compact, *total));
+    lf_value_release(compact);
 }
 
 static void store_total(stop *leaf, int output) {

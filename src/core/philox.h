@@ -6,11 +6,17 @@
 #include <math.h>
 #include <stdint.h>
 
+#ifdef __CUDACC__
+#define LF_ANYWHERE static inline __host__ __device__
+#else
+#define LF_ANYWHERE static inline
+#endif
+
 typedef struct lf_random_bits {
     uint64_t low, high;
 } lf_random_bits;
 
-static inline lf_random_bits lf_philox(uint64_t key, uint64_t stream, uint64_t index) {
+LF_ANYWHERE lf_random_bits lf_philox(uint64_t key, uint64_t stream, uint64_t index) {
     uint32_t c0 = (uint32_t)index, c1 = (uint32_t)(index >> 32);
     uint32_t c2 = (uint32_t)stream, c3 = (uint32_t)(stream >> 32);
     uint32_t k0 = (uint32_t)key, k1 = (uint32_t)(key >> 32);
@@ -23,20 +29,21 @@ static inline lf_random_bits lf_philox(uint64_t key, uint64_t stream, uint64_t i
         k0 += 0x9E3779B9U;
         k1 += 0xBB67AE85U;
     }
-    return (lf_random_bits){c0 | (uint64_t)c1 << 32, c2 | (uint64_t)c3 << 32};
+    lf_random_bits bits = {c0 | (uint64_t)c1 << 32, c2 | (uint64_t)c3 << 32};
+    return bits;
 }
 
 /* Uniform on [0, 1). The float is the double truncated, so that it never rounds up to 1. */
-static inline double lf_uniform_f64(uint64_t bits) {
+LF_ANYWHERE double lf_uniform_f64(uint64_t bits) {
     return (double)(bits >> 11) * 0x1p-53;
 }
 
-static inline float lf_uniform_f32(uint64_t bits) {
+LF_ANYWHERE float lf_uniform_f32(uint64_t bits) {
     return (float)(bits >> 40) * 0x1p-24F;
 }
 
 /* Standard normal, by Box and Muller's method. A float draw is this value rounded. */
-static inline double lf_normal(lf_random_bits bits) {
+LF_ANYWHERE double lf_normal(lf_random_bits bits) {
     const double full_turn = 6.283185307179586;
     return sqrt(-2 * log(1 - lf_uniform_f64(bits.low))) *
            cos(full_turn * lf_uniform_f64(bits.high));

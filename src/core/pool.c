@@ -1,5 +1,6 @@
 #include "core/pool.h"
 
+#include "core/device.h"
 #include "core/error.h"
 #include "core/pages.h"
 #include "core/tally.h"
@@ -242,7 +243,13 @@ void lf_pool_give(void *memory, size_t bytes) {
     }
 }
 
+bool lf_is_pooling(void) {
+    return pooling;
+}
+
 void loft_memory_trim(void) {
+    for (int device = 1; device < lf_device_count(); device++)
+        lf_backend_of(device)->trim(lf_backend_of(device));
     lf_threads_stop();
     empty_cache();
     pthread_mutex_lock(&shared.lock);

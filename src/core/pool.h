@@ -15,6 +15,8 @@ void *lf_pool_take(size_t bytes);
 /* `bytes` is the size that was asked for. Null is ignored. */
 void lf_pool_give(void *memory, size_t bytes);
 
+bool lf_is_pooling(void);
+
 /* Zeroed memory for bookkeeping, or null with the error recorded. Free it with lf_pool_give. */
 void *lf_new(size_t bytes);
 

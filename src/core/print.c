@@ -17,7 +17,7 @@ static void print_element(const lf_array *array, int64_t offset, FILE *stream) {
         uint8_t flag;
     } element;
     int64_t size = lf_dtype_size(array->dtype);
-    lf_cpu_backend.download(&element, (char *)array->data + offset * size, (size_t)size);
+    memcpy(&element, (char *)array->data + offset * size, (size_t)size);
     if (array->dtype == LOFT_I64)
         fprintf(stream, "%" PRId64, element.i64);
     else if (array->dtype == LOFT_BOOL)
@@ -51,8 +51,11 @@ static void print_axis(const lf_array *array, int axis, int64_t offset, FILE *st
 
 loft_status loft_print(loft_tensor x, FILE *stream) {
     LF_ENTER();
-    const lf_value *value = lf_resolve(x).value;
+    lf_value *value = lf_resolve(x).value;
     if (!value || !lf_check_no_lanes(value, "printed") || !lf_check_stream(stream))
+        return lf_status();
+    lf_form form = lf_form_in(LF_DENSE, value->array.dtype, lf_shape_of(&value->array));
+    if (!(value = value->array.device ? lf_value_as(value, &form) : lf_value_retain(value)))
         return lf_status();
     fprintf(stream, "%s %s\n", lf_dtype_name(value->array.dtype), LF_SHAPE_TEXT(&value->array));
     if (lf_array_count(&value->array) > 0)
@@ -60,5 +63,6 @@ loft_status loft_print(loft_tensor x, FILE *stream) {
     else
         fputs("[]", stream);
     fputc('\n', stream);
+    lf_value_release(value);
     return lf_finish_stream(stream);
 }

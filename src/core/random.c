@@ -1,5 +1,6 @@
 #include "core/random.h"
 
+#include "core/device.h"
 #include "core/ops/ops.h"
 #include "core/philox.h"
 
@@ -63,6 +64,7 @@ static loft_tensor draw(loft_key key, loft_dtype dtype, loft_dims shape, int law
     if (lf_status() || !lf_check_shape(shape))
         return LOFT_NONE;
     lf_form form = lf_form_in(LF_DENSE, dtype, shape);
+    form.device = lf_device_here();
     lf_attrs attrs = {
         .axis = law, .flag = per_lane, .random = {key.state, key.stream & ~LF_PER_LANE}};
     lf_value *value = lf_value_new(&form, per_lane ? lf_realm_here()->lanes : 1);
@@ -89,6 +91,7 @@ loft_tensor loft_normal(loft_key key, loft_dtype dtype, loft_dims shape, double 
 loft_tensor loft_categorical(loft_key key, loft_tensor logits) {
     LF_FRAME(LOFT_NONE);
     frame.records = false;
+    frame.device = loft_device_of(logits).id;
     loft_tensor wide = loft_cast(loft_log_softmax(logits, -1), LOFT_F64);
     loft_tensor u = draw(key, LOFT_F64, loft_shape(logits), UNIFORM);
     return LF_RESULT(loft_argmax(loft_sub(wide, loft_log(loft_neg(loft_log(u)))), -1));

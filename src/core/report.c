@@ -1,4 +1,5 @@
 /* The memory report. */
+#include "core/device.h"
 #include "core/error.h"
 #include "core/tally.h"
 #include "loft/memory.h"
@@ -27,12 +28,20 @@ loft_memory_report loft_memory_snapshot(void) {
                                  .values = lf_tally_read(LF_TALLY_VALUES).count,
                                  .graph_nodes = loft_graph_nodes(),
                                  .handles = lf_tally_read(LF_TALLY_HANDLES).count,
-                                 .device_count = 1,
-                                 .kind_count = LOFT_MEMORY_POOLED + 1,
-                                 .devices = {read_row("cpu", LF_TALLY_LIVE)}};
+                                 .device_count = lf_device_count(),
+                                 .kind_count = LOFT_MEMORY_POOLED + 1};
     for (int kind = 0; kind < report.kind_count; kind++)
         report.kinds[kind] = read_row(
             kind_names[kind], kind == LOFT_MEMORY_POOLED ? LF_TALLY_POOLED : LF_TALLY_KINDS + kind);
+    for (int device = 0; device < report.device_count; device++) {
+        lf_backend *backend = lf_backend_of(device);
+        lf_usage usage = backend->usage ? backend->usage(backend) : (lf_usage){0};
+        loft_memory_row *pooled = &report.kinds[LOFT_MEMORY_POOLED];
+        report.devices[device] = read_row(backend->name, LF_TALLY_DEVICES + device);
+        pooled->bytes += usage.cached_bytes;
+        pooled->peak_bytes += usage.cached_bytes;
+        pooled->blocks += usage.cached_blocks;
+    }
     for (const char *name; (name = lf_owner_name(report.owner_count)); report.owner_count++)
         report.owners[report.owner_count] = read_row(name, LF_TALLY_OWNERS + report.owner_count);
     return report;

@@ -35,10 +35,12 @@ void lf_scope_switch(lf_scope *scope) {
 
 static void push(lf_scope *scope) {
     lf_scope *parent = lf_thread.scope;
-    *scope = (lf_scope){.parent = parent, .opened_at = lf_thread.seq, .records = true};
+    *scope =
+        (lf_scope){.parent = parent, .opened_at = lf_thread.seq, .device = -1, .records = true};
     if (parent) {
         scope->name = parent->name;
         scope->owner = parent->owner;
+        scope->device = parent->device;
         scope->records = parent->records;
     }
     lf_thread.scope = scope;

@@ -14,6 +14,7 @@ typedef struct lf_scope {
     const char *name, *outer_function;
     uint64_t opened_at; /* nodes with a greater seq were made inside */
     int owner;
+    int device; /* of new tensors; -1 for the default */
     bool records;
     bool defers; /* inside a module's forward, where ops can wait to be fused */
     /* Frees a scope of the user's, which has a handle. Null for one on the C stack. */

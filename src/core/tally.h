@@ -13,6 +13,7 @@
 enum {
     LF_TALLY_SLACK = 256 << 10,
     LF_MAX_KINDS = 8,
+    LF_MAX_DEVICES = 16,
     LF_MAX_OWNERS = 64
 };
 
@@ -23,8 +24,9 @@ enum {
     LF_TALLY_VALUES,
     LF_TALLY_NODES,
     LF_TALLY_HANDLES,
-    LF_TALLY_KINDS,                                  /* + loft_memory_kind */
-    LF_TALLY_OWNERS = LF_TALLY_KINDS + LF_MAX_KINDS, /* + an owner's number */
+    LF_TALLY_KINDS,                                      /* + loft_memory_kind */
+    LF_TALLY_DEVICES = LF_TALLY_KINDS + LF_MAX_KINDS,    /* + a device's number */
+    LF_TALLY_OWNERS = LF_TALLY_DEVICES + LF_MAX_DEVICES, /* + an owner's number */
     LF_TALLY_COUNT = LF_TALLY_OWNERS + LF_MAX_OWNERS
 };
 

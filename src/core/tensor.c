@@ -1,6 +1,7 @@
 /* Making tensors and reading them. */
 #include "loft/tensor.h"
 
+#include "core/device.h"
 #include "core/ops/ops.h"
 
 #include <inttypes.h>
@@ -10,6 +11,7 @@ static lf_value *new_dense(loft_dtype dtype, loft_dims shape) {
     if (lf_status() || !lf_check_dtype(dtype) || !lf_check_shape(shape))
         return NULL;
     lf_form form = lf_form_in(LF_DENSE, dtype, shape);
+    form.device = lf_device_here();
     return lf_value_new(&form, 1);
 }
 
@@ -23,10 +25,11 @@ loft_tensor loft_from_data(loft_dtype dtype, loft_dims shape, const void *data) 
     if (!value)
         return LOFT_NONE;
     lf_array *array = &value->array;
+    lf_backend *backend = lf_backend_of(array->device);
     if (!data && bytes_of(array) > 0)
         LF_FAIL(ARGUMENT, "the data is null");
     else
-        lf_cpu_backend.upload(array->data, data, bytes_of(array));
+        lf_check_backend(backend, backend->upload(backend, array->data, data, bytes_of(array)));
     if (dtype == LOFT_BOOL && !lf_status()) /* any byte but 0 becomes 1 */
         lf_run_map((lf_attrs){.map = LF_MAP_COPY}, array, NULL, array, 1);
     if (!lf_status())
@@ -40,6 +43,7 @@ loft_tensor loft_full(loft_dtype dtype, loft_dims shape, double value) {
     if (lf_status() || !lf_check_dtype(dtype) || !lf_check_shape(shape))
         return LOFT_NONE;
     lf_form form = lf_form_in(LF_DENSE, dtype, shape);
+    form.device = lf_device_here();
     return lf_wrap_value(lf_value_full(&form, value));
 }
 
@@ -58,7 +62,9 @@ loft_tensor loft_full_like(loft_tensor x, double value) {
 }
 
 loft_tensor lf_scalar_like(loft_tensor x, double value) {
-    return loft_scalar(loft_dtype_of(x), value);
+    lf_form form = lf_form_in(LF_DENSE, loft_dtype_of(x), LOFT_SCALAR);
+    form.device = loft_device_of(x).id;
+    return lf_status() ? LOFT_NONE : lf_wrap_value(lf_value_full(&form, value));
 }
 
 loft_tensor lf_zeros(const lf_form *form) {
@@ -109,7 +115,8 @@ loft_status loft_read(loft_tensor x, loft_dtype dtype, void *out, int64_t count)
     if (!dense)
         return lf_status();
     lf_thread.read_outs++;
-    lf_cpu_backend.download(out, dense->array.data, bytes_of(&dense->array));
+    if (out)
+        memcpy(out, dense->array.data, bytes_of(&dense->array));
     lf_value_release(dense);
     return LOFT_OK;
 }

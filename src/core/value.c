@@ -1,17 +1,17 @@
 #include "core/value.h"
 
+#include "core/device.h"
 #include "core/error.h"
 #include "core/pool.h"
 #include "core/tally.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 typedef struct lf_buffer {
     atomic_int refs;
     atomic_int holders[LOFT_MEMORY_TEMPORARY];
     atomic_int kind; /* the earliest that has a holder */
-    int owner;
+    int owner, device;
     int64_t bytes;
     void *data;
 } lf_buffer;
@@ -26,42 +26,25 @@ void *lf_object_new(size_t bytes, void (*destroy)(void *object)) {
 }
 
 static void count_buffer(const lf_buffer *buffer, int sign) {
-    lf_tally_block(LF_TALLY_LIVE, buffer->bytes, sign);
-    lf_tally_block(LF_TALLY_KINDS + LOFT_MEMORY_TEMPORARY, buffer->bytes, sign);
+    lf_count_block(buffer->device, buffer->bytes, sign);
     lf_tally_block(LF_TALLY_OWNERS + buffer->owner, buffer->bytes, sign);
 }
 
-static void fail_for_memory(int64_t bytes) {
-    int largest = 0;
-    int64_t most = 0;
-    for (int owner = 0; lf_owner_name(owner); owner++) {
-        int64_t held = lf_tally_read(LF_TALLY_OWNERS + owner).bytes;
-        if (held > most) {
-            most = held;
-            largest = owner;
-        }
-    }
-    char wanted[48] = "a kernel's workspace", limit[64] = "";
-    if (bytes >= 0)
-        snprintf(wanted, sizeof wanted, "%" PRId64 " bytes", bytes);
-    if (lf_peek(&lf_memory_limit))
-        snprintf(limit, sizeof limit, " under a limit of %" PRId64, lf_peek(&lf_memory_limit));
-    LF_FAIL(MEMORY,
-            "no memory for %s: %" PRId64 " bytes are live%s, and the largest scope is "
-            "\"%s\" with %" PRId64,
-            wanted, lf_tally_read(LF_TALLY_LIVE).bytes, limit, lf_owner_name(largest), most);
-}
-
-static lf_buffer *new_buffer(int64_t bytes) {
+static lf_buffer *new_buffer(int device, int64_t bytes) {
     lf_buffer *buffer = lf_new(sizeof *buffer);
     if (!buffer)
         return NULL;
-    *buffer = (lf_buffer){
-        .refs = 1, .kind = LOFT_MEMORY_TEMPORARY, .owner = lf_current_owner, .bytes = bytes};
-    buffer->data = lf_within_limit(bytes) ? lf_cpu_backend.allocate((size_t)bytes) : NULL;
+    *buffer = (lf_buffer){.refs = 1,
+                          .kind = LOFT_MEMORY_TEMPORARY,
+                          .owner = lf_current_owner,
+                          .device = device,
+                          .bytes = bytes};
+    lf_backend *backend = lf_backend_of(device);
+    buffer->data = lf_within_limit(bytes) ? backend->allocate(backend, (size_t)bytes) : NULL;
     if (!buffer->data) {
         lf_pool_give(buffer, sizeof *buffer);
-        fail_for_memory(bytes);
+        lf_check_backend(backend, backend->usage ? backend->usage(backend).health : LOFT_OK);
+        lf_fail_for_memory(device, bytes);
         return NULL;
     }
     count_buffer(buffer, 1);
@@ -72,7 +55,8 @@ static void release_buffer(lf_buffer *buffer) {
     if (!lf_count_down(&buffer->refs))
         return;
     count_buffer(buffer, -1);
-    lf_cpu_backend.release(buffer->data, (size_t)buffer->bytes);
+    lf_backend *backend = lf_backend_of(buffer->device);
+    backend->release(backend, buffer->data, (size_t)buffer->bytes);
     lf_pool_give(buffer, sizeof *buffer);
 }
 
@@ -93,7 +77,8 @@ static int64_t bytes_of(const lf_form *form, int lanes) {
 }
 
 lf_value *lf_value_new(const lf_form *form, int lanes) {
-    lf_buffer *buffer = lf_check_shape(form->shape) ? new_buffer(bytes_of(form, lanes)) : NULL;
+    lf_buffer *buffer =
+        lf_check_shape(form->shape) ? new_buffer(form->device, bytes_of(form, lanes)) : NULL;
     if (!buffer)
         return NULL;
     lf_array array = lf_array_in(form);
@@ -155,9 +140,13 @@ int64_t lf_value_buffer_bytes(const lf_value *value) {
     return value->buffer->bytes;
 }
 
+static bool lies_as(const lf_value *value, const lf_form *form) {
+    return value->array.dtype == form->dtype && value->array.device == form->device &&
+           lf_lies_in(&value->array, form);
+}
+
 static bool fills_buffer_as(const lf_value *value, const lf_form *form) {
-    return value->array.dtype == form->dtype && lf_lies_in(&value->array, form) &&
-           value->buffer->bytes == bytes_of(form, value->lanes);
+    return lies_as(value, form) && value->buffer->bytes == bytes_of(form, value->lanes);
 }
 
 bool lf_value_is_reusable(lf_value *value, const lf_form *form, int lanes) {
@@ -175,25 +164,23 @@ bool lf_check_no_lanes(const lf_value *value, const char *done) {
 }
 
 bool lf_run(lf_launch *launch) {
-    bool has_work = false;
+    lf_backend *backend = NULL;
     for (int i = 0; i < LF_MAX_OUTPUTS; i++)
-        has_work |= launch->out[i] && lf_array_count(launch->out[i]) > 0;
+        if (launch->out[i] && lf_array_count(launch->out[i]) > 0)
+            backend = lf_backend_of(launch->out[i]->device);
+    for (int i = 0; backend && i < LF_MAX_INPUTS; i++)
+        if (launch->in[i] && launch->in[i]->device != backend->device)
+            return lf_refuse_devices(launch->in[i]->device, backend->device);
     int64_t bad_index = 0;
     launch->bad_index = &bad_index;
-    loft_status status = has_work ? lf_cpu_backend.run(launch) : LOFT_OK;
+    loft_status status = backend ? backend->run(backend, launch) : LOFT_OK;
     launch->bad_index = NULL;
-    if (status == LOFT_ERROR_INDEX) {
-        bool is_label = launch->kernel == LF_KERNEL_CROSS_ENTROPY;
-        LF_FAIL(INDEX, "the %s %" PRId64 " is outside [0, %" PRId64 ")",
-                is_label ? "label" : "index", bad_index,
-                launch->in[0]->shape[is_label ? 1 : launch->attrs->axis]);
-    } else if (status == LOFT_ERROR_MEMORY) {
-        fail_for_memory(-1);
-    } else if (status != LOFT_OK) {
-        LF_FAIL(ARGUMENT, "LOFT_CPU is \"%s\", which is not an instruction set of this CPU",
-                getenv("LOFT_CPU"));
-    }
-    return status == LOFT_OK;
+    if (status != LOFT_ERROR_INDEX)
+        return !backend || lf_check_backend(backend, status);
+    bool is_label = launch->kernel == LF_KERNEL_CROSS_ENTROPY;
+    return !LF_FAIL(INDEX, "the %s %" PRId64 " is outside [0, %" PRId64 ")",
+                    is_label ? "label" : "index", bad_index,
+                    launch->in[0]->shape[is_label ? 1 : launch->attrs->axis]);
 }
 
 bool lf_run_map(lf_attrs attrs, const lf_array *x, const lf_array *y, const lf_array *out,
@@ -213,13 +200,57 @@ lf_value *lf_value_full(const lf_form *form, double number) {
     return map_into(lf_value_new(form, 1), (lf_attrs){.map = LF_MAP_FILL, .a = number}, NULL, NULL);
 }
 
-static lf_value *copy_as(const lf_value *value, const lf_form *form) {
-    return map_into(lf_value_new(form, value->lanes), (lf_attrs){.map = LF_MAP_COPY}, &value->array,
-                    NULL);
+/* Both are dense in one form, and one is on the CPU. */
+static bool transfer(const lf_value *to, const lf_value *from) {
+    lf_backend *gpu = lf_backend_of(to->array.device ? to->array.device : from->array.device);
+    size_t bytes = (size_t)to->buffer->bytes;
+    return lf_check_backend(gpu, (to->array.device ? gpu->upload : gpu->download)(
+                                     gpu, to->array.data, from->array.data, bytes));
+}
+
+/* From one GPU to another, it goes through the host. */
+static lf_value *copy_as(lf_value *value, const lf_form *form) {
+    if (value->array.device == form->device)
+        return map_into(lf_value_new(form, value->lanes), (lf_attrs){.map = LF_MAP_COPY},
+                        &value->array, NULL);
+    lf_form source = *form;
+    source.device = value->array.device && form->device ? 0 : value->array.device;
+    lf_value *dense = lf_value_compact(value, &source),
+             *copy = dense ? lf_value_new(form, value->lanes) : NULL;
+    if (copy && !transfer(copy, dense)) {
+        lf_value_release(copy);
+        copy = NULL;
+    }
+    lf_value_release(dense);
+    return copy;
+}
+
+lf_value *lf_value_unless_faulted(lf_value *value, const lf_value *old) {
+    void *fault = value ? lf_backend_of(value->array.device)->fault : NULL;
+    if (!fault)
+        return lf_value_retain(value);
+    lf_form form = lf_form_of(&value->array);
+    lf_array flag = {.data = fault, .dtype = LOFT_BOOL, .device = form.device};
+    bool has_old = old && old->array.device == form.device && old->array.dtype == form.dtype &&
+                   lf_dims_equal(lf_shape_of(&old->array), form.shape);
+    lf_value *zeros = has_old ? NULL : lf_value_full(&form, 0);
+    old = has_old ? old : zeros;
+    lf_value *chosen =
+        old ? lf_value_new(&form, value->lanes > old->lanes ? value->lanes : old->lanes) : NULL;
+    if (chosen && !lf_run(&(lf_launch){LF_KERNEL_MAP,
+                                       chosen->lanes,
+                                       &(lf_attrs){.map = LF_MAP_WHERE},
+                                       {&flag, &old->array, &value->array},
+                                       {&chosen->array}})) {
+        lf_value_release(chosen);
+        chosen = NULL;
+    }
+    lf_value_release(zeros);
+    return chosen;
 }
 
 lf_value *lf_value_as(lf_value *value, const lf_form *form) {
-    if (!value || (value->array.dtype == form->dtype && lf_lies_in(&value->array, form)))
+    if (!value || lies_as(value, form))
         return lf_value_retain(value);
     return copy_as(value, form);
 }

@@ -34,6 +34,10 @@ lf_value *lf_value_compact(lf_value *value, const lf_form *form);
 /* Compact in its own order. Fails for a value that differs between lanes. */
 lf_value *lf_value_to_keep(lf_value *value);
 
+/* What to store in place of `old`, which can be null for zeros: `value`, unless its GPU has met a
+ * fault that the host has yet to hear of. */
+lf_value *lf_value_unless_faulted(lf_value *value, const lf_value *old);
+
 /* x + y, of one shape. It takes over the reference to x, which can be null for zero. */
 lf_value *lf_value_accumulate(lf_value *x, lf_value *y);
 

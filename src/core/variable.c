@@ -3,6 +3,8 @@
 #include "core/scope.h"
 #include "loft/grad.h"
 
+_Thread_local uint64_t lf_recording_since;
+
 lf_node *lf_variable_new(lf_value *value, const lf_form *form, loft_memory_kind kind,
                          bool trainable) {
     lf_value *compact = lf_value_compact(value, form);
@@ -74,6 +76,9 @@ static bool check_write(lf_ref target, const lf_value *value, const char *name) 
         return !LF_FAIL(ARGUMENT, "%s is not a parameter or a buffer", name);
     if (!lf_check_new_value(&target.node->outputs[0].form, value, name))
         return false;
+    if (target.node->seq < lf_recording_since && !lf_is_outside(target.node->realm))
+        return !LF_FAIL(SCOPE, "a replay cannot change %s: return the new value or the gradient",
+                        name);
     if (target.node->variable.kind == LOFT_MEMORY_PARAMETERS)
         return lf_check_inside(target.node->realm, "a parameter");
     return !lf_is_outside(target.node->realm) || make_private(target.node);
@@ -82,7 +87,9 @@ static bool check_write(lf_ref target, const lf_value *value, const char *name) 
 bool lf_writes_add(lf_writes *writes, lf_ref target, lf_value *value, const char *name) {
     if (!value || !check_write(target, value, name ? name : "the target"))
         return false;
-    lf_value *compact = lf_value_compact(value, &target.node->outputs[0].form);
+    lf_value *placed = lf_value_compact(value, &target.node->outputs[0].form);
+    lf_value *compact = lf_value_unless_faulted(placed, lf_variable_value(target.node));
+    lf_value_release(placed);
     lf_ref *write = compact ? lf_list_push(&writes->list, sizeof *write) : NULL;
     if (write)
         *write = (lf_ref){compact, lf_node_retain(target.node), 0};

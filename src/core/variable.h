@@ -5,6 +5,9 @@
 #include "core/node.h"
 #include "core/pool.h"
 
+/* While this thread records a replay, variables with a lower seq cannot be written. */
+extern _Thread_local uint64_t lf_recording_since;
+
 /* Starts from `value` in `form`; or null with the error recorded. */
 lf_node *lf_variable_new(lf_value *value, const lf_form *form, loft_memory_kind kind,
                          bool trainable);

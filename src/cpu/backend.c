@@ -4,6 +4,7 @@
 #include "cpu/reference/kernels.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -151,20 +152,35 @@ loft_status lf_cpu_run_with(const lf_instruction_set *set, const lf_launch *laun
     return status == LF_DECLINED ? run_lane_by_lane(NULL, launch) : status;
 }
 
-static loft_status run(const lf_launch *launch) {
+static loft_status run(lf_backend *self, const lf_launch *launch) {
+    (void)self;
     const lf_instruction_set *set = lf_cpu_chosen_set();
     return set ? lf_cpu_run_with(set, launch) : LOFT_ERROR_ARGUMENT;
 }
 
-static loft_status copy_bytes(void *to, const void *from, size_t bytes) {
+static const char *explain(void) {
+    static _Thread_local char text[128];
+    snprintf(text, sizeof text,
+             "LOFT_CPU is \"%.40s\", which is not an instruction set of this CPU",
+             getenv("LOFT_CPU"));
+    return text;
+}
+
+static void *allocate(lf_backend *self, size_t bytes) {
+    (void)self;
+    return lf_pool_take(bytes);
+}
+
+static void release(lf_backend *self, void *memory, size_t bytes) {
+    (void)self;
+    lf_pool_give(memory, bytes);
+}
+
+static loft_status copy_bytes(lf_backend *self, void *to, const void *from, size_t bytes) {
+    (void)self;
     if (bytes)
         memcpy(to, from, bytes);
     return LOFT_OK;
 }
 
-const lf_backend lf_cpu_backend = {.name = "cpu",
-                                   .allocate = lf_pool_take,
-                                   .release = lf_pool_give,
-                                   .upload = copy_bytes,
-                                   .download = copy_bytes,
-                                   .run = run};
+lf_backend lf_cpu_backend = {"cpu", 0, explain, allocate, release, copy_bytes, copy_bytes, run};

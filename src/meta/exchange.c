@@ -80,14 +80,25 @@ static void write_buffers(const lf_context *context, lf_writes *writes) {
     }
 }
 
-static void write_state(const lf_context *context) {
-    for (int i = 0; i < context->weights->count; i++) {
-        const lf_learner *learner = &context->learners[i];
-        if (learner->adapts)
-            lf_state_store_live(&context->optimizer->states[learner->in_optimizer],
-                                &learner->state);
+/* Writes the optimizer's state together with the rest. */
+static loft_status finish_with_state(const lf_context *context, lf_writes *writes) {
+    size_t bytes = (size_t)context->weights->count * sizeof(lf_state);
+    lf_state *live = context->optimizer->states, *next = lf_status() ? NULL : lf_new(bytes);
+    for (int i = 0; next && i < context->weights->count; i++) {
+        lf_state_store(&next[i], &context->learners[i].state);
+        if (context->learners[i].adapts)
+            lf_state_guard(&next[i], &live[context->learners[i].in_optimizer]);
     }
-    context->optimizer->steps = context->optimizer_steps;
+    bool done = lf_writes_finish(writes) == LOFT_OK;
+    for (int i = 0; next && i < context->weights->count; i++) {
+        if (done && context->learners[i].adapts)
+            lf_state_store_live(&live[context->learners[i].in_optimizer], &next[i]);
+        lf_state_store(&next[i], NULL);
+    }
+    if (done)
+        context->optimizer->steps = context->optimizer_steps;
+    lf_pool_give(next, bytes);
+    return lf_status();
 }
 
 loft_status loft_inner_write_back(loft_inner inner, unsigned parts) {
@@ -105,7 +116,6 @@ loft_status loft_inner_write_back(loft_inner inner, unsigned parts) {
         write_weights(context, &writes);
     if (parts & LOFT_WRITE_BUFFERS)
         write_buffers(context, &writes);
-    if (lf_writes_finish(&writes) == LOFT_OK && parts & LOFT_WRITE_STATE)
-        write_state(context);
-    return lf_status();
+    return parts & LOFT_WRITE_STATE ? finish_with_state(context, &writes)
+                                    : lf_writes_finish(&writes);
 }

@@ -5,6 +5,7 @@
 lf_array lf_rows_as_lanes(const lf_array *stacked, int64_t first, int lanes) {
     lf_array rows = {stacked->data, stacked->dtype, stacked->rank - 1,
                      lanes > 1 ? stacked->stride[0] : 0};
+    rows.device = stacked->device;
     for (int axis = 0; axis < rows.rank; axis++) {
         rows.shape[axis] = stacked->shape[axis + 1];
         rows.stride[axis] = stacked->stride[axis + 1];
@@ -27,6 +28,7 @@ static lf_value *sum_of_lanes(lf_value *grad, int lanes) {
         lf_array terms = {
             dense->array.data, form.dtype, 2, 0, {lanes, count}, {dense->array.lane_stride, 1}};
         lf_array total = {sum->array.data, form.dtype, 2, 0, {1, count}, {count, 1}};
+        terms.device = total.device = form.device;
         lf_run(&(lf_launch){LF_KERNEL_SUM, 1, LF_ATTRS(.a = 1), {&terms}, {&total}});
     }
     lf_value_release(dense);
@@ -58,6 +60,7 @@ static void start_outputs(lf_join *join, const lf_array *output) {
     for (int axis = 0; axis < output->rank; axis++)
         shape.at[axis + 1] = output->shape[axis];
     lf_form form = lf_form_in(LF_DENSE, output->dtype, shape);
+    form.device = output->device;
     join->outputs = lf_value_new(&form, 1);
 }
 

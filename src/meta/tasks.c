@@ -56,6 +56,7 @@ static lf_value *call_task(loft_task *task, int lanes) {
     LF_CALLBACK();
     frame.name = l->scope->name;
     frame.owner = l->scope->owner;
+    frame.device = l->scope->device;
     frame.records = l->scope->records;
     lf_scope_switch(&frame);
     size_t bytes = (size_t)l->join.input_count * sizeof(lf_ref);

@@ -86,6 +86,8 @@ loft_tensor lf_run_forward(lf_forward *pass, lf_module *module, const loft_tenso
         bind_by_name(&places, refs, module, table);
         pass->binding = &by_name;
     }
+    if (count > 0 && inputs && loft_is_valid(inputs[0]))
+        frame.device = loft_device_of(inputs[0]).id;
     loft_tensor output = run_call((loft_call){pass, module, 0, inputs, count});
     if (output.id)
         lf_find_ref(output); /* no deferred op leaves a pass */

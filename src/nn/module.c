@@ -1,6 +1,7 @@
 /* Building a module's tree, and finding things in it. */
 #include "nn/module.h"
 
+#include "core/device.h"
 #include "core/random.h"
 #include "core/variable.h"
 #include "loft/tensor.h"
@@ -133,6 +134,7 @@ loft_tensor lf_module_draw(const lf_module *module, const lf_member *member, lof
         return LOFT_NONE;
     LF_CALLBACK();
     frame.records = false;
+    frame.device = member->variable->outputs[0].form.device;
     loft_tensor present = lf_share((lf_ref){.value = lf_variable_value(member->variable)});
     return LF_RESULT(module->def.init(member->name, present,
                                       loft_key_fold(key, lf_hash_text(0, member->name)),
@@ -186,6 +188,7 @@ void lf_module_add_weight(loft_module module, const char *name, lf_layout layout
     if (!found)
         return;
     lf_form form = lf_form_in(layout, LOFT_F32, shape);
+    form.device = lf_device_here();
     lf_value *zeros = lf_value_full(&form, 0);
     add_variable(found, name, zeros, &form, LOFT_MEMORY_PARAMETERS);
     lf_value_release(zeros);

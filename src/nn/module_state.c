@@ -1,4 +1,5 @@
 /* Changing or copying all of a model at once: each does all of its change or none. */
+#include "core/device.h"
 #include "core/ops/ops.h"
 #include "core/variable.h"
 #include "nn/module.h"
@@ -64,16 +65,16 @@ loft_status loft_module_set_training(loft_module module, bool training) {
     return lf_status();
 }
 
-loft_status loft_module_cast(loft_module module, loft_dtype dtype) {
+/* Either argument can be null, for no change. */
+static loft_status convert(loft_module module, const loft_dtype *dtype, const loft_device *device) {
     LF_FRAME(lf_status());
-    if (!lf_is_float_type(dtype))
-        return LF_FAIL(DTYPE, "a model is float32 or float64, not %s", lf_dtype_name(dtype));
     lf_table *state = lf_module_table(own_module(module), LF_LIST_STATE);
     lf_table *converted = lf_table_wrap(state).id ? lf_table_new() : NULL;
     for (int i = 0; converted && i < state->count; i++) {
         lf_node *variable = state->entries[i].ref.node;
         lf_form form = variable->outputs[0].form;
-        form.dtype = lf_is_float_type(form.dtype) ? dtype : form.dtype;
+        form.dtype = dtype && lf_is_float_type(form.dtype) ? *dtype : form.dtype;
+        form.device = device ? device->id : form.device;
         lf_value *value = lf_check_inside(variable->realm, "a model")
                               ? lf_value_as(variable->variable.value, &form)
                               : NULL;
@@ -87,8 +88,21 @@ loft_status loft_module_cast(loft_module module, loft_dtype dtype) {
         lf_value_store(&node->variable.value, converted->entries[i].ref.value, node->variable.kind);
         lf_value_store(&node->variable.grad, NULL, LOFT_MEMORY_GRADIENTS);
         node->outputs[0].form.dtype = node->variable.value->array.dtype;
+        node->outputs[0].form.device = node->variable.value->array.device;
     }
     return LOFT_OK;
+}
+
+loft_status loft_module_cast(loft_module module, loft_dtype dtype) {
+    LF_ENTER();
+    if (!lf_is_float_type(dtype))
+        return LF_FAIL(DTYPE, "a model is float32 or float64, not %s", lf_dtype_name(dtype));
+    return convert(module, &dtype, NULL);
+}
+
+loft_status loft_module_to(loft_module module, loft_device device) {
+    LF_ENTER();
+    return lf_check_device(device) ? convert(module, NULL, &device) : lf_status();
 }
 
 typedef struct cloning {

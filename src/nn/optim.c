@@ -119,6 +119,7 @@ static bool prepare(const lf_optimizer *optimizer, int place, lf_value *grad, lf
         settings,  lf_schedule_factor(&optimizer->schedule, optimizer->steps),
         state,     lf_share((lf_ref){.value = lf_variable_value(param->ref.node)})};
     loft_tensor next = lf_update_weight(&update, lf_share((lf_ref){.value = grad}));
+    lf_state_guard(state, &optimizer->states[place]);
     return lf_writes_add(writes, param->ref, lf_resolve(next).value, param->name);
 }
 

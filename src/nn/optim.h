@@ -59,6 +59,9 @@ typedef struct lf_state {
 void lf_state_store(lf_state *to, const lf_state *from);
 void lf_state_store_live(lf_state *to, const lf_state *from);
 
+/* Prepares `next` to replace the live state `old`: see lf_value_unless_faulted. */
+void lf_state_guard(lf_state *next, const lf_state *old);
+
 typedef struct lf_optimizer {
     lf_object object;
     uint32_t realm;

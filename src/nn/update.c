@@ -1,4 +1,5 @@
 /* One weight's step, and what a rule sees of it. */
+#include "core/device.h"
 #include "core/ops/ops.h"
 #include "core/variable.h"
 #include "nn/optim.h"
@@ -24,6 +25,16 @@ void lf_state_store_live(lf_state *to, const lf_state *from) {
         lf_value_store(&slot->ref.value, held.ref.value, LOFT_MEMORY_OPTIMIZER_STATE);
         slot->is_set = held.is_set;
         slot->number = held.number;
+    }
+}
+
+void lf_state_guard(lf_state *next, const lf_state *old) {
+    for (int i = 0; i < LOFT_MAX_STATE && !lf_status(); i++) {
+        lf_value *guarded =
+            lf_value_unless_faulted(next->slots[i].ref.value, old->slots[i].ref.value);
+        if (guarded)
+            lf_ref_store(&next->slots[i].ref, (lf_ref){.value = guarded});
+        lf_value_release(guarded);
     }
 }
 
@@ -146,6 +157,7 @@ loft_tensor lf_update_weight(loft_update *update, loft_tensor grad) {
     if (!check_like_weight(update, grad, "gradient") ||
         (update->settings[LF_REFUSE_NONFINITE].number != 0 && !check_finite(update, grad)))
         return LOFT_NONE;
+    frame.device = loft_device_of(update->weight).id;
     update->state->step++;
     grad = update->settings[LF_MAXIMIZE].number != 0 ? loft_neg(grad) : grad;
     const lf_rule *rule = &update->optimizer->rule;
@@ -162,6 +174,7 @@ loft_tensor lf_update_weight(loft_update *update, loft_tensor grad) {
 static void list_entry(lf_table *table, const char *weight, const char *name, lf_held held,
                        loft_dtype number_type) {
     lf_form scalar = lf_form_in(LF_DENSE, number_type, LOFT_SCALAR);
+    scalar.device = lf_device_here();
     lf_value *number = held.ref.value ? NULL : lf_value_full(&scalar, held.number);
     char *full_name = lf_join_names(weight, ".", name);
     lf_table_add(table, full_name, held.ref.value ? held.ref : (lf_ref){.value = number});

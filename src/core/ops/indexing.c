@@ -81,6 +81,7 @@ loft_tensor loft_index_select(loft_tensor x, int axis, loft_tensor index) {
 
 loft_tensor loft_flip(loft_tensor x, int axis) {
     LF_FRAME(LOFT_NONE);
+    frame.device = loft_device_of(x).id;
     int64_t size = loft_size(x, axis);
     return LF_RESULT(
         loft_index_select(x, axis, lf_affine(loft_arange(size), -1, (double)size - 1)));
@@ -88,6 +89,7 @@ loft_tensor loft_flip(loft_tensor x, int axis) {
 
 loft_tensor loft_one_hot(loft_tensor labels, int64_t classes, loft_dtype dtype) {
     LF_FRAME(LOFT_NONE);
+    frame.device = loft_device_of(labels).id;
     loft_tensor index = loft_unsqueeze(labels, -1);
     loft_dims shape = loft_shape(index);
     if (lf_status())

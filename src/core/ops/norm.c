@@ -1,6 +1,7 @@
 /* Batch norm with the residual add, pool and ReLU after it: one op for the forward pass and one for
  * each of two derivatives. core/backend.h has the formulas and their letters. The `stats` input
  * only saves work: every derivative treats the statistics as functions of x. */
+#include "core/device.h"
 #include "core/ops/fusion.h"
 #include "core/ops/window.h"
 
@@ -181,13 +182,15 @@ static const lf_op stats_op = {"norm_stats", 1, .layout = {LF_IMAGE}, .shape = s
 static loft_tensor channel_vector(loft_tensor vector, loft_tensor x, double fallback) {
     loft_dims shape = LOFT_DIMS(loft_size(x, 1));
     if (!vector.id)
-        return loft_full(loft_dtype_of(x), shape, fallback);
+        return loft_expand(lf_scalar_like(x, fallback), shape);
     if (!lf_dims_equal(loft_shape(vector), shape))
         LF_FAIL(SHAPE, "an input %s does not fit a weight or bias %s",
                 lf_dims_text(loft_shape(x)).text, lf_dims_text(loft_shape(vector)).text);
     else if (loft_dtype_of(vector) != loft_dtype_of(x))
         LF_FAIL(DTYPE, "the input is %s, but a weight or bias is %s",
                 lf_dtype_name(loft_dtype_of(x)), lf_dtype_name(loft_dtype_of(vector)));
+    else if (loft_device_of(vector).id != loft_device_of(x).id)
+        lf_refuse_devices(loft_device_of(x).id, loft_device_of(vector).id);
     return vector;
 }
 

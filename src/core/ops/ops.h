@@ -3,6 +3,7 @@
 #define LF_OPS_H
 
 #include "core/apply.h"
+#include "loft/device.h"
 #include "loft/ops.h"
 #include "loft/scope.h"
 #include "loft/tensor.h"
@@ -18,7 +19,7 @@ loft_tensor lf_div_or_zero(loft_tensor x, loft_tensor y);
 /* The square root, with a slope of 0 at 0. */
 loft_tensor lf_safe_sqrt(loft_tensor x);
 
-/* A scalar of x's type. */
+/* A scalar of x's type, on its device. */
 loft_tensor lf_scalar_like(loft_tensor x, double value);
 loft_tensor lf_zeros(const lf_form *form);
 

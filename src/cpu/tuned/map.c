@@ -282,7 +282,7 @@ loft_status TUNED(map)(const lf_launch *launch) {
         if (m.arrays[i] && m.arrays[i]->dtype == LOFT_I64)
             return LF_DECLINED;
     }
-    int depth = TUNED(plan_loops)(m.loops, m.arrays, launch->lanes);
+    int depth = lf_plan_loops(m.loops, m.arrays, launch->lanes);
     int64_t outer = 1;
     for (int i = 2; i < depth; i++)
         outer *= m.loops[i].count;

@@ -2,22 +2,12 @@
 #ifndef LF_TUNED_STREAMS_H
 #define LF_TUNED_STREAMS_H
 
+#include "core/loops.h"
 #include "cpu/tuned/kernels.h"
 
 enum {
-    STREAM_CHUNK = 1 << 14, /* elements that are worth handing to another thread */
-    MOST_OPERANDS = 4
+    STREAM_CHUNK = 1 << 14 /* elements that are worth handing to another thread */
 };
-
-/* One loop of a nest that walks several arrays at once. */
-typedef struct loop {
-    int64_t count, stride[MOST_OPERANDS];
-} loop;
-
-/* Sets the fewest loops, innermost first, that cover the first array's shape and the lanes in its
- * memory order. The others are broadcast to it, and can be null. Returns their number; the loops
- * after them, of LOFT_MAX_RANK + 2 in all, have a count of 1. */
-int TUNED(plan_loops)(loop *loops, const lf_array *const *arrays, int lanes);
 
 /* Adds each array's offset at a position in some loops. */
 INLINE void advance_by(int64_t *offsets, const loop *loops, int64_t position) {

@@ -157,7 +157,7 @@ static void sum_in_parts(summation *s) {
 static bool sort_loops(summation *s, const lf_launch *launch) {
     loop loops[LOFT_MAX_RANK + 2];
     const lf_array *arrays[MOST_OPERANDS] = {launch->in[0], launch->in[1], launch->out[0]};
-    int depth = TUNED(plan_loops)(loops, arrays, launch->lanes), kept = 0, summed = 0;
+    int depth = lf_plan_loops(loops, arrays, launch->lanes), kept = 0, summed = 0;
     bool has_vectors = loops[0].stride[X] == 1 && loops[0].stride[Y] <= 1;
     s->inner = has_vectors ? loops[0] : (loop){1, {1, 1, 1}};
     s->along_rows = s->inner.stride[OUT] == 0;

@@ -1,18 +1,34 @@
-#include "cpu/tuned/streams.h"
+/* Walking several strided arrays at once, for any back end. */
+#ifndef LF_LOOPS_H
+#define LF_LOOPS_H
+
+#include "core/backend.h"
+
+enum {
+    MOST_OPERANDS = 4
+};
+
+/* One loop of a nest that walks several arrays at once. */
+typedef struct loop {
+    int64_t count, stride[MOST_OPERANDS];
+} loop;
 
 /* A repeated axis goes outermost, where it does not break up rows. */
-static uint64_t depth_of(const loop *l) {
+static inline uint64_t depth_of(const loop *l) {
     return (uint64_t)l->stride[0] - 1;
 }
 
-static bool continues(const loop *inner, const loop *outer) {
+static inline bool continues(const loop *inner, const loop *outer) {
     for (int i = 0; i < MOST_OPERANDS; i++)
         if (outer->stride[i] != inner->stride[i] * inner->count)
             return false;
     return true;
 }
 
-int TUNED(plan_loops)(loop *loops, const lf_array *const *arrays, int lanes) {
+/* Sets the fewest loops, innermost first, that cover the first array's shape and the lanes in its
+ * memory order. The others are broadcast to it, and can be null. Returns their number; the loops
+ * after them, of LOFT_MAX_RANK + 2 in all, have a count of 1. */
+static inline int lf_plan_loops(loop *loops, const lf_array *const *arrays, int lanes) {
     int count = 0, rank = arrays[0]->rank;
     for (int axis = rank - 1; axis >= -1; axis--) {
         loop next = {axis < 0 ? lanes : arrays[0]->shape[axis]};
@@ -38,7 +54,10 @@ int TUNED(plan_loops)(loop *loops, const lf_array *const *arrays, int lanes) {
         else
             loops[merged++] = loops[i];
     }
+    const loop once = {1};
     for (int i = merged; i < LOFT_MAX_RANK + 2; i++)
-        loops[i] = (loop){1};
+        loops[i] = once;
     return merged;
 }
+
+#endif

@@ -1,0 +1,117 @@
+/* One GPU: a stream, a cache of memory, and the libraries' handles.
+ *
+ * A call from the core holds the lock throughout. Its first failure stays in `status`, and the
+ * functions here then do nothing, so they need no checks between them. */
+#ifndef LF_CUDA_GPU_H
+#define LF_CUDA_GPU_H
+
+#include "core/backend.h"
+
+#include <cuda_runtime_api.h>
+#include <pthread.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* In device memory: the last index that a kernel has found out of range. */
+typedef struct lf_fault {
+    uint8_t is_set, is_label;
+    int64_t index, size;
+} lf_fault;
+
+enum {
+    LF_MOST_WORKSPACES = 8
+};
+
+typedef struct lf_gpu {
+    lf_backend backend;
+    const lf_host *host;
+    int ordinal;
+    pthread_mutex_t lock;
+    cudaStream_t stream;
+    lf_usage usage;
+    loft_status status;
+    char last_words[256]; /* of a failure that has ended the device */
+
+    struct lf_block *cache;
+    struct lf_graph *graphs, *open_graph;
+    bool is_recording;
+    struct {
+        void *memory;
+        size_t bytes;
+    } workspaces[LF_MOST_WORKSPACES];
+    int workspace_count;
+
+    bool tf32, im2col, cudnn_only;
+    void *cublas, *cudnn; /* made on first use */
+    struct lf_conv_plan *plans;
+} lf_gpu;
+
+void lf_gpu_fail(lf_gpu *gpu, loft_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Both return whether the call has had no failure yet. The second counts a launch. */
+bool lf_gpu_check(lf_gpu *gpu, cudaError_t result, const char *what);
+bool lf_gpu_launched(lf_gpu *gpu, cudaError_t result, const char *what);
+
+/* memory.c. With one stream, a freed block can be used again at once. */
+void *lf_gpu_take(lf_gpu *gpu, size_t bytes);
+void lf_gpu_give(lf_gpu *gpu, void *memory, size_t bytes);
+void lf_gpu_trim(lf_gpu *gpu);
+
+/* These last until the launch ends, or until lf_gpu_drop_workspaces leaves only the first `kept`.
+ * The array is dense in `order`, from the outermost axis; null is the logical order. */
+void *lf_gpu_workspace(lf_gpu *gpu, size_t bytes);
+lf_array lf_gpu_scratch(lf_gpu *gpu, const lf_array *like, const int *order, int lanes);
+void lf_gpu_drop_workspaces(lf_gpu *gpu, int kept);
+
+/* A graph owns every block that is taken while it is open. */
+typedef struct lf_graph {
+    struct lf_graph *next;
+    struct lf_block *blocks;
+    cudaGraphExec_t executable;
+} lf_graph;
+
+bool lf_graph_owns(const lf_graph *graph, const void *address);
+void lf_graph_disown(lf_gpu *gpu, lf_graph *graph);
+
+/* The kernels of core/backend.h. */
+typedef void lf_gpu_kernel(lf_gpu *gpu, const lf_launch *launch);
+lf_gpu_kernel lf_gpu_map, lf_gpu_random, lf_gpu_reduce, lf_gpu_cumsum, lf_gpu_index,
+    lf_gpu_cross_entropy, lf_gpu_pool, lf_gpu_norm, lf_gpu_matmul, lf_gpu_conv;
+
+/* Broadcasts `from`, or zeros if it is null, unless that is the very memory of `to`. */
+void lf_gpu_copy(lf_gpu *gpu, const lf_array *from, const lf_array *to, int lanes);
+
+/* out = x y, plus out if `adds`. out's rows are dense. */
+void lf_gpu_gemm(lf_gpu *gpu, const lf_array *x, const lf_array *y, const lf_array *out, bool adds,
+                 int lanes);
+
+/* One of the three passes, with its images and filter by their parts in the forward one. */
+typedef struct lf_conv {
+    lf_kernel pass;
+    lf_window window;
+    int lanes;
+    bool adds; /* to what the result holds */
+    lf_array x, w, y;
+} lf_conv;
+
+/* cuDNN returns false if it has no plan, and has then done nothing. */
+bool lf_conv_by_cudnn(lf_gpu *gpu, const lf_conv *conv);
+void lf_conv_by_im2col(lf_gpu *gpu, const lf_conv *conv);
+
+/* Between one group of x and `columns` [N P Q, R S C/G]; back, it adds to x. */
+void lf_gpu_columns(lf_gpu *gpu, const lf_conv *conv, const lf_array *columns, int group,
+                    bool back);
+
+static inline lf_array lf_moved_by(lf_array array, int64_t elements) {
+    array.data = (char *)array.data + elements * lf_dtype_size(array.dtype);
+    return array;
+}
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,210 @@
+/* Elementwise functions and random draws. */
+#include "core/philox.h"
+#include "cuda/launch.cuh"
+
+#include <type_traits>
+
+namespace {
+
+template <class T> __host__ __device__ int64_t saturated(T x) {
+    if constexpr (std::is_integral_v<T>)
+        return x;
+    else
+        return x >= T(0x1p63) ? INT64_MAX : x > T(-0x1p63) ? (int64_t)x : x < 0 ? INT64_MIN : 0;
+}
+
+struct elements {
+    void *data;
+    loft_dtype dtype;
+
+    template <class T> __device__ T get(int64_t at) const {
+        if (!data)
+            return 0;
+        return dtype == LOFT_F32   ? (T)((float *)data)[at]
+               : dtype == LOFT_F64 ? (T)((double *)data)[at]
+               : dtype == LOFT_I64 ? (T)((int64_t *)data)[at]
+                                   : (T)((uint8_t *)data)[at];
+    }
+
+    template <class T> __device__ void set(int64_t at, T x) const {
+        if (dtype == LOFT_F32)
+            ((float *)data)[at] = (float)x;
+        else if (dtype == LOFT_F64)
+            ((double *)data)[at] = (double)x;
+        else if (dtype == LOFT_I64)
+            ((int64_t *)data)[at] = saturated(x);
+        else
+            ((uint8_t *)data)[at] = x != 0;
+    }
+};
+
+/* What any type can do, and needs few registers. */
+struct arithmetic {
+    template <class T> __device__ static T of(lf_map map, T x, T y, T z, T a, T b) {
+        switch (map) {
+        case LF_MAP_FILL:
+            return a;
+        case LF_MAP_AFFINE:
+            return plus(times(a, x), b);
+        case LF_MAP_CLAMP:
+            return x < a ? a : x > b ? b : x;
+        case LF_MAP_ABS:
+            return x <= 0 ? 0 - x : x;
+        case LF_MAP_SIGN:
+            return T((x > 0) - (x < 0));
+        case LF_MAP_RELU:
+            return x <= 0 ? 0 : x;
+        case LF_MAP_ADD:
+            return plus(times(a, x), times(b, y));
+        case LF_MAP_MUL:
+            return times(times(a, x), y);
+        case LF_MAP_MINIMUM:
+            return x <= y || x != x ? x : y;
+        case LF_MAP_MAXIMUM:
+            return beats(y, x) ? y : x;
+        case LF_MAP_GATE:
+            return y <= 0 ? 0 : x;
+        case LF_MAP_TANH_SLOPE:
+            return x * (1 - y * y);
+        case LF_MAP_EQUAL:
+            return x == y;
+        case LF_MAP_NOT_EQUAL:
+            return x != y;
+        case LF_MAP_LESS:
+            return x < y;
+        case LF_MAP_LESS_EQUAL:
+            return x <= y;
+        case LF_MAP_ADD_PRODUCT:
+            return a * x + b * y * z;
+        case LF_MAP_WHERE:
+            return x != 0 ? y : z;
+        default:
+            return x;
+        }
+    }
+};
+
+struct analysis {
+    static bool has(lf_map map) {
+        return map == LF_MAP_POWER || (map >= LF_MAP_SQRT && map <= LF_MAP_COS) ||
+               (map >= LF_MAP_TANH && map <= LF_MAP_ERF) || map == LF_MAP_ISFINITE ||
+               (map >= LF_MAP_DIV && map <= LF_MAP_POW);
+    }
+
+    template <class T> __device__ static T of(lf_map map, T x, T y, T, T a, T) {
+        switch (map) {
+        case LF_MAP_SQRT:
+            return sqrt(x);
+        case LF_MAP_EXP:
+            return exp(x);
+        case LF_MAP_EXPM1:
+            return expm1(x);
+        case LF_MAP_LOG:
+            return log(x);
+        case LF_MAP_LOG1P:
+            return log1p(x);
+        case LF_MAP_SIN:
+            return sin(x);
+        case LF_MAP_COS:
+            return cos(x);
+        case LF_MAP_TANH:
+            return tanh(x);
+        case LF_MAP_SIGMOID:
+            return (x < 0 ? exp(x) : 1) / (1 + exp(-fabs(x)));
+        case LF_MAP_SOFTPLUS:
+            return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
+        case LF_MAP_ERF:
+            return erf(x);
+        case LF_MAP_ISFINITE:
+            return fabs(x) < T(INFINITY);
+        case LF_MAP_DIV:
+            return x / y;
+        case LF_MAP_DIV_OR_ZERO:
+            return y == 0 ? 0 : x / y;
+        default:
+            return pow(x, map == LF_MAP_POW ? y : a);
+        }
+    }
+};
+
+template <class T, class Functions> struct mapping {
+    nest loops;
+    elements out, x, y, z;
+    lf_map map;
+    T a, b;
+
+    __device__ void operator()(int64_t index) const {
+        int64_t at[MOST_OPERANDS] = {};
+        loops.advance(at, index);
+        out.set(at[0], Functions::of(map, x.get<T>(at[1]), y.get<T>(at[2]), z.get<T>(at[3]), a, b));
+    }
+};
+
+elements elements_of(const lf_array *array) {
+    return array ? elements{array->data, array->dtype} : elements{};
+}
+
+template <class T, class Functions> void run_map(lf_gpu *gpu, const lf_launch *launch, T a, T b) {
+    const lf_array *const *in = launch->in;
+    mapping<T, Functions> op = {nest_over(launch->lanes, launch->out[0], in[0], in[1], in[2]),
+                                elements_of(launch->out[0]),
+                                elements_of(in[0]),
+                                elements_of(in[1]),
+                                elements_of(in[2]),
+                                launch->attrs->map,
+                                a,
+                                b};
+    for_each(gpu, op.loops.count(), op);
+}
+
+template <class T> struct drawing {
+    laned<T> out;
+    int64_t count;
+    uint64_t key, stream;
+    bool stream_per_lane, is_normal;
+
+    __device__ void operator()(int64_t lane) const {
+        int64_t i = split_off(lane, count);
+        lf_random_bits bits = lf_philox(key, stream + (stream_per_lane ? lane : 0), i);
+        out(lane, i) = is_normal        ? (T)lf_normal(bits)
+                       : sizeof(T) == 4 ? (T)lf_uniform_f32(bits.low)
+                                        : (T)lf_uniform_f64(bits.low);
+    }
+};
+
+} // namespace
+
+/* It computes in the type of the last input, which is never a mask alone; a fill, in double. */
+void lf_gpu_map(lf_gpu *gpu, const lf_launch *launch) {
+    const lf_attrs *attrs = launch->attrs;
+    loft_dtype dtype = LOFT_F64;
+    for (int i = 0; i < 3 && launch->in[i]; i++)
+        dtype = launch->in[i]->dtype;
+    if (dtype == LOFT_I64 || dtype == LOFT_BOOL) {
+        run_map<int64_t, arithmetic>(gpu, launch, saturated(attrs->a), saturated(attrs->b));
+        return;
+    }
+    with_float(dtype, [&](auto zero) {
+        using T = decltype(zero);
+        (analysis::has(attrs->map) ? run_map<T, analysis>
+                                   : run_map<T, arithmetic>)(gpu, launch, (T)attrs->a, (T)attrs->b);
+    });
+}
+
+void lf_gpu_copy(lf_gpu *gpu, const lf_array *from, const lf_array *to, int lanes) {
+    lf_attrs attrs = {};
+    attrs.map = from ? LF_MAP_COPY : LF_MAP_FILL;
+    const lf_launch launch = {LF_KERNEL_MAP, lanes, &attrs, {from}, {to}, nullptr};
+    if (!from || from->data != to->data)
+        lf_gpu_map(gpu, &launch);
+}
+
+void lf_gpu_random(lf_gpu *gpu, const lf_launch *launch) {
+    const lf_attrs *attrs = launch->attrs;
+    int64_t count = lf_array_count(launch->out[0]);
+    with_float(launch->out[0]->dtype, [&](auto zero) {
+        for_each(gpu, count * launch->lanes,
+                 drawing<decltype(zero)>{launch->out[0], count, attrs->random.key,
+                                         attrs->random.stream, attrs->flag, attrs->axis == 1});
+    });
+}

@@ -1,0 +1,125 @@
+/* Sums, maxima and running sums over axes. */
+#include "cuda/launch.cuh"
+
+namespace {
+
+enum {
+    X,
+    Y,
+    OUT
+};
+
+template <class T> struct over_axes {
+    nest kept, reduced;
+    const T *x, *y;
+    void *out;
+
+    __device__ T term_at(int64_t output, int64_t i) const {
+        int64_t at[MOST_OPERANDS] = {};
+        kept.advance(at, output);
+        reduced.advance(at, i);
+        return y ? times(x[at[X]], y[at[Y]]) : x[at[X]];
+    }
+
+    template <class Result> __device__ void store(int64_t output, Result result) const {
+        int64_t at[MOST_OPERANDS] = {};
+        kept.advance(at, output);
+        ((Result *)out)[at[OUT]] = result;
+    }
+};
+
+template <class T> struct summing : over_axes<T> {
+    using Total = T;
+    T scale;
+
+    __device__ static T nothing() {
+        return 0;
+    }
+    __device__ static T merge(T a, T b) {
+        return plus(a, b);
+    }
+    __device__ T term(int64_t output, int64_t i) const {
+        return this->term_at(output, i);
+    }
+    __device__ void finish(int64_t output, T total) const {
+        this->store(output, times(scale, total));
+    }
+};
+
+template <class T> struct maximising : over_axes<T> {
+    struct Total {
+        T value;
+        int64_t place; /* -1 for none */
+    };
+    bool wants_place;
+
+    __device__ static Total nothing() {
+        return {0, -1};
+    }
+    __device__ static Total merge(Total a, Total b) {
+        if (a.place < 0 || b.place < 0)
+            return a.place < 0 ? b : a;
+        return (a.place < b.place ? beats(b.value, a.value) : !beats(a.value, b.value)) ? b : a;
+    }
+    __device__ Total term(int64_t output, int64_t i) const {
+        return {this->term_at(output, i), i};
+    }
+    __device__ void finish(int64_t output, Total best) const {
+        wants_place ? this->store(output, best.place) : this->store(output, best.value);
+    }
+};
+
+template <class T> struct running_sum {
+    nest lines;
+    const T *x;
+    T *out;
+    int64_t length, x_step, out_step;
+    bool backward;
+
+    __device__ void operator()(int64_t line) const {
+        int64_t at[MOST_OPERANDS] = {};
+        lines.advance(at, line);
+        T total = 0;
+        for (int64_t step = 0; step < length; step++) {
+            int64_t i = backward ? length - 1 - step : step;
+            out[at[0] + i * out_step] = total = plus(total, x[at[1] + i * x_step]);
+        }
+    }
+};
+
+} // namespace
+
+void lf_gpu_reduce(lf_gpu *gpu, const lf_launch *launch) {
+    const lf_array *x = launch->in[0], *y = launch->in[1], *out = launch->out[0];
+    lf_array kept = *x, reduced = *x;
+    for (int axis = 0; axis < x->rank; axis++)
+        (out->shape[axis] == 1 ? kept : reduced).shape[axis] = 1;
+    nest outputs = nest_over(launch->lanes, &kept, y, out), terms = nest_over(1, &reduced, y);
+    nest in_one_lane = nest_over(1, &kept, y, out);
+    int64_t adjacent = in_one_lane.loops[0].stride[X] == 1 ? in_one_lane.loops[0].count : 1;
+    with_number(x->dtype, [&](auto zero) {
+        using T = decltype(zero);
+        over_axes<T> axes = {outputs, terms, (const T *)x->data, y ? (const T *)y->data : nullptr,
+                             out->data};
+        if (launch->kernel == LF_KERNEL_SUM)
+            reduce(gpu, summing<T>{axes, (T)launch->attrs->a}, outputs.count(), terms.count(),
+                   adjacent);
+        else
+            reduce(gpu, maximising<T>{axes, launch->kernel == LF_KERNEL_ARGMAX}, outputs.count(),
+                   terms.count(), adjacent);
+    });
+}
+
+void lf_gpu_cumsum(lf_gpu *gpu, const lf_launch *launch) {
+    const lf_array *x = launch->in[0], *out = launch->out[0];
+    int axis = launch->attrs->axis;
+    lf_array starts = *out;
+    starts.shape[axis] = 1;
+    nest lines = nest_over(launch->lanes, &starts, x);
+    with_number(x->dtype, [&](auto zero) {
+        using T = decltype(zero);
+        for_each(gpu, lines.count(),
+                 running_sum<T>{lines, (const T *)x->data, (T *)out->data, out->shape[axis],
+                                x->stride[axis], out->stride[axis], launch->attrs->flag});
+    });
+}
