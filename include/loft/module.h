@@ -49,6 +49,11 @@ loft_module loft_module_child(loft_module module, const char *path);
  * Without it, weights depend on how many modules the thread has made before. */
 loft_status loft_module_init(loft_module module, loft_key key);
 
+/* How many passes and contexts outside tasks have drawn a dropout key from the module since it was
+ * seeded; -1 on failure. It works while an error is pending. Set it to repeat their masks. */
+int64_t loft_module_draws(loft_module module);
+loft_status loft_module_set_draws(loft_module module, int64_t count);
+
 /* Converts float parameters and buffers, which start as float32, and drops stored gradients. */
 loft_status loft_module_cast(loft_module module, loft_dtype dtype);
 

@@ -57,6 +57,14 @@ loft_status loft_optim_step_from(loft_optim optim, loft_params grads);
  * a step. Works while an error is pending. */
 loft_params loft_optim_state(loft_optim optim);
 
+/* The number of steps taken, which the schedule goes by; -1 on failure. Works while an error is
+ * pending. */
+int64_t loft_optim_steps(loft_optim optim);
+
+/* Replaces the whole state and that number: all or none. Fails, with its name, for an entry that
+ * is not the rule's or does not fit its parameter. */
+loft_status loft_optim_load(loft_optim optim, loft_params state, int64_t steps);
+
 typedef enum loft_decay {
     LOFT_DECAY_NONE,
     LOFT_DECAY_STEP,  /* multiply by `factor` every `period` steps */

@@ -1,5 +1,5 @@
 /* Writing safetensors. An error may be pending, so each step reports its own failure. */
-#include "data/support.h"
+#include "data/safetensors.h"
 
 #include <jansson.h>
 #include <stdatomic.h>
@@ -22,24 +22,27 @@ static bool add_metadata(lf_source source, json_t *header, const char *const *pa
     return added || LF_REFUSE(source, ARGUMENT, "the metadata is not pairs of UTF-8 texts");
 }
 
-static bool add_entry(lf_source source, json_t *header, const char *name, loft_tensor x,
-                      json_int_t first) {
-    loft_dims shape = loft_shape(x);
-    loft_dtype dtype = loft_dtype_of(x);
+static json_int_t bytes_of(const lf_stored *x) {
+    json_int_t bytes = (json_int_t)type_bytes[x->dtype];
+    for (int axis = 0; axis < x->shape.count; axis++)
+        bytes *= x->shape.at[axis];
+    return bytes;
+}
+
+static bool add_entry(lf_source source, json_t *header, const lf_stored *x, json_int_t first) {
     json_t *sizes = json_array();
     bool listed = true;
-    for (int axis = 0; axis < shape.count; axis++)
-        listed &= json_array_append_new(sizes, json_integer(shape.at[axis])) == 0;
-    json_t *fields =
-        json_pack("{s:s, s:o, s:[II]}", "dtype", type_names[dtype], "shape", sizes, "data_offsets",
-                  first, first + loft_numel(x) * (json_int_t)type_bytes[dtype]);
-    return (json_object_set_new(header, name, fields) == 0 && listed &&
-            strcmp(name, "__metadata__") != 0) ||
-           LF_REFUSE(source, ARGUMENT, "the name \"%s\" is reserved, or not UTF-8", name);
+    for (int axis = 0; axis < x->shape.count; axis++)
+        listed &= json_array_append_new(sizes, json_integer(x->shape.at[axis])) == 0;
+    json_t *fields = json_pack("{s:s, s:o, s:[II]}", "dtype", type_names[x->dtype], "shape", sizes,
+                               "data_offsets", first, first + bytes_of(x));
+    return (json_object_set_new(header, x->name, fields) == 0 && listed &&
+            strcmp(x->name, "__metadata__") != 0) ||
+           LF_REFUSE(source, ARGUMENT, "the name \"%s\" is reserved, or not UTF-8", x->name);
 }
 
 /* For free(); or null. */
-static char *header_text(lf_source source, loft_params table, const loft_tensor *tensors,
+static char *header_text(lf_source source, const lf_stored *tensors, int count,
                          const char *const *metadata) {
     json_t *header = json_object();
     bool fine = !metadata || add_metadata(source, header, metadata);
@@ -47,15 +50,12 @@ static char *header_text(lf_source source, loft_params table, const loft_tensor 
     for (int type = 0; type <= LOFT_BOOL; type++) {
         loft_dtype dtype = types_in_order[type];
         next[dtype] = end;
-        for (int i = 0; i < loft_params_count(table); i++)
-            end += loft_dtype_of(tensors[i]) == dtype
-                       ? loft_numel(tensors[i]) * (json_int_t)type_bytes[dtype]
-                       : 0;
+        for (int i = 0; i < count; i++)
+            end += tensors[i].dtype == dtype ? bytes_of(&tensors[i]) : 0;
     }
-    for (int i = 0; fine && i < loft_params_count(table); i++) {
-        loft_dtype dtype = loft_dtype_of(tensors[i]);
-        fine = add_entry(source, header, loft_params_name(table, i), tensors[i], next[dtype]);
-        next[dtype] += loft_numel(tensors[i]) * (json_int_t)type_bytes[dtype];
+    for (int i = 0; fine && i < count; i++) {
+        fine = add_entry(source, header, &tensors[i], next[tensors[i].dtype]);
+        next[tensors[i].dtype] += bytes_of(&tensors[i]);
     }
     char *text = fine ? json_dumps(header, JSON_COMPACT) : NULL;
     json_decref(header);
@@ -64,31 +64,32 @@ static char *header_text(lf_source source, loft_params table, const loft_tensor 
     return text;
 }
 
-static bool write_tensor(lf_source source, FILE *file, loft_tensor x) {
-    size_t count = (size_t)loft_numel(x), size = type_bytes[loft_dtype_of(x)];
-    void *data = lf_data_allocate(source, count, size);
-    bool written = data && loft_read(x, loft_dtype_of(x), data, (int64_t)count) == LOFT_OK &&
-                   (fwrite(data, size, count, file) == count || lf_refuse_errno(source));
-    free(data);
+static bool write_tensor(lf_source source, FILE *file, const lf_stored *x) {
+    size_t size = type_bytes[x->dtype], count = (size_t)bytes_of(x) / size;
+    void *copy = x->data ? NULL : lf_data_allocate(source, count, size);
+    bool written =
+        (x->data || (copy && loft_read(x->tensor, x->dtype, copy, (int64_t)count) == LOFT_OK)) &&
+        (fwrite(copy ? copy : x->data, size, count, file) == count || lf_refuse_errno(source));
+    free(copy);
     return written;
 }
 
 static bool write_contents(lf_source source, FILE *file, const char *header,
-                           const loft_tensor *tensors, int count) {
+                           const lf_stored *tensors, int count) {
     uint64_t length = (strlen(header) + 7) / 8 * 8;
     if (fwrite(&length, sizeof length, 1, file) != 1 ||
         fprintf(file, "%-*s", (int)length, header) < 0)
         return lf_refuse_errno(source);
     for (int type = 0; type <= LOFT_BOOL; type++)
         for (int i = 0; i < count; i++)
-            if (loft_dtype_of(tensors[i]) == types_in_order[type] &&
-                !write_tensor(source, file, tensors[i]))
+            if (tensors[i].dtype == types_in_order[type] &&
+                !write_tensor(source, file, &tensors[i]))
                 return false;
     return (fflush(file) == 0 && fsync(fileno(file)) == 0) || lf_refuse_errno(source);
 }
 
 /* Writes beside the file, and renames when all is on the disk. A link is followed, not replaced. */
-static bool replace_file(lf_source source, const char *header, const loft_tensor *tensors,
+static bool replace_file(lf_source source, const char *header, const lf_stored *tensors,
                          int count) {
     static atomic_uint serial;
     struct stat old;
@@ -115,6 +116,19 @@ static bool replace_file(lf_source source, const char *header, const loft_tensor
     return saved;
 }
 
+bool lf_safetensors_write(lf_source source, const lf_stored *tensors, int count,
+                          const char *const *metadata) {
+    char *header = header_text(source, tensors, count, metadata);
+    bool saved = header && replace_file(source, header, tensors, count);
+    free(header);
+    return saved;
+}
+
+lf_stored lf_stored_entry(loft_params table, int index) {
+    loft_tensor x = loft_params_at(table, index);
+    return (lf_stored){loft_params_name(table, index), loft_dtype_of(x), loft_shape(x), x};
+}
+
 loft_status loft_safetensors_save(const char *path, loft_params tensors,
                                   const loft_save_options *options) {
     lf_source source = {__func__, path};
@@ -124,14 +138,12 @@ loft_status loft_safetensors_save(const char *path, loft_params tensors,
                          "it needs a path and a live table");
     loft_scope scope = loft_scope_open(NULL);
     int count = loft_params_count(tensors);
-    loft_tensor *each = lf_data_allocate(source, (size_t)count, sizeof *each);
+    lf_stored *each = lf_data_allocate(source, (size_t)count, sizeof *each);
     bool saved = scope.id && each && lf_data_options(source, &given, sizeof given, options) &&
                  (count > 0 || loft_params_merge(tensors, tensors).id); /* it could be no table */
     for (int i = 0; saved && i < count; i++)
-        saved = (each[i] = loft_params_at(tensors, i)).id;
-    char *header = saved ? header_text(source, tensors, each, given.metadata) : NULL;
-    saved = header && replace_file(source, header, each, count);
-    free(header);
+        saved = (each[i] = lf_stored_entry(tensors, i)).tensor.id;
+    saved = saved && lf_safetensors_write(source, each, count, given.metadata);
     free(each);
     loft_scope_cleanup(&scope);
     return saved ? LOFT_OK : loft_error_status();
