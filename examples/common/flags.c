@@ -40,10 +40,10 @@ static _Noreturn void print_help(const command *program) {
     printf("Usage: %s [OPTIONS] %s\n\n%s\n\n", program->name,
            program->operands ? program->operands : "", program->about);
     for (const flag *f = program->flags; f->name; f++) {
-        printf("  %s %-*s %s\n", f->name, 19 - (int)strlen(f->name),
+        printf("  %s %-*s %s\n", f->name, 21 - (int)strlen(f->name),
                f->value_name ? f->value_name : "", f->help);
         if (f->choices)
-            printf("%23s%s\n", "", list_of(f->choices));
+            printf("%25s%s\n", "", list_of(f->choices));
     }
     exit(EXIT_SUCCESS);
 }

@@ -17,6 +17,44 @@ void progress_start(progress *p, int64_t iterations, bool has_accuracy) {
     *p = (progress){.total = iterations, .has_accuracy = has_accuracy, .started = seconds_now()};
 }
 
+void progress_add_to(progress *p, loft_checkpoint *checkpoint) {
+    loft_checkpoint_add_values(checkpoint, "iteration", LOFT_I64, &p->done, 1);
+    loft_checkpoint_add_values(checkpoint, "log.total", LOFT_I64, &p->total, 1);
+    loft_checkpoint_add_values(checkpoint, "log.points", LOFT_I64, &p->count, 1);
+    loft_checkpoint_add_values(checkpoint, "log.since_point", LOFT_I64, &p->since_point, 1);
+    loft_checkpoint_add_values(checkpoint, "log.iteration", LOFT_F64, p->iteration, MOST_POINTS);
+    loft_checkpoint_add_values(checkpoint, "log.seconds", LOFT_F64, p->seconds, MOST_POINTS);
+    loft_checkpoint_add_values(checkpoint, "log.loss", LOFT_F64, p->loss, MOST_POINTS);
+    loft_checkpoint_add_values(checkpoint, "log.accuracy", LOFT_F64, p->accuracy, MOST_POINTS);
+}
+
+bool progress_resume(progress *p, int64_t iterations) {
+    if (p->count < 0 || p->since_point < 0 || p->since_point > p->done || p->count > p->done ||
+        p->count > MOST_POINTS - (p->since_point > 0))
+        return false;
+    int64_t points = p->count + (p->since_point > 0);
+    p->total = iterations;
+    p->started = seconds_now() - (points > 0 ? p->seconds[points - 1] : 0);
+    if (p->done == p->total) {
+        p->count = points;
+        p->since_point = 0;
+    }
+    return true;
+}
+
+/* Only a run that has been lengthened fills the log. Each pair of points becomes one. */
+static void make_room(progress *p) {
+    double before = 0;
+    for (int i = 0, first = 0; first < MOST_POINTS; i++, first += 2) {
+        double end = p->iteration[first + 1], share = (end - p->iteration[first]) / (end - before);
+        p->loss[i] = p->loss[first] + share * (p->loss[first + 1] - p->loss[first]);
+        p->accuracy[i] = p->accuracy[first] + share * (p->accuracy[first + 1] - p->accuracy[first]);
+        p->seconds[i] = p->seconds[first + 1];
+        p->iteration[i] = before = end;
+    }
+    p->count = MOST_POINTS / 2;
+}
+
 /* A terminal gets one line that changes, and a log a line every few seconds. */
 static void show(progress *p, double elapsed, double loss, double accuracy) {
     static int is_terminal = -1;
@@ -41,7 +79,9 @@ void progress_step(progress *p, double loss, double accuracy) {
                   p->done + 1);
     if (loft_error_status())
         return;
-    int i = p->count;
+    if (p->count == MOST_POINTS)
+        make_room(p);
+    int64_t i = p->count;
     p->done++;
     p->since_point++;
     p->loss[i] += (loss - p->loss[i]) / (double)p->since_point;
@@ -68,10 +108,11 @@ static void write_metrics(FILE *file, const void *contents) {
 
 void progress_save(const progress *p, const char *folder, const char *title) {
     write_file(folder, "metrics.csv", write_metrics, p);
-    chart curve = {
-        title,
-        "iteration",
-        p->has_accuracy ? "training accuracy, %" : "training loss",
-        {{.x = p->iteration, .y = p->has_accuracy ? p->accuracy : p->loss, .count = p->count}}};
+    chart curve = {title,
+                   "iteration",
+                   p->has_accuracy ? "training accuracy, %" : "training loss",
+                   {{.x = p->iteration,
+                     .y = p->has_accuracy ? p->accuracy : p->loss,
+                     .count = (int)p->count}}};
     write_file(folder, "curve.svg", write_chart, &curve);
 }

@@ -2,8 +2,7 @@
 #ifndef EXAMPLES_PROGRESS_H
 #define EXAMPLES_PROGRESS_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "loft/checkpoint.h"
 
 enum {
     MOST_POINTS = 200
@@ -11,17 +10,20 @@ enum {
 
 /* Each point is the mean since the one before. */
 typedef struct progress {
-    int64_t total, done, since_point;
+    int64_t total, done, since_point, count;
     bool has_accuracy;
     double started, last_shown;
-    int count;
-    double iteration[MOST_POINTS], loss[MOST_POINTS + 1], accuracy[MOST_POINTS + 1],
-        seconds[MOST_POINTS];
+    double iteration[MOST_POINTS], loss[MOST_POINTS], accuracy[MOST_POINTS], seconds[MOST_POINTS];
 } progress;
 
 double seconds_now(void);
 
 void progress_start(progress *p, int64_t iterations, bool has_accuracy);
+
+/* Makes the log a part of a checkpoint. After that has been loaded, progress_resume carries on
+ * toward a total that can be new. It is false if what was loaded is no log. */
+void progress_add_to(progress *p, loft_checkpoint *checkpoint);
+bool progress_resume(progress *p, int64_t iterations);
 
 /* Counts one iteration. The accuracy is in percent. A loss that is not finite is an error. */
 void progress_step(progress *p, double loss, double accuracy);

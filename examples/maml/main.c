@@ -56,25 +56,41 @@ static void check_test_classes(const experiment *e) {
                                          .class_count = e->test.class_count));
 }
 
-static void train(const experiment *e, loft_key key, progress *log) {
+/* The same images can be under another path when the run resumes. */
+static void list_data(const task_source *source, job *j) {
+    int64_t classes = source->classes ? source->class_count : loft_dataset_classes(source->images);
+    uint64_t print = 0;
+    for (int64_t i = 0; i < classes && !loft_error_status(); i++) {
+        LOFT_SCOPE(one_class);
+        print = fingerprint(
+            print, loft_dataset_images(source->images, source->classes ? source->classes[i] : i));
+    }
+    job_setting(j, "--data", "%" PRId64 " training classes (%016" PRIx64 ")", classes, print);
+}
+
+/* An iteration's number picks its tasks, so that is all the position that the sampler has. */
+static void train(const experiment *e, loft_key key, job *j) {
     loft_optim adam = loft_adam(loft_module_params(e->model), e->settings.outer_lr);
-    progress_start(log, e->settings.iterations, e->settings.family != SINE);
-    for (int64_t i = 0; i < e->settings.iterations && !loft_error_status(); i++) {
+    loft_checkpoint_add_module(j->state, "model", e->model);
+    loft_checkpoint_add_optim(j->state, "optimizer", adam);
+    loft_checkpoint_add_key(j->state, "key", &key);
+    for (job_start(j, e->settings.iterations, e->settings.family != SINE); job_continues(j);) {
         LOFT_SCOPE(iteration);
-        loft_tensor scores = run_training_batch(e, loft_key_fold(key, (uint64_t)i));
+        loft_tensor scores = run_training_batch(e, loft_key_fold(key, (uint64_t)j->log.done));
         loft_optim_step(adam);
         double means[2] = {0};
         loft_read(loft_mean_over(scores, LOFT_DIMS(0), false), LOFT_F64, means, 2);
-        progress_step(log, means[0], means[1]);
+        progress_step(&j->log, means[0], means[1]);
     }
 }
 
 static void save(const experiment *e, const progress *log, loft_key key) {
     const settings *s = &e->settings;
     const char *metadata[] = {"preset", s->preset, NULL};
-    loft_safetensors_save(path_in(s->out, "model.safetensors").text, loft_module_state(e->model),
+    loft_safetensors_save(path_in(s->job.out, "model.safetensors").text,
+                          loft_module_state(e->model),
                           LOFT_OPTIONS(loft_save_options, .metadata = metadata));
-    progress_save(log, s->out, s->preset);
+    progress_save(log, s->job.out, s->preset);
     if (s->family == SINE)
         draw_sine_fit(e, key);
 }
@@ -108,7 +124,8 @@ int main(int argc, char **argv) {
     const settings *s = &e.settings;
     loft_key key = loft_key_from((uint64_t)s->seed);
     loft_set_threads((int)s->threads);
-    prepare_folder(s->out);
+    static job j;
+    job_open(&j, s->job);
 
     LOFT_SCOPE(program);
     loft_dataset *images = load_images(s, &s->data), *test_images = load_images(s, &s->test_data);
@@ -117,17 +134,21 @@ int main(int argc, char **argv) {
     int64_t *order =
         images && s->test_data.count == 0 ? split_classes(&e, loft_key_fold(key, FOR_SPLIT)) : NULL;
     check_test_classes(&e);
+    list_settings(s, &j);
+    if (images && s->job.out)
+        list_data(&e.train, &j);
+    loft_set_default_device(e.device = j.device);
     e.model = make_model(s);
     loft_module_init(e.model, loft_key_fold(key, FOR_WEIGHTS));
     e.sgd = loft_sgd(loft_module_params(e.model), s->inner_lr);
 
-    static progress log;
-    train(&e, loft_key_fold(key, FOR_TRAINING), &log);
-    if (s->out && !loft_error_status())
-        save(&e, &log, loft_key_fold(key, FOR_PICTURE));
-    test(&e, loft_key_fold(key, FOR_TESTING));
+    train(&e, loft_key_fold(key, FOR_TRAINING), &j);
+    if (s->job.out && job_is_done(&j))
+        save(&e, &j.log, loft_key_fold(key, FOR_PICTURE));
+    if (job_is_done(&j))
+        test(&e, loft_key_fold(key, FOR_TESTING));
     free(order);
     loft_dataset_free(images);
     loft_dataset_free(test_images);
-    return exit_status();
+    return job_close(&j);
 }

@@ -2,9 +2,13 @@
 #ifndef EXAMPLES_MAML_H
 #define EXAMPLES_MAML_H
 
-#include "common/flags.h"
+#include "common/job.h"
 #include "loft/data.h"
 #include "loft/loft.h"
+
+enum {
+    MOST_LANES = 4096
+};
 
 typedef enum family {
     SINE,
@@ -18,13 +22,16 @@ typedef struct settings {
     family family;
     int64_t ways, shots, queries, tasks, inner_steps, test_steps, iterations;
     double inner_lr, outer_lr;
-    int64_t test_tasks, seed, threads;
+    int64_t test_tasks, seed, threads, lanes;
     word_list data, test_data;
-    const char *out;
+    job_settings job;
     bool first_order, json, memory;
 } settings;
 
 settings read_settings(int argc, char **argv);
+
+/* Gives the job those that training depends on. */
+void list_settings(const settings *s, job *j);
 
 /* Where tasks come from: some classes of a data set, or nothing for sine waves. */
 typedef struct task_source {
@@ -35,6 +42,7 @@ typedef struct task_source {
 
 typedef struct experiment {
     settings settings;
+    loft_device device; /* the default one, too */
     loft_module model;
     loft_optim sgd;
     task_source train, test;

@@ -36,5 +36,5 @@ void draw_sine_fit(const experiment *e, loft_key key) {
                   {adapted, x, after, POINTS},
                   {"before adapting", x, before, POINTS, DASHED},
                   {"support set", seen_x, seen_y, shown, DOTS}}};
-    write_file(s->out, "fit.svg", write_chart, &fit);
+    write_file(s->job.out, "fit.svg", write_chart, &fit);
 }

@@ -1,6 +1,8 @@
 /* The published settings, and the flags that change them. */
 #include "maml/maml.h"
 
+#include <inttypes.h>
+
 enum {
     MOST = 1000 * 1000
 };
@@ -37,7 +39,9 @@ static void apply_flags(settings *s, int *preset, int argc, char **argv) {
         {"--seed", "S", "fixes the whole run; default 1", .whole = &s->seed, .most = 0x1p63},
         {"--threads", "N", "default: one for each core", .whole = &s->threads, .least = 1,
          .most = LOFT_MAX_THREADS},
-        {"--out", "DIR", "gets model.safetensors, metrics.csv and pictures", .text = &s->out},
+        {"--lanes", "N", "tasks that run as one; default on a GPU: a whole batch",
+         .whole = &s->lanes, .least = 1, .most = MOST_LANES},
+        JOB_FLAGS(&s->job, "model.safetensors, metrics.csv and pictures"),
         {"--json", NULL, "ends the output with the result as JSON", .on = &s->json},
         {"--memory", NULL, "prints the memory report", .on = &s->memory},
         {"--ways", "N", "classes in a task", .whole = &s->ways, .least = 1, .most = MOST},
@@ -69,6 +73,7 @@ settings read_settings(int argc, char **argv) {
     s.outer_lr = 1e-3;
     s.test_tasks = 1000;
     s.seed = 1;
+    s.job = DEFAULT_JOB;
     apply_flags(&s, &preset, argc, argv);
     if (s.family == SINE && (s.data.count > 0 || s.test_data.count > 0 || s.ways != 1))
         refuse_usage("the sine preset has no data or ways: choose another with --preset");
@@ -79,6 +84,20 @@ settings read_settings(int argc, char **argv) {
                          : "images_background.zip and images_evaluation.zip, from "
                            "github.com/brendenlake/omniglot");
     return s;
+}
+
+void list_settings(const settings *s, job *j) {
+    job_setting(j, "program", "loft-maml");
+    job_setting(j, "--preset", "%s", s->preset);
+    job_setting(j, "--algorithm", "%s", s->first_order ? "fomaml" : "maml");
+    job_setting(j, "--seed", "%" PRId64, s->seed);
+    job_setting(j, "--ways", "%" PRId64, s->ways);
+    job_setting(j, "--shots", "%" PRId64, s->shots);
+    job_setting(j, "--queries", "%" PRId64, s->queries);
+    job_setting(j, "--tasks", "%" PRId64, s->tasks);
+    job_setting(j, "--inner-steps", "%" PRId64, s->inner_steps);
+    job_setting(j, "--inner-lr", "%.15g", s->inner_lr);
+    job_setting(j, "--outer-lr", "%.15g", s->outer_lr);
 }
 
 /* As in the published code, batch norm always uses the batch's own statistics. */

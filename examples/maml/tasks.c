@@ -2,6 +2,7 @@
 #include "maml/maml.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 /* Fixed, so that the number of threads cannot change the rounding. */
 enum {
@@ -11,6 +12,8 @@ enum {
 typedef struct phase {
     const experiment *experiment;
     bool is_training;
+    const loft_key *keys;           /* of the tasks whose images are being stacked */
+    loft_tensor support_y, query_y; /* of all those tasks; else null */
 } phase;
 
 static loft_tensor draw(loft_key key, uint64_t use, int64_t rows, double low, double high) {
@@ -26,7 +29,9 @@ loft_episode draw_sine_task(const settings *s, loft_key key) {
     return (loft_episode){xs, sine_wave(key, xs), xq, sine_wave(key, xq)};
 }
 
-static loft_episode draw_task(const settings *s, const task_source *source, loft_key key) {
+static loft_episode draw_task(const phase *p, loft_key key) {
+    const settings *s = &p->experiment->settings;
+    const task_source *source = p->is_training ? &p->experiment->train : &p->experiment->test;
     if (s->family == SINE)
         return draw_sine_task(s, key);
     return loft_sample_episode(
@@ -34,6 +39,15 @@ static loft_episode draw_task(const settings *s, const task_source *source, loft
         LOFT_OPTIONS(loft_episode_options, .ways = (int)s->ways, .shots = (int)s->shots,
                      .queries = (int)s->queries, .rotate = s->family != MINI_IMAGENET,
                      .classes = source->classes, .class_count = source->class_count));
+}
+
+static loft_episode take_task(const phase *p, loft_task *task) {
+    if (!p->support_y.id)
+        return draw_task(p, loft_task_key(task));
+    loft_tensor images = loft_task_input(task, 0);
+    int64_t supports = loft_numel(p->support_y);
+    return (loft_episode){loft_slice(images, 0, 0, supports, 1), p->support_y,
+                          loft_slice(images, 0, supports, INT64_MAX, 1), p->query_y};
 }
 
 static loft_tensor percent_right(loft_tensor logits, loft_tensor labels) {
@@ -45,7 +59,7 @@ static loft_tensor run_task(loft_task *task, void *user) {
     const experiment *e = ((const phase *)user)->experiment;
     bool is_training = ((const phase *)user)->is_training;
     const settings *s = &e->settings;
-    loft_episode data = draw_task(s, is_training ? &e->train : &e->test, loft_task_key(task));
+    loft_episode data = take_task(user, task);
     loft_tensor (*loss_of)(loft_tensor, loft_tensor) =
         s->family == SINE ? loft_mse : loft_cross_entropy;
 
@@ -66,10 +80,66 @@ static loft_tensor run_task(loft_task *task, void *user) {
     return loft_yield(loft_stack((loft_tensor[]){loss, accuracy}, 2, 0));
 }
 
+static loft_tensor tell_key(loft_task *task, void *keys) {
+    ((loft_key *)keys)[loft_task_index(task)] = loft_task_key(task);
+    return LOFT_NONE;
+}
+
+static loft_tensor draw_images(loft_task *task, void *user) {
+    const phase *p = user;
+    loft_episode data = draw_task(p, p->keys[loft_task_index(task)]);
+    return loft_concat((loft_tensor[]){data.support_x, data.query_x}, 2, 0);
+}
+
+/* The sampler cannot run in lanes, so the host draws these tasks first and uploads them as one.
+ * Every task has the same labels. */
+static loft_tensor run_stacked(phase p, loft_batch batch) {
+    LOFT_SCOPE(stacked);
+    loft_device device = p.experiment->device;
+    loft_set_default_device(LOFT_CPU_DEVICE);
+    loft_tensor images = loft_run_tasks(
+        LOFT_OPTIONS(loft_batch, .run = draw_images, .user = &p, .count = batch.count));
+    loft_episode first = draw_task(&p, p.keys[0]);
+    loft_set_default_device(device);
+    images = loft_to(images, device);
+    p.support_y = loft_to(first.support_y, device);
+    p.query_y = loft_to(first.query_y, device);
+    batch.user = &p;
+    batch.inputs = &images;
+    batch.input_count = 1;
+    return loft_yield(loft_run_tasks(&batch));
+}
+
+/* The tasks are those that the batch would draw without lanes. No more of them are held at once
+ * than in training. */
+static loft_tensor run_images_in_lanes(phase p, loft_batch batch) {
+    int64_t count = batch.count, most = p.experiment->settings.tasks;
+    loft_key *keys = calloc((size_t)count, sizeof *keys);
+    if (!keys)
+        loft_fail(LOFT_ERROR_MEMORY, "loft-maml", "out of memory for the tasks' keys");
+    loft_run_tasks(
+        LOFT_OPTIONS(loft_batch, .run = tell_key, .user = keys, .count = count, .key = batch.key));
+    loft_tensor scores = LOFT_NONE;
+    for (int64_t first = 0; keys && first < count && !loft_error_status(); first += most) {
+        p.keys = keys + first;
+        batch.count = count - first < most ? count - first : most;
+        loft_tensor both[] = {scores, run_stacked(p, batch)};
+        scores = first > 0 ? loft_concat(both, 2, 0) : both[1];
+        loft_release(both[0]);
+    }
+    free(keys);
+    return scores;
+}
+
 static loft_tensor run_batch(phase p, int64_t tasks, loft_key key) {
-    return loft_run_tasks(
-        LOFT_OPTIONS(loft_batch, .run = run_task, .user = &p, .count = tasks, .average = true,
-                     .key = key, .lanes = p.experiment->settings.family == SINE ? SINE_LANES : 1));
+    const settings *s = &p.experiment->settings;
+    int64_t lanes = s->lanes                  ? s->lanes
+                    : p.experiment->device.id ? MOST_LANES
+                    : s->family == SINE       ? SINE_LANES
+                                              : 1;
+    loft_batch batch = {sizeof batch,        run_task,  &p, tasks, .average = true,
+                        .lanes = (int)lanes, .key = key};
+    return s->family != SINE && lanes > 1 ? run_images_in_lanes(p, batch) : loft_run_tasks(&batch);
 }
 
 loft_tensor run_training_batch(const experiment *e, loft_key key) {

@@ -1,6 +1,5 @@
-#include "common/flags.h"
+#include "common/job.h"
 #include "common/output.h"
-#include "common/progress.h"
 #include "reweight/reweight.h"
 
 #include <inttypes.h>
@@ -27,13 +26,14 @@ enum {
 
 typedef struct settings {
     int preset, method;
-    const char *data, *out;
+    const char *data;
+    job_settings job;
     int64_t iterations, seed, threads;
     bool json, memory;
 } settings;
 
 static settings read_settings(int argc, char **argv) {
-    settings s = {.preset = -1, .method = REN, .iterations = -1, .seed = 1};
+    settings s = {.preset = -1, .method = REN, .iterations = -1, .seed = 1, .job = DEFAULT_JOB};
     const flag flags[] = {
         {"--preset", "NAME", "a rare class, or 40% wrong labels", .choice = &s.preset,
          .choices = preset_names},
@@ -45,8 +45,7 @@ static settings read_settings(int argc, char **argv) {
         {"--seed", "S", "fixes the whole run; default 1", .whole = &s.seed, .most = 0x1p63},
         {"--threads", "N", "default: one for each core", .whole = &s.threads, .least = 1,
          .most = LOFT_MAX_THREADS},
-        {"--out", "DIR", "gets the model, metrics, each example's weight and pictures",
-         .text = &s.out},
+        JOB_FLAGS(&s.job, "the model, metrics, the examples' weights and pictures"),
         {"--json", NULL, "ends the output with the result as JSON", .on = &s.json},
         {"--memory", NULL, "prints the memory report", .on = &s.memory},
         {0}};
@@ -67,44 +66,78 @@ static loft_tensor rows_at(const examples *from, int64_t step, loft_key key) {
     return loft_slice(order, 0, step % batches * BATCH_SIZE, (step % batches + 1) * BATCH_SIZE, 1);
 }
 
-static double count_right(const problem *p, loft_tensor logits, loft_tensor labels) {
-    return loft_item(loft_sum(loft_cast(loft_equal(predict_labels(p, logits), labels), LOFT_I64)));
+static loft_tensor count_right(const problem *p, loft_tensor logits, loft_tensor labels) {
+    return loft_sum(loft_cast(loft_equal(predict_labels(p, logits), labels), LOFT_I64));
+}
+
+/* What the host learns of a step. It is read all at once, since each read-out waits for a GPU. */
+typedef struct step_report {
+    double loss, right, row[BATCH_SIZE], weight[BATCH_SIZE];
+} step_report;
+
+static step_report read_report(loft_tensor loss, loft_tensor right, loft_tensor rows,
+                               loft_tensor weights) {
+    loft_tensor parts[] = {loss, right, rows, weights};
+    for (int i = 0; i < 4; i++)
+        parts[i] = loft_cast(loft_reshape(parts[i], LOFT_DIMS(-1)), LOFT_F64);
+    step_report seen = {0};
+    loft_read(loft_concat(parts, 4, 0), LOFT_F64, &seen, sizeof seen / sizeof(double));
+    return seen;
 }
 
 typedef struct tally {
     double weight[TRAINING_SIZE]; /* the mean so far; NaN before the first */
-    int visits[TRAINING_SIZE];
+    double visits[TRAINING_SIZE];
 } tally;
 
-static void add_to_tally(tally *t, loft_tensor rows, loft_tensor weights) {
-    int64_t row[BATCH_SIZE];
-    double weight[BATCH_SIZE];
-    if (loft_read(rows, LOFT_I64, row, BATCH_SIZE) ||
-        loft_read(weights, LOFT_F64, weight, BATCH_SIZE))
-        return;
+static void add_to_tally(tally *t, const step_report *seen) {
     for (int i = 0; i < BATCH_SIZE; i++) {
-        double *mean = &t->weight[row[i]], now = weight[i] * BATCH_SIZE;
-        *mean = t->visits[row[i]]++ ? *mean + (now - *mean) / t->visits[row[i]] : now;
+        int row = (int)seen->row[i];
+        double *mean = &t->weight[row], now = seen->weight[i] * BATCH_SIZE;
+        *mean = ++t->visits[row] > 1 ? *mean + (now - *mean) / t->visits[row] : now;
     }
 }
 
-static void train(const problem *p, const settings *s, loft_key key, progress *log, tally *t) {
+/* The schedule and the tally depend on the number of iterations. */
+static void list_settings(const problem *p, const settings *s, job *j) {
+    job_setting(j, "program", "loft-reweight");
+    job_setting(j, "--preset", "%s", preset_names[s->preset]);
+    job_setting(j, "--method", "%s", method_names[s->method]);
+    job_setting(j, "--seed", "%" PRId64, s->seed);
+    job_setting(j, "--iterations", "%" PRId64, s->iterations);
+    uint64_t print = fingerprint(fingerprint(0, p->train.pixels), p->train.labels);
+    job_setting(j, "--data", "a sample (%016" PRIx64 ")",
+                fingerprint(fingerprint(print, p->clean.pixels), p->clean.labels));
+}
+
+/* An iteration's number picks its batches, so that is all the position that they have. */
+static void train(const problem *p, const settings *s, loft_key key, job *j, tally *t) {
     weigher w = make_weigher((method)s->method, p, loft_key_fold(key, FOR_WEIGHER));
     for (int i = 0; i < TRAINING_SIZE; i++)
         t->weight[i] = NAN;
-    progress_start(log, s->iterations, true);
-    for (int64_t i = 0; i < s->iterations && !loft_error_status(); i++) {
+    loft_checkpoint_add_module(j->state, "model", p->model);
+    loft_checkpoint_add_optim(j->state, "optimizer", p->optim);
+    loft_checkpoint_add_key(j->state, "key", &key);
+    loft_checkpoint_add_values(j->state, "tally.weight", LOFT_F64, t->weight, TRAINING_SIZE);
+    loft_checkpoint_add_values(j->state, "tally.visits", LOFT_F64, t->visits, TRAINING_SIZE);
+    if (w.net.id) {
+        loft_checkpoint_add_module(j->state, "weigher", w.net);
+        loft_checkpoint_add_optim(j->state, "weigher_optimizer", w.adam);
+    }
+    for (job_start(j, s->iterations, true); job_continues(j);) {
         LOFT_SCOPE(iteration);
+        int64_t i = j->log.done;
         loft_tensor rows = rows_at(&p->train, i, loft_key_fold(key, FOR_BATCHES)), logits;
         batch train = take_batch(&p->train, rows);
         batch clean =
             take_batch(&p->clean, rows_at(&p->clean, i, loft_key_fold(key, FOR_CLEAN_BATCHES)));
         loft_key step_key = loft_key_fold(loft_key_fold(key, FOR_STEPS), (uint64_t)i);
         loft_tensor weights = train_step(p, &w, train, clean, step_key, &logits);
+        step_report seen = read_report(loft_mean(p->loss_each(logits, train.y)),
+                                       count_right(p, logits, train.y), rows, weights);
         if (s->iterations - i <= TALLIED_STEPS)
-            add_to_tally(t, rows, weights);
-        progress_step(log, loft_item(loft_mean(p->loss_each(logits, train.y))),
-                      100 * count_right(p, logits, train.y) / BATCH_SIZE);
+            add_to_tally(t, &seen);
+        progress_step(&j->log, seen.loss, 100 * seen.right / BATCH_SIZE);
     }
 }
 
@@ -115,7 +148,7 @@ static double accuracy_on(const problem *p, const examples *set) {
     for (int64_t first = 0; first < count && !loft_error_status(); first += BATCH_SIZE) {
         LOFT_NO_GRAD(testing);
         batch b = take_batch(set, loft_slice(loft_arange(count), 0, first, first + BATCH_SIZE, 1));
-        right += count_right(p, loft_forward(p->model, b.x), b.y);
+        right += loft_item(count_right(p, loft_forward(p->model, b.x), b.y));
     }
     return 100 * right / (double)count;
 }
@@ -141,23 +174,28 @@ int main(int argc, char **argv) {
     settings s = read_settings(argc, argv);
     loft_key key = loft_key_from((uint64_t)s.seed);
     loft_set_threads((int)s.threads);
-    prepare_folder(s.out);
+    static job j;
+    job_open(&j, s.job);
 
     LOFT_SCOPE(program);
     static problem p;
-    static progress log;
     static tally weights;
     p.preset = (preset)s.preset;
     load_data(&p, s.data, loft_key_fold(key, FOR_DATA));
+    if (s.job.out)
+        list_settings(&p, &s, &j);
+    move_data(&p, j.device);
+    loft_set_default_device(j.device);
     make_model(&p, s.iterations, loft_key_fold(key, FOR_MODEL));
-    train(&p, &s, key, &log, &weights);
+    train(&p, &s, key, &j, &weights);
     loft_module_set_training(p.model, false);
-    if (s.out && !loft_error_status()) {
-        loft_safetensors_save(path_in(s.out, "model.safetensors").text, loft_module_state(p.model),
-                              NULL);
-        progress_save(&log, s.out, method_names[s.method]);
-        save_weights(&p, weights.weight, s.out);
+    if (s.job.out && job_is_done(&j)) {
+        loft_safetensors_save(path_in(s.job.out, "model.safetensors").text,
+                              loft_module_state(p.model), NULL);
+        progress_save(&j.log, s.job.out, method_names[s.method]);
+        save_weights(&p, weights.weight, s.job.out);
     }
-    report(&p, &s);
-    return exit_status();
+    if (job_is_done(&j))
+        report(&p, &s);
+    return job_close(&j);
 }

@@ -142,6 +142,12 @@ void load_data(problem *p, const char *folder, loft_key key) {
         *sets[i] = (examples){loft_yield(sets[i]->pixels), loft_yield(sets[i]->labels)};
 }
 
+void move_data(problem *p, loft_device device) {
+    examples *sets[] = {&p->train, &p->clean, &p->test};
+    for (int i = 0; i < 3; i++)
+        *sets[i] = (examples){loft_to(sets[i]->pixels, device), loft_to(sets[i]->labels, device)};
+}
+
 static loft_tensor binary_loss_each(loft_tensor logits, loft_tensor labels) {
     return loft_bce_with_logits_each(logits, loft_cast(loft_unsqueeze(labels, 1), LOFT_F32));
 }

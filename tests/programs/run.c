@@ -1,17 +1,52 @@
 #include "programs/run.h"
 
+#include <signal.h>
+#include <spawn.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
-const outcome *run(const char *command) {
-    static outcome result;
+static pid_t start(const char *prefix, const char *command) {
     char line[4096];
-    snprintf(line, sizeof line, "PATH='%s':$PATH SOURCE='%s'; (%s) >stdout 2>stderr", BIN_DIR,
-             SOURCE_DIR, command);
-    int status = system(line);
-    result.status = WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+    snprintf(line, sizeof line, "PATH='%s':$PATH SOURCE='%s'; exec >stdout 2>stderr; %s%s", BIN_DIR,
+             SOURCE_DIR, prefix, command);
+    pid_t child;
+    ck_assert_int_eq(
+        posix_spawn(&child, "/bin/sh", NULL, NULL, (char *[]){"sh", "-c", line, NULL}, environ), 0);
+    return child;
+}
+
+static const outcome *outcome_of(int status) {
+    static outcome result;
+    result.status = WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
     snprintf(result.out, sizeof result.out, "%.16000s", text_of(fopen("stdout", "re")));
     snprintf(result.err, sizeof result.err, "%.16000s", text_of(fopen("stderr", "re")));
     return &result;
+}
+
+const outcome *run(const char *command) {
+    int status;
+    waitpid(start("", command), &status, 0);
+    return outcome_of(status);
+}
+
+static int64_t version_of(const char *file) {
+    struct stat status;
+    return stat(file, &status) == 0 ? status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec
+                                    : 0;
+}
+
+const outcome *run_until_signal(const char *command, const char *file, int delay, int signal) {
+    int64_t before = version_of(file);
+    pid_t child = start("exec ", command);
+    int status;
+    for (; version_of(file) == before; usleep(200))
+        if (waitpid(child, &status, WNOHANG) == child)
+            return outcome_of(status);
+    usleep((useconds_t)delay);
+    kill(child, signal);
+    waitpid(child, &status, 0);
+    return outcome_of(status);
 }
 
 const char *run_ok(const char *command) {

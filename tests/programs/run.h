@@ -15,6 +15,10 @@ const outcome *run(const char *command);
 /* The command must succeed; returns its standard output. */
 const char *run_ok(const char *command);
 
+/* Runs one program, which gets the signal `delay` microseconds after it has written a new `file`.
+ * The status of a program that a signal has killed is minus its number. */
+const outcome *run_until_signal(const char *command, const char *file, int delay, int signal);
+
 /* It must exit with 1 or 2, and one line on standard error that has `cause`. */
 void expect_refusal(const char *command, const char *cause);
 

@@ -1,20 +1,6 @@
 #include "loft/data.h"
+#include "programs/inputs.h"
 #include "programs/run.h"
-#include "support/pictures.h"
-
-/* Each class is a random pattern of blocks, with a little noise in each image. */
-static void write_classes(void) {
-    for (uint64_t image = 0; image < 48; image++) {
-        uint8_t pixels[16];
-        for (uint64_t i = 0; i < 16; i++)
-            pixels[i] =
-                (uint8_t)(loft_key_below(loft_key_fold(loft_key_from(image / 2), i), 2) * 200 +
-                          loft_key_below(loft_key_fold(loft_key_from(100 + image), i), 20));
-        char path[32];
-        snprintf(path, sizeof path, "set/%d/%d.png", (int)image / 2, (int)image % 2);
-        write_png(path, PNG_FORMAT_GRAY, 4, 4, pixels);
-    }
-}
 
 /* Predicting zero has an error of 4.25. */
 START_TEST(sine_learns_and_writes_its_results) {
@@ -48,6 +34,27 @@ START_TEST(the_model_has_the_same_bytes_on_1_2_and_7_threads) {
 }
 END_TEST
 
+/* Lanes are how a GPU runs a batch. */
+START_TEST(lanes_run_the_same_tasks) {
+    enter_scratch_folder();
+    write_classes();
+    double loss[2], accuracy[2];
+    for (int i = 0; i < 2; i++) {
+        char command[256];
+        snprintf(
+            command, sizeof command,
+            "loft-maml --preset omniglot-5w1s --data set --iterations 1 --outer-lr 0 --tasks 3 "
+            "--test-tasks 7 --test-steps 1 --lanes %d 2>&1",
+            1 + i);
+        const char *out = run_ok(command);
+        loss[i] = number_after(out, "loss ");
+        accuracy[i] = number_after(out, "\naccuracy ") + number_after(out, "+- ");
+    }
+    ck_assert_double_eq_tol(loss[1], loss[0], 2e-4);
+    ck_assert_double_eq(accuracy[1], accuracy[0]);
+}
+END_TEST
+
 START_TEST(bad_input_gets_one_line) {
     enter_scratch_folder();
     write_classes();
@@ -63,6 +70,7 @@ START_TEST(bad_input_gets_one_line) {
                    "too few for 5 shots");
     expect_refusal("loft-maml --out set/0/0.png/out", "Not a directory");
     expect_refusal("loft-maml --inner-lr 1e6 --inner-steps 9", "lower the learning rates");
+    expect_refusal("loft-maml --device gpu", "not cpu, cuda or cuda:N");
     expect_refusal("LOFT_CPU=z80 loft-maml", "z80");
     expect_refusal("loft-bench cifar", "not one of: sine");
     const char *help = run_ok("loft-maml --help");
@@ -88,6 +96,7 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_test(tests, sine_learns_and_writes_its_results);
     tcase_add_loop_test(tests, the_model_has_the_same_bytes_on_1_2_and_7_threads, 0, 2);
+    tcase_add_test(tests, lanes_run_the_same_tasks);
     tcase_add_test(tests, bad_input_gets_one_line);
     tcase_add_test(tests, the_minimal_program_learns);
     tcase_add_test(tests, the_benchmark_prints_its_figures);

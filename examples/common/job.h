@@ -1,0 +1,71 @@
+/* A training run that can be stopped and resumed. Failures are recorded as loft's errors.
+ *
+ *   job_open(&j, settings);
+ *   ... add the run's parts to j.state, and its settings ...
+ *   for (job_start(&j, iterations, true); job_continues(&j);)
+ *       ... iteration number j.log.done, which ends with progress_step(&j.log, ...) ...
+ *   if (job_is_done(&j))
+ *       ... write the results ...
+ *   return job_close(&j); */
+#ifndef EXAMPLES_JOB_H
+#define EXAMPLES_JOB_H
+
+#include "common/flags.h"
+#include "common/progress.h"
+#include "loft/checkpoint.h"
+#include "loft/device.h"
+
+typedef struct job_settings {
+    const char *out; /* without it, nothing is saved */
+    bool resume;
+    double checkpoint_seconds;
+    const char *device;
+} job_settings;
+
+#define DEFAULT_JOB ((job_settings){.checkpoint_seconds = 30, .device = "cpu"})
+
+/* The entries of a list of flags that set them. */
+/* clang-format off */
+#define JOB_FLAGS(s, results)                                                                      \
+    {"--device", "NAME", "cpu, the default, cuda or cuda:N", .text = &(s)->device},                \
+    {"--out", "DIR", "gets checkpoints, " results, .text = &(s)->out},                             \
+    {"--resume", NULL, "continues the run in --out, or starts it", .on = &(s)->resume},            \
+    {"--checkpoint-every", "S", "seconds between checkpoints; default 30",                         \
+     .number = &(s)->checkpoint_seconds, .most = 1e9}
+/* clang-format on */
+
+typedef struct job {
+    job_settings settings;
+    loft_device device;
+    loft_checkpoint *state;
+    progress log;
+    int folder; /* a descriptor, which holds the lock */
+    int64_t saved_iteration;
+    double saved_at;
+    int stopped_by; /* a signal, or 0 */
+} job;
+
+/* Opens the device, and claims the folder. Fails if that has a run that is not to be resumed, or
+ * one that is still going. */
+void job_open(job *j, job_settings settings);
+
+/* Something that the result depends on, so that a resumed run must have the same. */
+void job_setting(job *j, const char *name, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* A hash of a tensor's elements as float32, carried on from `print`: a setting for data. */
+uint64_t fingerprint(uint64_t print, loft_tensor x);
+
+/* Starts the log, and loads the checkpoint if there is one to resume from. */
+void job_start(job *j, int64_t iterations, bool has_accuracy);
+
+/* Whether to run another iteration. It saves a checkpoint when one is due, at the end, and after
+ * SIGINT or SIGTERM, which stop the run. */
+bool job_continues(job *j);
+
+bool job_is_done(const job *j);
+
+/* For main to return: exit_status(), or 128 plus the signal that stopped the run. */
+int job_close(job *j);
+
+#endif

@@ -1,0 +1,118 @@
+/* Stopping and resuming the programs. LOFT_TEST_KILLS sets the number of kills. */
+#include "loft/data.h"
+#include "programs/inputs.h"
+#include "programs/run.h"
+
+#include <signal.h>
+
+#define CHECKPOINT "run/checkpoint.safetensors"
+#define RESUMED " --out run --resume --checkpoint-every 0"
+#define SINE "loft-maml --tasks 2 --test-tasks 2"
+
+static int iteration_reached(void) {
+    LOFT_SCOPE(scope);
+    return (int)loft_item(loft_params_get(loft_safetensors_load(CHECKPOINT), "iteration"));
+}
+
+static int kills(void) {
+    const char *given = getenv("LOFT_TEST_KILLS");
+    return given ? (int)strtol(given, NULL, 10) : 3;
+}
+
+static int random_delay(int round) {
+    return (int)loft_key_below(loft_key_from((uint64_t)round), 5000);
+}
+
+/* The run has no end until the last start, so that no signal can come too late. */
+START_TEST(maml_ends_as_if_it_had_been_left_alone) {
+    enter_scratch_folder();
+    write_classes();
+    const char *program =
+        _i ? "loft-maml --preset omniglot-5w1s --data set --tasks 2 --test-tasks 2" : SINE;
+    char command[512];
+    snprintf(command, sizeof command, "%s --iterations 1000000000" RESUMED, program);
+    for (int i = 0; i < kills(); i++)
+        ck_assert_int_eq(run_until_signal(command, CHECKPOINT, random_delay(i), SIGKILL)->status,
+                         -SIGKILL);
+    int signal = _i ? SIGINT : SIGTERM;
+    const outcome *stopped = run_until_signal(command, CHECKPOINT, 0, signal);
+    ck_assert_int_eq(stopped->status, 128 + signal);
+    ck_assert_double_eq(number_after(stopped->err, "stopped after iteration"), iteration_reached());
+    ck_assert(!file_exists("run/model.safetensors"));
+
+    int end = iteration_reached() + 1;
+    snprintf(command, sizeof command,
+             "%s --iterations %d" RESUMED " >resumed && %s --iterations %d --out alone >left && "
+             "cmp resumed left && cmp run/model.safetensors alone/model.safetensors && ls run",
+             program, end, program, end);
+    ck_assert_ptr_null(strstr(run_ok(command), ".part"));
+}
+END_TEST
+
+START_TEST(reweighting_ends_as_if_it_had_been_left_alone) {
+    enter_scratch_folder();
+    write_idx("train", 6000);
+    write_idx("t10k", 14);
+    char program[128], command[512];
+    snprintf(program, sizeof program,
+             "loft-reweight --preset imbalance --method weight-net --data data --iterations %d",
+             2 * kills());
+    snprintf(command, sizeof command, "%s" RESUMED, program);
+    for (int i = 0; i < kills(); i++)
+        run_until_signal(command, CHECKPOINT, random_delay(i), SIGKILL);
+    snprintf(command, sizeof command,
+             "%s" RESUMED " && %s --out alone && cmp run/weights.csv alone/weights.csv && "
+             "cmp run/model.safetensors alone/model.safetensors",
+             program, program);
+    run_ok(command);
+    snprintf(command, sizeof command, "%s --method ren" RESUMED, program);
+    expect_refusal(command, "--method was weight-net and is now ren");
+}
+END_TEST
+
+START_TEST(a_run_is_never_overwritten_or_mixed_with_another) {
+    enter_scratch_folder();
+    run_ok(SINE " --iterations 3 --out run && cp -r run before");
+    expect_refusal(SINE " --iterations 3 --out run", "run holds a run: continue it with --resume");
+    expect_refusal(SINE " --seed 2 --inner-lr 0.5" RESUMED,
+                   "--seed was 1 and is now 2; --inner-lr was 0.01 and is now 0.5");
+    expect_refusal(SINE " --iterations 2" RESUMED, "at iteration 3, which is past 2");
+    expect_refusal(SINE " --resume", "--resume needs --out");
+    expect_refusal("flock run " SINE RESUMED, "still going");
+    const outcome *full = run("ulimit -f 20; " SINE RESUMED);
+    ck_assert_int_eq(full->status, 1);
+    EXPECT_TEXT(full->err, CHECKPOINT ": File too large");
+    run_ok("diff -r before run");
+    expect_refusal("truncate -s -1 " CHECKPOINT "; " SINE RESUMED, CHECKPOINT ": it is cut short");
+    expect_refusal("rm " CHECKPOINT "; " SINE RESUMED, "run holds a model, and no checkpoint");
+}
+END_TEST
+
+START_TEST(the_images_can_move_but_not_change) {
+    enter_scratch_folder();
+    write_classes();
+#define IMAGES "loft-maml --preset omniglot-5w1s --iterations 0 --test-tasks 2 --test-steps 0"
+    run_ok(IMAGES " --data set --test-data set" RESUMED " && mv set moved");
+    run_ok(IMAGES " --data moved --test-data moved" RESUMED " && cp moved/0/0.png moved/7/1.png");
+    expect_refusal(IMAGES " --data moved --test-data moved" RESUMED, "--data was 24 training cl");
+}
+END_TEST
+
+START_TEST(a_finished_run_can_be_lengthened) {
+    enter_scratch_folder();
+    const outcome *longer = run(
+        SINE " --iterations 200 --out run && " SINE " --iterations 300 --out run --resume && " SINE
+             " --iterations 300 --out alone && cmp run/model.safetensors alone/model.safetensors");
+    ck_assert_int_eq(longer->status, 0);
+    EXPECT_TEXT(longer->err, "--iterations was 200 and is now 300");
+    run_ok("cut -d, -f1,3 run/metrics.csv >a && cut -d, -f1,3 alone/metrics.csv | cmp - a");
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, maml_ends_as_if_it_had_been_left_alone, 0, 2);
+    tcase_add_test(tests, reweighting_ends_as_if_it_had_been_left_alone);
+    tcase_add_test(tests, a_run_is_never_overwritten_or_mixed_with_another);
+    tcase_add_test(tests, the_images_can_move_but_not_change);
+    tcase_add_test(tests, a_finished_run_can_be_lengthened);
+}
