@@ -3,12 +3,14 @@
 #ifndef LOFT_H
 #define LOFT_H
 
+#include "loft/algorithms.h"
 #include "loft/base.h"
 #include "loft/custom.h"
 #include "loft/debug.h"
 #include "loft/device.h"
 #include "loft/error.h"
 #include "loft/grad.h"
+#include "loft/implicit.h"
 #include "loft/init.h"
 #include "loft/inner.h"
 #include "loft/layers.h"

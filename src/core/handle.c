@@ -167,8 +167,9 @@ uint64_t lf_slot_copy(const lf_slot *slot, lf_scope *scope) {
 }
 
 const char *lf_type_name(lf_type type) {
-    static const char *const names[] = {"nothing", "tensor", "table", "module",  "optimizer",
-                                        "hook",    "replay", "scope", "context", "object"};
+    static const char *const names[] = {"nothing",   "tensor",  "table",  "module",
+                                        "optimizer", "hook",    "replay", "meta-learner",
+                                        "scope",     "context", "object"};
     return names[type];
 }
 

@@ -15,6 +15,7 @@ typedef enum lf_type {
     LF_OPTIMIZER,
     LF_HOOK,
     LF_REPLAY,
+    LF_META,
     LF_SCOPE,
     LF_INNER,
     LF_ANY_TYPE

@@ -1,0 +1,212 @@
+/* The MAML family against PyTorch: see oracle/make_algorithms.py. */
+#include "support/answers.h"
+
+static const char *const names[] = {"maml",   "fomaml",  "anil", "meta-sgd",
+                                    "maml++", "reptile", "imaml"};
+
+enum {
+    ALGORITHMS = COUNT(names),
+    STEPS = 3,
+    TEST_STEPS = 4
+};
+
+typedef struct trial {
+    loft_module model;
+    loft_meta meta;
+    loft_tensor xs, ys, xq, yq;
+    loft_params want;
+} trial;
+
+static loft_module make_model(void) {
+    return seeded(
+        LOFT_SEQUENTIAL(loft_nn_conv2d(1, 2, 3, LOFT_OPTIONS(loft_conv_options, .no_bias = true)),
+                        loft_nn_batch_norm(2, NULL), loft_nn_tanh(), loft_nn_flatten(),
+                        loft_nn_linear(8, 3, NULL)),
+        1);
+}
+
+/* `name` runs from the starting point of `like`, and should have its answers. */
+static trial set_up_as(const char *name, const char *like, loft_meta_options options) {
+    loft_params file = loft_safetensors_load(SOURCE_DIR "/tests/oracle/algorithms.safetensors");
+    loft_params own = entries_under(entries_under(file, like), "/");
+    options.size = sizeof options;
+    options.proximity = 4;
+    options.solver_iterations = 60;
+    trial t = {make_model(),
+               .xs = loft_params_get(file, "support_x"),
+               .ys = loft_params_get(file, "support_y"),
+               .xq = loft_params_get(file, "query_x"),
+               .yq = loft_params_get(file, "query_y"),
+               .want = entries_under(own, options.norm == LOFT_QUERY_NORM_SUPPORT ? "support/"
+                                                                                  : "batch/")};
+    t.meta = loft_meta_new(name, t.model, STEPS, 0.1, &options);
+    loft_params_assign(loft_meta_state(t.meta), entries_under(own, "learned/"));
+    loft_meta_set_progress(t.meta, 0.025);
+    EXPECT_OK();
+    return t;
+}
+
+static trial set_up(const char *name, loft_query_norm norm) {
+    return set_up_as(name, name, (loft_meta_options){.norm = norm});
+}
+
+static loft_params stored(const trial *t) {
+    return loft_params_stored_grads(loft_meta_params(t->meta));
+}
+
+static void expect_answers(const trial *t) {
+    loft_meta_result result = loft_meta_train(t->meta, t->xs, t->ys, t->xq, t->yq);
+    EXPECT_CLOSE(result.loss, loft_params_get(t->want, "loss"), 1e-10);
+    EXPECT_CLOSE(result.prediction, loft_params_get(t->want, "trained"), 1e-10);
+    ck_assert(!loft_requires_grad(result.loss) && loft_graph_nodes() == 0);
+    loft_params grads = entries_under(t->want, "grad/");
+    ck_assert_int_eq(loft_params_count(loft_meta_params(t->meta)), loft_params_count(grads));
+    EXPECT_VALUES(loft_params_norm(loft_params_add_scaled(stored(t), -1, grads)), 1e-10, 0);
+    EXPECT_CLOSE(loft_meta_predict(t->meta, t->xs, t->ys, t->xq, TEST_STEPS),
+                 loft_params_get(t->want, "tested"), 1e-10);
+}
+
+START_TEST(each_matches_pytorch_in_both_norm_modes) {
+    LOFT_SCOPE(scope);
+    trial t = set_up(names[_i / 2], _i % 2 ? LOFT_QUERY_NORM_SUPPORT : LOFT_QUERY_NORM_BATCH);
+    expect_answers(&t);
+}
+END_TEST
+
+START_TEST(options_turn_maml_into_its_relatives) {
+    LOFT_SCOPE(scope);
+    trial first_order = set_up_as("maml", "fomaml", (loft_meta_options){.first_order = true});
+    expect_answers(&first_order);
+    trial head = set_up_as("maml", "anil", (loft_meta_options){.adapt = "4.*"});
+    expect_answers(&head);
+    trial whole = set_up_as("anil", "maml", (loft_meta_options){.adapt = "*"});
+    expect_answers(&whole);
+}
+END_TEST
+
+static loft_tensor train_task(loft_task *task, void *user) {
+    const trial *t = user;
+    loft_tensor xs = loft_task_input(task, 0);
+    loft_meta_train(t->meta, xs, t->ys, t->xq, t->yq);
+    return loft_meta_predict(t->meta, xs, t->ys, t->xq, 2);
+}
+
+START_TEST(a_batch_in_lanes_equals_its_tasks_in_turn) {
+    LOFT_SCOPE(scope);
+    trial t = set_up(names[_i], _i % 2 ? LOFT_QUERY_NORM_SUPPORT : LOFT_QUERY_NORM_BATCH);
+    loft_tensor stacked = randn(1, LOFT_DIMS(3, 6, 1, 4, 4)), rows[3];
+    for (int i = 0; i < 3; i++) {
+        loft_meta_train(t.meta, loft_select(stacked, 0, i), t.ys, t.xq, t.yq);
+        rows[i] = loft_meta_predict(t.meta, loft_select(stacked, 0, i), t.ys, t.xq, 2);
+    }
+    loft_params in_turn = stored(&t);
+    loft_params_clear_grads(loft_meta_params(t.meta));
+    EXPECT_CLOSE(loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = train_task, .user = &t,
+                                             .inputs = &stacked, .input_count = 1, .lanes = 2)),
+                 loft_stack(rows, 3, 0), 1e-10);
+    EXPECT_TABLES(stored(&t), in_turn, 1e-10);
+}
+END_TEST
+
+START_TEST(only_batch_statistics_let_queries_see_each_other) {
+    LOFT_SCOPE(scope);
+    trial t = set_up("maml++", (loft_query_norm)_i);
+    loft_tensor all = loft_meta_predict(t.meta, t.xs, t.ys, t.xq, 2);
+    loft_tensor two = loft_meta_predict(t.meta, t.xs, t.ys, loft_slice(t.xq, 0, 0, 2, 1), 2);
+    double change = distance(two, loft_slice(all, 0, 0, 2, 1));
+    ck_assert(_i == LOFT_QUERY_NORM_BATCH ? change > 1e-3 : change < 1e-12);
+}
+END_TEST
+
+/* They reach the queries' own, but for the factor n / (n - 1) in the variance. */
+START_TEST(calibrating_sets_the_running_statistics) {
+    LOFT_SCOPE(scope);
+    trial t = set_up("anil", LOFT_QUERY_NORM_RUNNING);
+    loft_meta_train(t.meta, t.xs, t.ys, t.xq, t.yq);
+    loft_params state = loft_meta_state(t.meta);
+    EXPECT_VALUES(loft_params_get(state, "1.running_mean"), 0, 0, 0);
+    for (int i = 0; i < 200; i++)
+        loft_meta_calibrate(t.meta, t.xs, t.ys, t.xq, 1);
+    loft_tensor h = loft_conv2d(t.xq, loft_params_get(state, "0.weight"), LOFT_NONE, NULL);
+    EXPECT_CLOSE(loft_params_get(state, "1.running_mean"),
+                 loft_mean_over(h, LOFT_DIMS(0, 2, 3), false), 1e-8);
+    loft_tensor variance = loft_params_get(state, "1.running_var");
+    loft_assign(variance, loft_mul_scalar(variance, 19.0 / 20));
+    EXPECT_CLOSE(loft_meta_predict(t.meta, t.xs, t.ys, t.xq, TEST_STEPS),
+                 loft_params_get(t.want, "tested"), 1e-7);
+}
+END_TEST
+
+START_TEST(what_is_learned_starts_from_the_rate_and_the_model) {
+    LOFT_SCOPE(scope);
+    loft_params plus = loft_meta_params(loft_meta_new("maml++", make_model(), 2, 0.3, NULL));
+    EXPECT_VALUES(loft_params_get(plus, "lr.4.bias"), 0, 0.3, 0.3);
+    EXPECT_VALUES(loft_params_get(plus, "per_step.1.weight"), 0, 1, 1, 1, 1);
+    loft_params each = loft_meta_params(loft_meta_new("meta-sgd", make_model(), 2, 0.3, NULL));
+    EXPECT_VALUES(loft_params_get(each, "lr.4.bias"), 0, 0.3, 0.3, 0.3);
+}
+END_TEST
+
+START_TEST(late_in_training_maml_plus_has_only_its_last_loss) {
+    LOFT_SCOPE(scope);
+    loft_module model = seeded(loft_model_mlp((int64_t[]){2, 4, 1}, 3, loft_nn_tanh), 1);
+    loft_tensor x = randn(1, LOFT_DIMS(5, 2)), y = randn(2, LOFT_DIMS(5, 1));
+    loft_params params = loft_module_params(model), grads[2];
+    for (int i = 0; i < 2; i++) {
+        loft_meta meta = loft_meta_new(i ? "maml++" : "maml", model, 3, 0.1,
+                                       LOFT_OPTIONS(loft_meta_options, .loss = loft_mse));
+        loft_meta_set_progress(meta, 0.1);
+        loft_meta_train(meta, x, y, loft_neg(x), y);
+        grads[i] = loft_params_stored_grads(params);
+        loft_params_clear_grads(params);
+    }
+    EXPECT_TABLES(grads[1], grads[0], 1e-12);
+}
+END_TEST
+
+START_TEST(imaml_reports_its_solver) {
+    LOFT_SCOPE(scope);
+    trial t = set_up("imaml", LOFT_QUERY_NORM_BATCH);
+    loft_solver_report report = loft_meta_train(t.meta, t.xs, t.ys, t.xq, t.yq).solver;
+    ck_assert(loft_item(report.residual) < 1e-12 && loft_item(report.negative_curvature) == 0);
+    loft_meta loose =
+        loft_meta_new("imaml", t.model, 0, 0.1,
+                      LOFT_OPTIONS(loft_meta_options, .proximity = 1e-3, .solver_iterations = 60));
+    report = loft_meta_train(loose, t.xs, t.ys, t.xq, t.yq).solver;
+    ck_assert(loft_item(report.negative_curvature) == 1);
+}
+END_TEST
+
+START_TEST(bad_input_is_named) {
+    LOFT_SCOPE(scope);
+    trial t = set_up(names[_i], LOFT_QUERY_NORM_BATCH);
+    loft_module plain = loft_nn_linear(2, 2, NULL);
+    EXPECT_ERROR(loft_meta_new("mammal", plain, 1, 0.1, NULL), ARGUMENT, "maml++, reptile, imaml");
+    EXPECT_ERROR(loft_meta_new(names[_i], plain, -1, 0.1, NULL), ARGUMENT, "negative");
+    EXPECT_ERROR(loft_meta_new(names[_i], plain, 1, -1, NULL), ARGUMENT, "lr is -1");
+    EXPECT_ERROR(loft_meta_new(names[_i], loft_nn_relu(), 1, 1, NULL), ARGUMENT, "no parameter");
+    EXPECT_ERROR(loft_meta_new("maml++", plain, 0, 0.1, NULL), ARGUMENT, "at least one step");
+    EXPECT_ERROR(loft_meta_new(names[_i], plain, 1, 0.1,
+                               LOFT_OPTIONS(loft_meta_options, .norm = LOFT_QUERY_NORM_RUNNING)),
+                 ARGUMENT, "no running statistics");
+    EXPECT_ERROR(loft_meta_set_progress(t.meta, NAN), ARGUMENT, "outside 0 to 1");
+    EXPECT_ERROR(loft_meta_train(t.meta, t.xs, t.yq, t.xq, t.yq), SHAPE, "[5]");
+    EXPECT_ERROR(loft_meta_train(t.meta, t.xs, t.ys, t.xq, t.ys), SHAPE, "[6]");
+    EXPECT_ERROR(loft_meta_predict(t.meta, t.xs, t.ys, LOFT_NONE, 1), HANDLE, "null");
+    ck_assert_int_eq(loft_params_count(stored(&t)), 0);
+    loft_release(t.meta);
+    EXPECT_ERROR(loft_meta_train(t.meta, t.xs, t.ys, t.xq, t.yq), HANDLE, "meta-learner");
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, each_matches_pytorch_in_both_norm_modes, 0, 2 * ALGORITHMS);
+    tcase_add_test(tests, options_turn_maml_into_its_relatives);
+    tcase_add_loop_test(tests, a_batch_in_lanes_equals_its_tasks_in_turn, 0, ALGORITHMS);
+    tcase_add_loop_test(tests, only_batch_statistics_let_queries_see_each_other, 0, 3);
+    tcase_add_test(tests, calibrating_sets_the_running_statistics);
+    tcase_add_test(tests, what_is_learned_starts_from_the_rate_and_the_model);
+    tcase_add_test(tests, late_in_training_maml_plus_has_only_its_last_loss);
+    tcase_add_test(tests, imaml_reports_its_solver);
+    tcase_add_loop_test(tests, bad_input_is_named, 0, ALGORITHMS);
+}
