@@ -21,7 +21,7 @@ static const char *const input_names[] = {"support/x", "support/y", "support/wei
 typedef struct problem {
     const char *path;
     loft_dtype dtype;
-    int64_t lanes;
+    int64_t lanes, states;
     loft_params file;
     loft_params learned; /* all that gets a gradient, by its name under expect/grad/ */
     loft_module net;
@@ -86,16 +86,28 @@ static loft_tensor inner_loss(const problem *p, loft_tensor prediction, loft_ten
     return loft_mean(loft_mul(weight, p->loss_each(prediction, y)));
 }
 
+typedef struct adaptation {
+    const problem *problem;
+    loft_task *task;
+} adaptation;
+
+static loft_tensor take_step(loft_inner inner, int64_t index, void *user) {
+    (void)index;
+    const adaptation *a = user;
+    loft_tensor prediction = loft_inner_forward(inner, loft_task_input(a->task, SUPPORT_X));
+    loft_inner_step(inner, inner_loss(a->problem, prediction, loft_task_input(a->task, SUPPORT_Y),
+                                      loft_task_input(a->task, SUPPORT_WEIGHT)));
+    return LOFT_NONE;
+}
+
 /* Returns the loss, and then all the adapted weights. */
 static loft_tensor run_task(loft_task *task, void *user) {
     const problem *p = user;
     LOFT_INNER_WITH(inner, p->net, p->optim, .clip_norm = p->clip_norm,
                     .mode = p->first_order ? LOFT_FIRST_ORDER : LOFT_SECOND_ORDER);
-    for (int64_t step = 0; step < p->steps; step++)
-        loft_inner_step(inner,
-                        inner_loss(p, loft_inner_forward(inner, loft_task_input(task, SUPPORT_X)),
-                                   loft_task_input(task, SUPPORT_Y),
-                                   loft_task_input(task, SUPPORT_WEIGHT)));
+    adaptation a = {p, task};
+    loft_inner_unroll(inner, LOFT_OPTIONS(loft_unroll, .step = take_step, .user = &a,
+                                          .steps = p->steps, .states = p->states));
     loft_tensor loss = loft_mean(p->loss_each(
         loft_inner_forward(inner, loft_task_input(task, QUERY_X)), loft_task_input(task, QUERY_Y)));
     loft_tensor parts[] = {loft_flatten(loss, 0), loft_params_flatten(loft_inner_params(inner))};
@@ -207,53 +219,72 @@ static loft_tensor error_of(const char *name, loft_tensor want, void *results) {
     return loft_sub(loft_reshape(got, loft_shape(want)), want);
 }
 
-/* Keeps the group that is nearest to its limit, or furthest past it. */
+/* Keeps the group that is nearest to its limit, or furthest past it. A `limit` of 0 is the group's
+ * own. */
 static void judge(verdict *worst, const problem *p, loft_params results, loft_params expected,
-                  const char *group) {
+                  const char *group, double limit) {
     bool is_hyper = !strncmp(group, "grad/hyper/", 11), is_single = p->dtype == LOFT_F32;
     loft_params want =
         loft_params_map(loft_params_select(expected, group), to_type, &(loft_dtype){LOFT_F64});
     verdict v = {loft_item(loft_params_norm(loft_params_map(want, error_of, &results))) /
                      fmax(loft_item(loft_params_norm(want)), is_hyper ? 1e-2 : 1e-6),
                  is_hyper ? (is_single ? 1e-2 : 1e-5) : (is_single ? 2e-3 : 1e-8)};
+    v.allowed = limit > 0 ? limit : v.allowed;
     snprintf(v.group, sizeof v.group, "%s", group);
     if (!isnan(worst->error) && !(v.error / v.allowed < worst->error / worst->allowed))
         *worst = v;
 }
 
-static bool run_case(problem p) {
-    LOFT_SCOPE(one_case);
-    p.file = loft_safetensors_load(p.path);
-    loft_params results = solve(&p), expected = under(p.file, "expect/");
+static verdict judge_all(const problem *p, loft_params results, loft_params expected,
+                         double limit) {
     verdict worst = {0, 1};
     const char *always[] = {"loss", "adapted/*", "grad/param/*"};
     for (int i = 0; i < 3; i++)
-        judge(&worst, &p, results, expected, always[i]);
+        judge(&worst, p, results, expected, always[i], limit);
     for (int i = 0; i < loft_params_count(expected); i++) {
         const char *name = loft_params_name(expected, i);
         if (!strncmp(name, "grad/", 5) && strncmp(name, "grad/param/", 11) != 0)
-            judge(&worst, &p, results, expected, name);
+            judge(&worst, p, results, expected, name, limit);
     }
+    return worst;
+}
+
+static verdict judge_by_stored_run(problem p, loft_params results) {
+    p.states = 0;
+    return judge_all(&p, results, solve(&p), p.dtype == LOFT_F32 ? 1e-4 : 1e-12);
+}
+
+static bool run_case(problem p) {
+    LOFT_SCOPE(one_case);
+    p.file = loft_safetensors_load(p.path);
+    loft_params results = solve(&p);
+    verdict worst = judge_all(&p, results, under(p.file, "expect/"), 0);
+    verdict gap = p.states ? judge_by_stored_run(p, results) : (verdict){0, 1};
     const loft_error *error = loft_last_error();
-    bool passed = !error && worst.error <= worst.allowed;
+    bool passed = !error && worst.error <= worst.allowed && gap.error <= gap.allowed;
     if (error)
-        printf("FAIL  %s: cannot run: %s: %s\n", p.path, error->function, error->message);
+        printf("FAIL  %s: cannot run: %s: %s", p.path, error->function, error->message);
     else
-        printf("%s  %s: worst error %.1e (allowed %.0e) in %s\n", passed ? "ok  " : "FAIL", p.path,
+        printf("%s  %s: worst error %.1e (allowed %.0e) in %s", passed ? "ok  " : "FAIL", p.path,
                worst.error, worst.allowed, worst.group);
+    if (!error && p.states)
+        printf("; %.1e (allowed %.0e) from the stored run", gap.error, gap.allowed);
+    printf("\n");
     loft_clear_error();
     return passed;
 }
 
 int main(int argc, char **argv) {
     int dtype = LOFT_F64;
-    int64_t lanes = 1;
+    int64_t lanes = 1, states = 0;
     const char *device = "cpu";
     const flag flags[] = {
         {"--device", "NAME", "cpu, the default, cuda or cuda:N", .text = &device},
         {"--dtype", "TYPE", "default f64", .choice = &dtype,
          .choices = (const char *[]){"f32", "f64", NULL}},
         {"--lanes", "N", "runs up to N tasks as lanes", .whole = &lanes, .least = 1, .most = 1024},
+        {"--states", "N", "checkpoints with N states, and compares with the stored run too",
+         .whole = &states, .least = 1, .most = 1e6},
         {0}};
     int count = read_flags(&(command){"loft-oracle", "FILE...",
                                       "Compares loft's meta-gradients with those in case files.",
@@ -266,7 +297,7 @@ int main(int argc, char **argv) {
         return exit_status();
     loft_set_error_handler(NULL, NULL);
     for (int i = 0; i < count; i++)
-        passed += run_case((problem){argv[i], (loft_dtype)dtype, lanes});
+        passed += run_case((problem){argv[i], (loft_dtype)dtype, lanes, states});
     printf("%d of %d cases match\n", passed, count);
     return passed == count ? exit_status() : EXIT_FAILURE;
 }

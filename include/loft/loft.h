@@ -27,5 +27,6 @@
 #include "loft/tasks.h"
 #include "loft/tensor.h"
 #include "loft/threads.h"
+#include "loft/unroll.h"
 
 #endif

@@ -25,6 +25,16 @@ typedef struct lf_step {
     loft_tensor *sum_so_far[LF_MAX_INPUTS]; /* null unless the input's gradient is wanted */
 } lf_step;
 
+/* The same for a wide node, which has any number of inputs, and attrs.axis outputs. Each output is
+ * a node of its own: see lf_port. */
+typedef struct lf_wide_step {
+    lf_node *node;
+    const loft_tensor *grad_out;
+    const bool *wanted;
+    loft_tensor
+        *grad_in; /* the results, in the innermost scope; LOFT_NONE where there is no path */
+} lf_wide_step;
+
 /* Sets of inputs and outputs. */
 #define IN(i) (1U << (i))
 #define OUT(i) (1U << (LF_MAX_INPUTS + (i)))
@@ -58,6 +68,7 @@ struct lf_op {
      * broadcasts to. With neither function, the op records no node. */
     loft_tensor (*derive)(lf_step *step, int input);
     void (*derive_all)(lf_step *step);
+    void (*derive_wide)(const lf_wide_step *step);
     unsigned
         needs[LF_MAX_INPUTS]; /* what each input's gradient reads, which is all that is saved */
 

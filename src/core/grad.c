@@ -12,6 +12,16 @@ loft_tensor lf_leaf(const lf_op *op, lf_value *value) {
     return lf_wrap((lf_ref){lf_value_retain(value), node, 0});
 }
 
+loft_tensor lf_port(lf_node *wide, int output, lf_value *value) {
+    lf_node *node = lf_node_new(&lf_port_op, 1, 1);
+    if (!node)
+        return LOFT_NONE;
+    lf_node_link(node, 0, wide, 0);
+    node->attrs.axis = output;
+    node->outputs[0].form = lf_form_of(&value->array);
+    return lf_wrap((lf_ref){lf_value_retain(value), node, 0});
+}
+
 static loft_tensor derive_identity(lf_step *step, int input) {
     (void)input;
     return step->g;

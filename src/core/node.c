@@ -48,7 +48,6 @@ void lf_node_consume(lf_node *node) {
 static void free_node(lf_node *node) {
     if (node->op) {
         lf_node_consume(node);
-        lf_object_release(node->object);
         lf_tally_count(LF_TALLY_NODES, -1);
     } else {
         lf_value_unhold(node->variable.value, node->variable.kind);
@@ -62,6 +61,7 @@ void lf_node_release(lf_node *node) {
         return;
     for (lf_node *next; node; node = next) {
         next = node->next_to_free;
+        lf_object_release(node->object); /* first, since it can hold the same inputs */
         for (int i = 0; i < node->input_count; i++) {
             lf_node *input = node->inputs[i].node;
             if (input && lf_count_down(&input->refs)) {

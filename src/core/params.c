@@ -1,6 +1,7 @@
 /* Making, reading and rearranging tables, and the parameters in them. */
 #include "loft/params.h"
 
+#include "core/journal.h"
 #include "core/pass.h"
 #include "core/table.h"
 #include "core/variable.h"
@@ -146,7 +147,8 @@ static const lf_table *own_parameters(loft_params table) {
     const lf_table *found = lf_use_table(table);
     for (int i = 0; found && i < found->count; i++)
         if (!lf_check_parameter(found->entries[i].ref, found->entries[i].name) ||
-            !lf_check_inside(found->entries[i].ref.node->realm, "a parameter"))
+            !lf_check_can_change(found->entries[i].ref.node->realm, found->entries[i].ref.node->seq,
+                                 "a parameter"))
             return NULL;
     return found;
 }

@@ -1,12 +1,14 @@
 #include "core/pass.h"
 
 #include "core/hook.h"
+#include "core/journal.h"
 #include "core/ops/ops.h"
 
 #include <pthread.h>
 
 const lf_op lf_barrier_op = {.name = "adapt-only weight"};
 const lf_op lf_task_input_op = {.name = "task input"};
+const lf_op lf_port_op = {.name = "port"};
 
 /* What a pass knows about one node. */
 typedef struct stop {
@@ -34,12 +36,17 @@ static stop *stop_at(const journey *j, const lf_node *node) {
 static bool start(journey *j, uint64_t oldest, bool within_task) {
     for (size_t i = 0; i < j->pass->root_count; i++)
         lf_node_retain(j->pass->roots[i].node);
-    if (!lf_walk_graph(&j->walk, j->pass->roots, j->pass->root_count, oldest, within_task) ||
-        !(j->stops = lf_new(j->walk.nodes.count * sizeof(stop))))
+    const lf_pass *pass = j->pass;
+    bool walked = pass->edge
+                      ? lf_walk_to_edge(&j->walk, pass->roots, pass->root_count, pass->edge)
+                      : lf_walk_graph(&j->walk, pass->roots, pass->root_count, oldest, within_task);
+    if (!walked || !(j->stops = lf_new(j->walk.nodes.count * sizeof(stop))))
         return false;
     j->count = j->walk.nodes.count;
-    for (size_t i = 0; i < j->count; i++)
+    for (size_t i = 0; i < j->count; i++) {
         j->stops[i].node = ((lf_node **)j->walk.nodes.items)[i];
+        j->stops[i].final = pass->edge && lf_is_at_edge(j->stops[i].node, pass->edge);
+    }
     j->frame->records = j->pass->create_graph;
     j->frame->defers = false;
     return true;
@@ -137,6 +144,38 @@ static void pass_through(const journey *j, stop *here) {
             gather(step.sum_so_far[i], step.grad_in[i]);
 }
 
+/* Its ports have kept their gradients, and stand just before it. */
+static void pass_through_wide(const journey *j, stop *here) {
+    lf_node *node = here->node;
+    size_t inputs = (size_t)node->input_count, outputs = (size_t)node->attrs.axis;
+    size_t bytes = (inputs + outputs) * sizeof(loft_tensor) + inputs * sizeof(bool);
+    loft_tensor *grad_in = lf_new(bytes);
+    if (!grad_in)
+        return;
+    loft_tensor *grad_out = grad_in + inputs;
+    bool *wanted = (bool *)(grad_out + outputs), has_grad = false;
+    for (const stop *port = here; port > j->stops && (--port)->node->seq <= node->seq + outputs;) {
+        if (port->node->op != &lf_port_op || port->node->inputs[0].node != node)
+            continue;
+        grad_out[port->node->attrs.axis] = port->grad[0];
+        has_grad |= port->grad[0].id != 0;
+    }
+    for (size_t i = 0; i < inputs; i++) {
+        const stop *input = stop_at(j, node->inputs[i].node);
+        wanted[i] = input && input->needed;
+    }
+    if (has_grad)
+        node->op->derive_wide(&(lf_wide_step){node, grad_out, wanted, grad_in});
+    for (size_t i = 0; i < inputs && !lf_status(); i++) {
+        if (!wanted[i] || (has_grad && !grad_in[i].id))
+            continue;
+        stop *input = stop_at(j, node->inputs[i].node);
+        input->reached |= 1U << node->inputs[i].output;
+        gather(&input->grad[node->inputs[i].output], grad_in[i]);
+    }
+    lf_pool_give(grad_in, bytes);
+}
+
 static bool travel(const journey *j) {
     mark_needed(j);
     plant_seeds(j);
@@ -149,8 +188,9 @@ static bool travel(const journey *j) {
             if (here->grad[i].id && here->node->hooks && !here->final)
                 here->grad[i] = lf_run_grad_hooks(here->node, i, here->grad[i]);
         }
-        if (!here->final)
-            pass_through(j, here);
+        const lf_op *op = here->node->op;
+        if (!here->final && op != &lf_port_op)
+            (op && op->derive_wide ? pass_through_wide : pass_through)(j, here);
     }
     return !lf_status();
 }
@@ -160,7 +200,8 @@ static bool travel(const journey *j) {
  */
 static bool check_barriers(const journey *j, uint64_t oldest_target) {
     for (const stop *here = j->stops; here < j->stops + j->count; here++)
-        if (here->node->op == &lf_barrier_op && oldest_target <= here->node->attrs.cut_at)
+        if (here->node->op == &lf_barrier_op && !here->final &&
+            oldest_target <= here->node->attrs.cut_at)
             return !LF_FAIL(GRADIENT, "the loss depends on a weight of an adapt-only context, "
                                       "which has no meta-gradient: use LOFT_FIRST_ORDER");
     return true;
@@ -200,6 +241,9 @@ static bool mark_leaves(const journey *j) {
         here->final = lf_is_outside(node->realm) || node->op == &lf_task_input_op;
         here->asked = can_learn && (here->final || !node->op) ? UINT8_MAX : 0;
         any |= here->asked;
+        if (here->asked && lf_is_journaled(lf_realm_here(), node->realm, node->seq))
+            return !LF_FAIL(SCOPE, "a step that is run again cannot store gradients outside "
+                                   "itself: return its loss, or use loft_grad");
     }
     return any || !LF_FAIL(GRADIENT, "the loss depends on no parameter that can be trained");
 }
@@ -258,7 +302,7 @@ bool lf_pass_to_leaves(const lf_pass *pass) {
 }
 
 lf_ref *lf_find_deposit(lf_deposits *deposits, lf_ref tensor) {
-    uint64_t key = (uintptr_t)tensor.node + (uint64_t)tensor.output;
+    uint64_t key = lf_deposit_key(tensor);
     int64_t place = lf_index_get(&deposits->places, key);
     if (place >= 0)
         return (lf_ref *)deposits->list.items + place;

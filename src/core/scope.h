@@ -38,6 +38,7 @@ typedef struct lf_realm {
     uint64_t keys_drawn;
     lf_list private_buffers; /* of lf_ref: a variable from outside, and its value in here */
     lf_deposits deposits;
+    struct lf_journal *journal; /* null unless it is in the step of a checkpointed unroll */
 } lf_realm;
 
 typedef struct lf_thread_state {

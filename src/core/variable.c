@@ -1,6 +1,6 @@
 #include "core/variable.h"
 
-#include "core/scope.h"
+#include "core/journal.h"
 #include "loft/grad.h"
 
 _Thread_local uint64_t lf_recording_since;
@@ -25,15 +25,30 @@ static lf_ref *private_copy(const lf_realm *realm, const lf_node *variable) {
     return NULL;
 }
 
+/* As a realm sees it: through its journal, its private copy, and then as its launcher does. */
+static lf_value *value_in(const lf_realm *realm, lf_node *variable) {
+    const lf_ref *copy =
+        variable->variable.kind == LOFT_MEMORY_BUFFERS ? private_copy(realm, variable) : NULL;
+    bool is_inherited = !copy && realm->launcher && realm->id != variable->realm;
+    lf_value *value = is_inherited ? value_in(realm->launcher, variable)
+                      : copy       ? copy->value
+                                   : variable->variable.value;
+    if (!lf_is_journaled(realm, variable->realm, variable->seq))
+        return value;
+    const lf_note *note = lf_note_variable(realm->journal, variable, value);
+    return note ? note->value : value;
+}
+
 lf_value *lf_variable_value(const lf_node *variable) {
-    if (variable->variable.kind == LOFT_MEMORY_BUFFERS) {
-        for (const lf_realm *realm = lf_realm_here(); realm; realm = realm->launcher) {
-            const lf_ref *copy = private_copy(realm, variable);
-            if (copy)
-                return copy->value;
-        }
-    }
-    return variable->variable.value;
+    return value_in(lf_realm_here(), (lf_node *)variable);
+}
+
+/* Null unless a write goes to this realm's journal. */
+static lf_note *note_of(lf_node *variable) {
+    const lf_realm *realm = lf_realm_here();
+    return lf_is_journaled(realm, variable->realm, variable->seq)
+               ? lf_note_variable(realm->journal, variable, lf_variable_value(variable))
+               : NULL;
 }
 
 /* Gives this task its own copy of a buffer from outside, so that a later write cannot fail. */
@@ -80,7 +95,9 @@ static bool check_write(lf_ref target, const lf_value *value, const char *name) 
         return !LF_FAIL(SCOPE, "a replay cannot change %s: return the new value or the gradient",
                         name);
     if (target.node->variable.kind == LOFT_MEMORY_PARAMETERS)
-        return lf_check_inside(target.node->realm, "a parameter");
+        return lf_check_can_change(target.node->realm, target.node->seq, "a parameter");
+    if (note_of(target.node) || lf_status())
+        return !lf_status();
     return !lf_is_outside(target.node->realm) || make_private(target.node);
 }
 
@@ -103,7 +120,10 @@ loft_status lf_writes_finish(lf_writes *writes) {
         lf_ref write = ((lf_ref *)writes->list.items)[i];
         lf_variable *variable = &write.node->variable;
         lf_ref *copy = private_copy(lf_realm_here(), write.node);
-        if (!lf_status())
+        lf_note *note = note_of(write.node);
+        if (note && !lf_status())
+            lf_value_store(&note->value, write.value, LOFT_MEMORY_SAVED);
+        else if (!lf_status())
             lf_value_store(copy ? &copy->value : &variable->value, write.value, variable->kind);
         lf_ref_release(write);
     }

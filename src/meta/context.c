@@ -55,7 +55,12 @@ lf_context *lf_use_context(loft_inner inner) {
 
 lf_context *lf_own_context(loft_inner inner) {
     lf_context *context = lf_use_context(inner);
-    return context && lf_check_inside(context->realm, "a context") ? context : NULL;
+    if (!context || !lf_check_inside(context->realm, "a context"))
+        return NULL;
+    return context->is_unrolling ||
+                   lf_check_can_change(context->realm, context->scope.opened_at, "another context")
+               ? context
+               : NULL;
 }
 
 loft_tensor lf_fast_weight(const lf_context *context, loft_tensor weight, bool cut,

@@ -36,7 +36,8 @@ typedef struct lf_context {
 
     lf_table *support; /* batch norms' statistics */
     loft_key key;
-    uint64_t passes; /* since the last step */
+    uint64_t passes;   /* since the last step */
+    bool is_unrolling; /* under a budget */
 } lf_context;
 
 /* Null with the error recorded, or if one is pending. The second also fails in a task for a
@@ -49,5 +50,8 @@ loft_tensor lf_fast_weight(const lf_context *context, loft_tensor weight, bool c
                            uint64_t cut_at);
 
 void lf_forget_past(lf_context *context);
+
+/* A new table of the values alone; null for null, or with the error recorded. */
+lf_table *lf_without_graphs(const lf_table *table);
 
 #endif

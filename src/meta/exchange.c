@@ -108,7 +108,8 @@ loft_status loft_inner_write_back(loft_inner inner, unsigned parts) {
         return lf_status();
     if (parts == 0 || parts > (LOFT_WRITE_WEIGHTS | LOFT_WRITE_BUFFERS | LOFT_WRITE_STATE))
         return LF_FAIL(ARGUMENT, "%u is not a set of loft_write_back's parts", parts);
-    if (parts & LOFT_WRITE_STATE && lf_check_inside(context->optimizer->realm, "an optimizer") &&
+    if (parts & LOFT_WRITE_STATE &&
+        lf_check_can_change(context->optimizer->realm, context->optimizer->seq, "an optimizer") &&
         !context->optimizer->params)
         LF_FAIL(ARGUMENT, "an optimizer without parameters has no state to write to");
     lf_writes writes = {0};

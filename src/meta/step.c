@@ -178,7 +178,7 @@ loft_status loft_inner_replace(loft_inner inner, loft_params weights) {
     return finish(context, changes, false, false);
 }
 
-static lf_table *without_graphs(const lf_table *table) {
+lf_table *lf_without_graphs(const lf_table *table) {
     lf_table *copy = table ? lf_table_new() : NULL;
     for (int i = 0; copy && i < table->count; i++)
         lf_table_add(copy, table->entries[i].name, (lf_ref){.value = table->entries[i].ref.value});
@@ -188,6 +188,8 @@ static lf_table *without_graphs(const lf_table *table) {
 loft_status loft_inner_truncate(loft_inner inner) {
     LF_FRAME(lf_status());
     lf_context *context = lf_own_context(inner);
+    if (context && context->is_unrolling)
+        return LF_FAIL(SCOPE, "a step that is run again cannot truncate: do it between unrolls");
     change *changes = begin(context);
     if (!changes)
         return lf_status();
@@ -195,7 +197,7 @@ loft_status loft_inner_truncate(loft_inner inner) {
         for (lf_held *slot = changes[i].state.slots; slot < changes[i].state.slots + LOFT_MAX_STATE;
              slot++)
             lf_ref_store(&slot->ref, (lf_ref){.value = slot->ref.value});
-    lf_table *support = without_graphs(context->support);
+    lf_table *support = lf_without_graphs(context->support);
     if (finish(context, changes, false, true) == LOFT_OK) {
         lf_forget_past(context);
         lf_object_release(context->support);

@@ -170,7 +170,7 @@ loft_tensor loft_call_child(loft_call *call, const char *name, loft_tensor x) {
 
 bool loft_call_is_training(loft_call *call) {
     LF_ENTER();
-    return check_call(call) && call->module->training;
+    return check_call(call) && lf_is_training(call->module);
 }
 
 int64_t loft_call_step(loft_call *call) {
@@ -196,7 +196,7 @@ loft_tensor loft_call_dropout(loft_call *call, loft_tensor x, double p) {
     if (!check_call(call))
         return LOFT_NONE;
     loft_dropout_mode mode = call->pass->dropout;
-    if (p == 0 || !(mode ? mode == LOFT_DROPOUT_ON : call->module->training))
+    if (p == 0 || !(mode ? mode == LOFT_DROPOUT_ON : lf_is_training(call->module)))
         return LF_RESULT(x);
     loft_tensor draws = loft_uniform(loft_call_key(call), LOFT_F32, loft_shape(x), 0, 1);
     loft_tensor stays = loft_greater_equal(draws, loft_scalar(LOFT_F32, p));

@@ -35,6 +35,7 @@ lf_module *lf_module_new(const loft_module_def *def) {
     if (!module)
         return NULL;
     module->realm = lf_realm_here()->id;
+    module->seq = ++lf_thread.seq;
     module->training = true;
     module->def = *def;
     module->def.kind = lf_string_copy(def->kind ? def->kind : "module");
@@ -284,5 +285,6 @@ lf_ref lf_bound(const lf_binding *binding, lf_node *variable) {
 loft_key lf_module_key(lf_module *module) {
     if (lf_in_task())
         return loft_key_fold(lf_fresh_key(), module->seed.state);
-    return loft_key_fold(module->seed, atomic_fetch_add(&module->keys_drawn, 1));
+    return loft_key_fold(module->seed,
+                         atomic_fetch_add(lf_module_word(module, &module->keys_drawn), 1));
 }

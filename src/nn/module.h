@@ -3,6 +3,7 @@
 #define LF_MODULE_H
 
 #include "core/hook.h"
+#include "core/journal.h"
 #include "core/table.h"
 #include "loft/module.h"
 
@@ -16,15 +17,25 @@ typedef struct lf_member {
 typedef struct lf_module {
     lf_object object;
     uint32_t realm;
+    uint64_t seq;        /* as a node's */
     loft_module_def def; /* it owns `kind`, and `user` if that has a size */
     lf_list members;
     int depth;   /* of the tree below it */
     bool sealed; /* it is a child, so its members are fixed, and no tree can contain itself */
-    bool training;
     lf_hook *forward_hooks, *backward_hooks;
     loft_key seed;
-    atomic_uint_fast64_t keys_drawn;
+    atomic_uint_fast64_t training, keys_drawn; /* used through lf_module_word */
 } lf_module;
+
+static inline atomic_uint_fast64_t *lf_module_word(const lf_module *module,
+                                                   const atomic_uint_fast64_t *word) {
+    return lf_journal_word((atomic_uint_fast64_t *)word, (lf_module *)module, module->realm,
+                           module->seq);
+}
+
+static inline bool lf_is_training(const lf_module *module) {
+    return *lf_module_word(module, &module->training);
+}
 
 static inline lf_member *lf_members(const lf_module *module) {
     return module->members.items;

@@ -51,7 +51,7 @@ loft_status loft_module_init(loft_module module, loft_key key) {
 }
 
 static void set_training(lf_module *module, bool training) {
-    module->training = training;
+    *lf_module_word(module, &module->training) = training;
     for (size_t i = 0; i < module->members.count; i++)
         if (lf_members(module)[i].child)
             set_training(lf_members(module)[i].child, training);
@@ -130,7 +130,7 @@ static lf_module *clone_tree(cloning *c, const lf_module *original) {
     lf_module *copy = lf_object_retain(copy_made(c, original));
     if (copy || !(copy = lf_module_new(&original->def)))
         return copy;
-    copy->training = original->training;
+    copy->training = lf_is_training(original);
     copy->seed = original->seed;
     lf_index_put(&c->copies, (uintptr_t)original, (int64_t)(uintptr_t)copy);
     for (size_t i = 0; i < original->members.count && !lf_status(); i++) {

@@ -105,7 +105,7 @@ static loft_tensor run_batch_norm(loft_call *call, void *user) {
     if (!check_channels(call, loft_shape(x), 1, settings))
         return LOFT_NONE;
     loft_norm_mode mode = call->pass->norm;
-    mode = mode ? mode : call->module->training ? LOFT_NORM_BATCH : LOFT_NORM_RUNNING;
+    mode = mode ? mode : lf_is_training(call->module) ? LOFT_NORM_BATCH : LOFT_NORM_RUNNING;
     bool tracks = loft_call_has(call, "running_mean");
     if (mode == LOFT_NORM_FROZEN)
         return normalise_as_support(call, x, settings->eps);

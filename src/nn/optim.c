@@ -1,6 +1,7 @@
 /* Making optimizers, and their ordinary step. */
 #include "nn/optim.h"
 
+#include "core/journal.h"
 #include "core/variable.h"
 #include "loft/scope.h"
 
@@ -46,6 +47,7 @@ static loft_optim new_optimizer(const lf_rule *rule, const loft_rule *custom, lo
     if (!optim.id)
         return optim;
     optimizer->realm = lf_realm_here()->id;
+    optimizer->seq = ++lf_thread.seq;
     optimizer->rule = *rule;
     optimizer->custom = custom ? *custom : (loft_rule){0};
     if (params.id)
@@ -101,7 +103,9 @@ loft_optim loft_optim_keep(loft_optim optim) {
 
 lf_optimizer *lf_own_optimizer(loft_optim optim) {
     lf_optimizer *optimizer = lf_use_optimizer(optim);
-    return optimizer && lf_check_inside(optimizer->realm, "an optimizer") ? optimizer : NULL;
+    return optimizer && lf_check_can_change(optimizer->realm, optimizer->seq, "an optimizer")
+               ? optimizer
+               : NULL;
 }
 
 /* Prepares one parameter's step in `writes` and `state`; false if it is frozen. */

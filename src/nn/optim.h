@@ -65,6 +65,7 @@ void lf_state_guard(lf_state *next, const lf_state *old);
 typedef struct lf_optimizer {
     lf_object object;
     uint32_t realm;
+    uint64_t seq; /* as a node's */
     lf_rule rule;
     loft_rule custom; /* zero unless the rule is the user's */
     lf_table *params; /* null if it serves only in contexts */

@@ -76,6 +76,33 @@ static void housekeeping(const world *w) {
     loft_inner_snapshot(inner);
 }
 
+static loft_tensor unrolled_step(loft_inner inner, int64_t index, void *x) {
+    (void)index;
+    loft_tensor loss = loft_sum(loft_inner_forward(inner, *(loft_tensor *)x));
+    loft_inner_step(inner, loss);
+    return loss;
+}
+
+static void long_unroll(const world *w) {
+    loft_tensor x = loft_cast(loft_unsqueeze(w->y, 1), LOFT_F32);
+    LOFT_INNER_WITH(inner, loft_nn_batch_norm(1, NULL), w->inner, .norm = LOFT_NORM_SUPPORT);
+    loft_backward(loft_inner_unroll(inner, LOFT_OPTIONS(loft_unroll, .step = unrolled_step,
+                                                        .user = &x, .steps = 3, .bytes = 9999)));
+}
+
+/* Between them, these two use all that the other algorithms do, and the solver. */
+static void algorithms(const world *w) {
+    loft_tensor x = loft_cast(loft_unsqueeze(w->y, 1), LOFT_F32);
+    loft_module model = loft_nn_linear(1, 3, LOFT_OPTIONS(loft_linear_options, .no_bias = true));
+    loft_meta plus = loft_meta_new("maml++", model, 1, 0.1, NULL);
+    loft_meta_params(plus);
+    loft_meta_train(plus, x, w->y, x, w->y);
+    loft_meta_predict(plus, x, w->y, x, 0);
+    loft_meta_train(loft_meta_new("imaml", model, 0, 0.1,
+                                  LOFT_OPTIONS(loft_meta_options, .solver_iterations = 1)),
+                    x, w->y, x, w->y);
+}
+
 /* All that a failed step must leave as it was, as one vector. */
 static loft_tensor fingerprint(const world *w) {
     loft_params all = loft_params_merge(loft_module_state(w->model), loft_optim_state(w->outer));
@@ -107,7 +134,8 @@ static bool try_step(void (*step)(const world *), const world *w, int64_t alloca
 }
 
 START_TEST(every_allocation_can_fail) {
-    void (*const steps[])(const world *) = {maml_step, reweighting_step, housekeeping};
+    void (*const steps[])(const world *) = {maml_step, reweighting_step, housekeeping, long_unroll,
+                                            algorithms};
     loft_set_threads(1);
     loft_memory_set_pooling(false);
     loft_memory_set_allocator(
@@ -134,5 +162,5 @@ START_TEST(every_allocation_can_fail) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, every_allocation_can_fail, 0, 6);
+    tcase_add_loop_test(tests, every_allocation_can_fail, 0, 10);
 }

@@ -13,6 +13,16 @@ START_TEST(every_case_matches_in_both_types_with_and_without_fusion_and_lanes) {
 }
 END_TEST
 
+START_TEST(every_case_is_the_same_when_checkpointed) {
+    enter_scratch_folder();
+    const char *out =
+        run_ok(_i ? "loft-oracle --states 2 --lanes 2 \"$SOURCE\"/tests/oracle/cases/*/*"
+                  : "loft-oracle --states 1 \"$SOURCE\"/tests/oracle/cases/*/*");
+    EXPECT_TEXT(out, "(allowed 1e-12) from the stored run");
+    EXPECT_TEXT(out, "32 of 32 cases match");
+}
+END_TEST
+
 #define SINE_CASE SOURCE_DIR "/tests/oracle/cases/sgd/sine.safetensors"
 
 static void write_changed_case(const char *net, const char *entry, double factor) {
@@ -49,5 +59,6 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_case_matches_in_both_types_with_and_without_fusion_and_lanes,
                         0, 8);
+    tcase_add_loop_test(tests, every_case_is_the_same_when_checkpointed, 0, 2);
     tcase_add_test(tests, a_wrong_answer_or_unknown_layer_fails);
 }

@@ -1,0 +1,47 @@
+/* Unrolls of any length in bounded memory. docs/long-unrolls.md explains the costs.
+ *
+ * Under a budget, a context stores only a few of the states that it passes through, and a backward
+ * pass runs the steps between them again. The gradient is that of the plain loop, for all that the
+ * steps read. */
+#ifndef LOFT_UNROLL_H
+#define LOFT_UNROLL_H
+
+#include "loft/inner.h"
+
+LOFT_BEGIN_API
+
+/* Takes the step numbered `index`, from 0, in a scope of its own. Returns a loss to add to the
+ * unroll's sum, or LOFT_NONE.
+ *
+ * Under a budget it is called again, out of order, and must do the same for the same index. loft
+ * sees to the context, to dropout, and to the parameters, buffers and modes of all models, which a
+ * later call sees as the first did. It is an error to change a parameter, its stored gradient or
+ * an optimizer from outside the step, to truncate the context, or to start another unroll. */
+typedef loft_tensor loft_unroll_fn(loft_inner inner, int64_t index, void *user);
+
+/* With neither `states` nor `bytes`, every step's graph is stored. With both, both hold. */
+typedef struct loft_unroll {
+    size_t size;
+    loft_unroll_fn *step;
+    void *user;
+    int64_t steps;
+    /* The most states to store, the first included. A state is the weights, buffers and optimizer
+     * state. */
+    int64_t states;
+    /* Stores as many as fit in this much, beside the room to work on one step. Both are sized from
+     * the first step. */
+    int64_t bytes;
+} loft_unroll;
+
+/* Runs the steps, and returns the sum of their losses, or LOFT_NONE if none has one. The context
+ * then goes on as after a plain loop.
+ *
+ * Under a budget, it fails for a context with `keep_past`, and for too few bytes, saying how many
+ * it needs; a failure leaves the context as it was. `user` and the handles that the step reads
+ * must last until the last backward pass. That pass fails once the context has closed, if it is to
+ * make a graph of its own, and if a step has not repeated its results exactly. */
+loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll);
+
+LOFT_END_API
+
+#endif

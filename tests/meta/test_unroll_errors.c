@@ -1,0 +1,171 @@
+/* What a checkpointed unroll refuses, and that it then changes nothing. */
+#include "meta/cases.h"
+
+#define UNROLL(inner, ...) loft_inner_unroll(inner, LOFT_OPTIONS(loft_unroll, __VA_ARGS__))
+
+typedef enum fault {
+    NO_FAULT,
+    /* Found by the backward pass. */
+    DRIFTS,
+    DIFFERS_ONCE_BY_A_BIT,
+    SKIPS_AN_UPDATE,
+    RETURNS_ANOTHER_LOSS,
+    READS_ANOTHER_TENSOR,
+    /* Found at once. */
+    ASSIGNS,
+    STORES_A_GRADIENT,
+    SETS_THE_OPTIMIZER,
+    WRITES_STATE_BACK,
+    STEPS_ANOTHER_CONTEXT,
+    TRUNCATES,
+    NESTS,
+    FAILS,
+    FAULTS
+} fault;
+
+typedef struct faulty {
+    fault fault;
+    base base;
+    loft_inner other;
+    loft_tensor target, twin;
+    int64_t calls, calls_of_fourth;
+} faulty;
+
+static loft_tensor step(loft_inner inner, int64_t index, void *user) {
+    faulty *f = user;
+    f->calls++;
+    f->calls_of_fourth += index == 4;
+    fault now = index == 4 ? f->fault : NO_FAULT;
+    bool again = f->calls_of_fourth > 1;
+    loft_tensor target = now == READS_ANOTHER_TENSOR && again ? f->twin : f->target;
+    loft_tensor loss =
+        miss(loft_sub(fast(inner), target), f->fault == DRIFTS ? 1e-3 * (double)f->calls : 0);
+    if (now == DIFFERS_ONCE_BY_A_BIT && f->calls_of_fourth == 2)
+        loft_inner_replace(inner, loft_params_scale(loft_inner_params(inner), scalar(1 + 1e-15)));
+    if (now == ASSIGNS)
+        loft_assign(f->base.lr, scalar(1));
+    if (now == STORES_A_GRADIENT)
+        loft_backward(loft_square(f->base.lr));
+    if (now == SETS_THE_OPTIMIZER)
+        loft_optim_set(f->base.optim, NULL, "eps", 1);
+    if (now == WRITES_STATE_BACK)
+        loft_inner_write_back(inner, LOFT_WRITE_STATE);
+    if (now == STEPS_ANOTHER_CONTEXT)
+        take_steps(f->other, 1);
+    if (now == TRUNCATES)
+        loft_inner_truncate(inner);
+    if (now == NESTS)
+        UNROLL(inner, step, &(faulty){.target = target}, 2, 1);
+    if (now == FAILS)
+        loft_fail(LOFT_ERROR_SCOPE, "step", "a step that is run again has failed");
+    if (now != SKIPS_AN_UPDATE || !again)
+        loft_inner_step(inner, miss(loft_sub(fast(inner), target), 0));
+    return now == RETURNS_ANOTHER_LOSS && again ? loft_neg(loss) : loss;
+}
+
+static faulty make_faulty(fault kind) {
+    return (faulty){kind, make_base("adam", 0), .target = loft_parameter(scalar(1)),
+                    .twin = loft_parameter(scalar(1))};
+}
+
+START_TEST(a_step_that_does_not_repeat_itself_is_reported) {
+    for (int64_t states = 1; states <= 12; states++) {
+        LOFT_SCOPE(scope);
+        faulty f = make_faulty((fault)_i);
+        LOFT_INNER(inner, f.base.params, f.base.optim);
+        loft_tensor sum = UNROLL(inner, step, &f, 10, states), last = fast(inner);
+        EXPECT_OK();
+        EXPECT_ERROR(loft_backward(sum), GRADIENT, "did not repeat itself");
+        ck_assert(!loft_stored_grad(f.base.w).id && loft_inner_steps(inner) == 10);
+        EXPECT_CLOSE(fast(inner), last, 0);
+    }
+}
+END_TEST
+
+/* Only the last lane has a weight on the noise. */
+static loft_tensor noisy_step(loft_inner inner, int64_t index, void *user) {
+    faulty *f = user;
+    double noise = index == 3 ? (double)f->calls++ : 0;
+    loft_inner_step(inner, miss(loft_add(fast(inner), loft_mul_scalar(f->target, noise)), 1));
+    return LOFT_NONE;
+}
+
+static loft_tensor noisy_task(loft_task *task, void *user) {
+    const base *b = user;
+    faulty f = {.target = loft_task_input(task, 0)};
+    LOFT_INNER(inner, b->params, b->optim);
+    UNROLL(inner, noisy_step, &f, 8, 8);
+    loft_backward(miss(fast(inner), 2));
+    return LOFT_NONE;
+}
+
+START_TEST(so_is_one_in_a_single_lane) {
+    LOFT_SCOPE(scope);
+    base b = make_base("sgd", 0);
+    EXPECT_ERROR(loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = noisy_task, .user = &b,
+                                             .inputs = (loft_tensor[]){VECTOR(0, 0, 1)},
+                                             .input_count = 1, .lanes = 3)),
+                 GRADIENT, "step 3 of the unroll");
+}
+END_TEST
+
+START_TEST(a_step_cannot_change_what_is_outside_it) {
+    LOFT_SCOPE(scope);
+    faulty f = make_faulty((fault)_i);
+    f.other = loft_inner_open_params(f.base.params, f.base.optim, NULL);
+    LOFT_INNER(inner, f.base.params, f.base.optim);
+    EXPECT_ERROR(UNROLL(inner, step, &f, 10, 3), SCOPE,
+                 _i == NESTS ? "cannot run or differentiate another" : "a step that is run again");
+    ck_assert(loft_inner_steps(inner) == 0 && loft_params_count(loft_inner_state(inner)) == 0);
+    f.fault = NO_FAULT;
+    UNROLL(inner, step, &f, 10, 3);
+    take_steps(f.other, 10);
+    EXPECT_CLOSE(loft_grad(fast(inner), f.base.lr), loft_grad(fast(f.other), f.base.lr), 1e-12);
+}
+END_TEST
+
+START_TEST(a_pass_needs_the_context_and_the_handles_and_makes_no_graph) {
+    LOFT_SCOPE(scope);
+    faulty f = make_faulty(NO_FAULT);
+    loft_tensor sum;
+    {
+        LOFT_INNER(inner, f.base.params, f.base.optim);
+        sum = loft_yield(UNROLL(inner, step, &f, 5, 2));
+        EXPECT_ERROR(grad_of(sum, f.base.w), GRADIENT, "run the unroll without a budget");
+        EXPECT_ERROR(loft_grad(sum, f.twin), GRADIENT, "does not depend");
+        loft_release(f.target);
+        EXPECT_ERROR(loft_grad(sum, f.base.w), HANDLE, "stale");
+    }
+    EXPECT_ERROR(loft_backward(sum), SCOPE, "has closed");
+}
+END_TEST
+
+static loft_tensor late_support(loft_inner inner, int64_t index, void *x) {
+    (void)index;
+    loft_inner_step(inner, loft_sum(loft_inner_forward(inner, *(loft_tensor *)x)));
+    return loft_sum(loft_inner_forward(inner, *(loft_tensor *)x));
+}
+
+START_TEST(bad_options_are_named) {
+    LOFT_SCOPE(scope);
+    faulty f = make_faulty(NO_FAULT);
+    LOFT_INNER_WITH(inner, f.base.params, f.base.optim, .keep_past = true);
+    EXPECT_ERROR(loft_inner_unroll(inner, NULL), ARGUMENT, "no step function");
+    EXPECT_ERROR(UNROLL(inner, step, &f, -1), ARGUMENT, "-1 steps");
+    EXPECT_ERROR(UNROLL(inner, step, &f, INT64_MAX), ARGUMENT, "outside 0 to");
+    EXPECT_ERROR(UNROLL(inner, step, &f, 3, -1), ARGUMENT, "at least 1 state");
+    EXPECT_ERROR(UNROLL(inner, step, &f, 3, 2), ARGUMENT, "keep_past");
+    LOFT_INNER_WITH(support, small_convnet(), loft_sgd(LOFT_NO_PARAMS, 0.1),
+                    .norm = LOFT_NORM_SUPPORT);
+    EXPECT_ERROR(UNROLL(support, late_support, (loft_tensor[]){SMALL_IMAGES(1)}, 3, 2), ARGUMENT,
+                 "before the update");
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, a_step_that_does_not_repeat_itself_is_reported, DRIFTS, ASSIGNS);
+    tcase_add_test(tests, so_is_one_in_a_single_lane);
+    tcase_add_loop_test(tests, a_step_cannot_change_what_is_outside_it, ASSIGNS, FAULTS);
+    tcase_add_test(tests, a_pass_needs_the_context_and_the_handles_and_makes_no_graph);
+    tcase_add_test(tests, bad_options_are_named);
+}
