@@ -42,10 +42,17 @@ typedef struct job {
     loft_module model, weigher;
     loft_optim sgd;
     loft_tensor lr, inputs[INPUTS];
+    loft_device device;
+    loft_replay replay; /* if the job has been recorded */
 } job;
 
 /* Makes the models and random data, in the innermost scope. */
 void prepare_job(job *j, loft_dtype dtype);
+
+loft_params job_data(const job *j);
+
+/* Makes run_job one launch of a CUDA graph. */
+void record_job(job *j);
 
 /* One exact meta-gradient. */
 loft_params run_job(const job *j);

@@ -4,6 +4,7 @@
 #include "common/progress.h"
 #include "loft/data.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,6 +31,7 @@ static double time_one_run(const job *j) {
         LOFT_SCOPE(run);
         run_job(j);
     }
+    loft_synchronize(j->device);
     return seconds_now() - started;
 }
 
@@ -42,6 +44,7 @@ static void measure(const job *j, double seconds) {
     static double times[MOST_RUNS];
     loft_memory_trim();
     double idle = peak_mib(), first = time_one_run(j), total = 0;
+    loft_device_counts before = loft_device_counts_of(j->device);
     int runs = 0;
     for (; (runs < FEWEST_RUNS || (total < seconds && runs < MOST_RUNS)) && !loft_error_status();
          runs++)
@@ -55,6 +58,10 @@ static void measure(const job *j, double seconds) {
            loft_threads(), 1e3 * median);
     if (j->steps == w->steps)
         printf("\"gflops\": %.1f, ", w->gflop * (double)j->tasks / (double)w->tasks / median);
+    if (j->device.id)
+        printf("\"launches\": %" PRId64 ", \"device_mib\": %.1f, ",
+               (loft_device_counts_of(j->device).launches - before.launches) / runs,
+               (double)loft_memory_snapshot().devices[j->device.id].peak_bytes / (1 << 20));
     printf("\"first_s\": %.2f, \"idle_mib\": %.1f, \"peak_mib\": %.1f}\n", first, idle, peak_mib());
 }
 
@@ -70,9 +77,8 @@ static loft_params numbered(loft_params all, const char *prefix, loft_params tab
 }
 
 static void dump(const job *j, const char *file) {
-    loft_params all = loft_params_from((const char *[]){"xs", "ys", "xq", "yq"}, j->inputs, INPUTS);
-    all = numbered(numbered(all, "model", loft_module_params(j->model)), "weigher",
-                   loft_module_params(j->weigher));
+    loft_params all = numbered(numbered(job_data(j), "model", loft_module_params(j->model)),
+                               "weigher", loft_module_params(j->weigher));
     all = numbered(all, "grad", run_job(j));
     if (!loft_error_status())
         loft_safetensors_save(file, all, NULL);
@@ -83,8 +89,8 @@ int main(int argc, char **argv) {
     int64_t threads = 0;
     double seconds = 5;
     int dtype = LOFT_F32;
-    const char *file = NULL, *names[WORKLOADS + 1] = {0};
-    bool peak = false, memory = false;
+    const char *file = NULL, *device = "cpu", *names[WORKLOADS + 1] = {0};
+    bool peak = false, memory = false, replay = false;
     const flag flags[] = {
         {"--threads", "N", "default: one for each core", .whole = &threads, .least = 1,
          .most = LOFT_MAX_THREADS},
@@ -93,8 +99,10 @@ int main(int argc, char **argv) {
          .most = 1e6},
         {"--steps", "N", "inner steps, in place of the workload's", .whole = &j.steps, .least = 1,
          .most = 1e6},
-        {"--lanes", "N", "tasks to run at once; default 13 for sine, else 1", .whole = &j.lanes,
-         .least = 1, .most = 1024},
+        {"--lanes", "N", "tasks to run at once; default: all on a GPU, else 13 for sine and 1",
+         .whole = &j.lanes, .least = 1, .most = 1024},
+        {"--device", "NAME", "cpu, the default, cuda or cuda:N", .text = &device},
+        {"--replay", NULL, "records the work as a CUDA graph, and times its replay", .on = &replay},
         {"--dtype", "TYPE", "default f32", .choice = &dtype,
          .choices = (const char *[]){"f32", "f64", NULL}},
         {"--dump", "FILE", "saves the weights, data and gradient, and times nothing",
@@ -123,11 +131,15 @@ int main(int argc, char **argv) {
                      w->net == RESNET8 ? " of a single step" : "");
     j.tasks = j.tasks ? j.tasks : w->tasks;
     j.steps = j.steps ? j.steps : w->steps;
-    j.lanes = j.lanes ? j.lanes : w->net == SINE ? 13 : 1;
+    j.device = loft_device_open(device);
+    j.lanes = j.lanes ? j.lanes : j.device.id ? j.tasks : w->net == SINE ? 13 : 1;
+    loft_set_default_device(j.device);
     loft_set_threads((int)threads);
 
     LOFT_SCOPE(program);
     prepare_job(&j, (loft_dtype)dtype);
+    if (replay)
+        record_job(&j);
     if (file)
         dump(&j, file);
     else

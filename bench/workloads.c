@@ -122,7 +122,34 @@ static loft_params run_unroll(const job *j) {
     return loft_params_yield(loft_params_grad(loss, learned));
 }
 
+static const char *const input_names[INPUTS] = {"xs", "ys", "xq", "yq"};
+
+loft_params job_data(const job *j) {
+    return loft_params_from(input_names, j->inputs, INPUTS);
+}
+
+static loft_params all_inputs(const job *j) {
+    loft_params models =
+        loft_params_merge(loft_params_rename(loft_module_params(j->model), "", "model."),
+                          loft_params_rename(loft_module_params(j->weigher), "", "weigher."));
+    return loft_params_merge(loft_params_merge(job_data(j), models),
+                             loft_params_from((const char *[]){"lr"}, &j->lr, 1));
+}
+
+static loft_params run_on(loft_params inputs, void *user) {
+    job j = *(const job *)user;
+    for (int i = 0; i < INPUTS; i++)
+        j.inputs[i] = loft_params_get(inputs, input_names[i]);
+    return run_job(&j);
+}
+
+void record_job(job *j) {
+    j->replay = loft_replay_record(run_on, all_inputs(j), j);
+}
+
 loft_params run_job(const job *j) {
+    if (j->replay.id)
+        return loft_replay_run(j->replay, all_inputs(j));
     return j->workload->net == RESNET8 ? run_reweight(j)
            : j->workload->net == MLP   ? run_unroll(j)
                                        : run_maml(j);

@@ -29,7 +29,7 @@ void loft_scope_cleanup(const loft_scope *scope);
 #define LOFT_NO_GRAD(name) LOFT_GUARD(loft_scope, name) = loft_scope_open_no_grad(LOFT_PLACE(name))
 
 /* Hands a tensor or table, with its graph, to the scope around the innermost one, and returns the
- * handle to use there. Fails in the outermost scope and in a task's. */
+ * handle to use there. Fails in the outermost scope, and does nothing in a task's own. */
 loft_tensor loft_yield(loft_tensor x);
 loft_params loft_params_yield(loft_params table);
 

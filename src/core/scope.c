@@ -182,8 +182,9 @@ static uint64_t yield(uint64_t id, lf_type type) {
         return 0;
     if (lf_thread.scope->parent)
         return lf_hand_out(lf_thread.scope, id);
-    LF_FAIL(SCOPE, "there is no scope around %s: keep the value instead",
-            lf_in_task() ? "a task's" : "the outermost one");
+    if (lf_in_task())
+        return id;
+    LF_FAIL(SCOPE, "there is no scope around the outermost one: keep the value instead");
     return 0;
 }
 

@@ -14,7 +14,7 @@
 extern "C" {
 #endif
 
-/* In device memory: the last index that a kernel has found out of range. */
+/* In device memory: an index from the first kernel that has found any out of range. */
 typedef struct lf_fault {
     uint8_t is_set, is_label;
     int64_t index, size;

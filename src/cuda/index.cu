@@ -11,7 +11,8 @@ struct index_range {
     __device__ bool holds(int64_t index) const {
         if (index >= 0 && index < size)
             return true;
-        *fault = {1, of_labels, index, size};
+        if (!fault->is_set)
+            *fault = {1, of_labels, index, size};
         return false;
     }
 };

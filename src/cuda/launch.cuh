@@ -10,6 +10,7 @@
 
 #include <cuda_runtime.h>
 #include <math.h>
+#include <string.h>
 
 constexpr int THREADS = 256;
 constexpr int64_t MOST_BLOCKS = 1 << 16;
@@ -129,24 +130,24 @@ void reduce(lf_gpu *gpu, const Op &op, int64_t outputs, int64_t terms, int64_t a
             reduce<of_parts<Op>, false>(gpu, {op, partials, outputs}, outputs, s.parts, adjacent);
 }
 
-/* Loops over several arrays, from core/loops.h. */
+/* Loops over several arrays, from core/loops.h. They are plain arrays here, since gcc 12 misplaces
+ * what follows an array of structs when the stand-in clears an op's padding. */
 struct nest {
-    int depth;
-    loop loops[LOFT_MAX_RANK + 2];
+    int64_t depth, counts[LOFT_MAX_RANK + 2], strides[LOFT_MAX_RANK + 2][MOST_OPERANDS];
 
     int64_t count() const {
         int64_t product = 1;
         for (int i = 0; i < depth; i++)
-            product *= loops[i].count;
+            product *= counts[i];
         return product;
     }
 
     /* Adds each array's offset at an index. */
     __device__ void advance(int64_t (&offsets)[MOST_OPERANDS], int64_t index) const {
         for (int i = 0; i < depth; i++) {
-            int64_t place = i + 1 < depth ? split_off(index, loops[i].count) : index;
+            int64_t place = i + 1 < depth ? split_off(index, counts[i]) : index;
             for (int array = 0; array < MOST_OPERANDS; array++)
-                offsets[array] += place * loops[i].stride[array];
+                offsets[array] += place * strides[i][array];
         }
     }
 };
@@ -154,8 +155,12 @@ struct nest {
 inline nest nest_over(int lanes, const lf_array *a, const lf_array *b = nullptr,
                       const lf_array *c = nullptr, const lf_array *d = nullptr) {
     const lf_array *arrays[] = {a, b, c, d};
-    nest n = {};
-    n.depth = lf_plan_loops(n.loops, arrays, lanes);
+    loop loops[LOFT_MAX_RANK + 2];
+    nest n = {lf_plan_loops(loops, arrays, lanes)};
+    for (int i = 0; i < n.depth; i++) {
+        n.counts[i] = loops[i].count;
+        memcpy(n.strides[i], loops[i].stride, sizeof loops[i].stride);
+    }
     return n;
 }
 

@@ -96,7 +96,7 @@ void lf_gpu_reduce(lf_gpu *gpu, const lf_launch *launch) {
         (out->shape[axis] == 1 ? kept : reduced).shape[axis] = 1;
     nest outputs = nest_over(launch->lanes, &kept, y, out), terms = nest_over(1, &reduced, y);
     nest in_one_lane = nest_over(1, &kept, y, out);
-    int64_t adjacent = in_one_lane.loops[0].stride[X] == 1 ? in_one_lane.loops[0].count : 1;
+    int64_t adjacent = in_one_lane.strides[0][X] == 1 ? in_one_lane.counts[0] : 1;
     with_number(x->dtype, [&](auto zero) {
         using T = decltype(zero);
         over_axes<T> axes = {outputs, terms, (const T *)x->data, y ? (const T *)y->data : nullptr,

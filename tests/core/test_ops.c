@@ -1,26 +1,6 @@
 /* Every row of op_rows.h: against PyTorch, against finite differences, and in lanes. */
+#include "core/op_table.h"
 #include "support/answers.h"
-
-#define WINDOW(...) LOFT_OPTIONS(loft_window_options, __VA_ARGS__)
-
-#define ROW(name, ...)                                                                             \
-    static loft_tensor row_##name(const loft_tensor *in, int count, void *user) {                  \
-        loft_tensor x = in[0], y = in[count > 1], z = in[count - 1];                               \
-        (void)y, (void)z, (void)user;                                                              \
-        return __VA_ARGS__;                                                                        \
-    }
-#include "core/op_rows.h"
-#undef ROW
-
-typedef struct row {
-    const char *name, *text;
-    loft_function *f;
-} row;
-
-#define ROW(name, ...) {#name, #__VA_ARGS__, row_##name},
-static const row rows[] = {
-#include "core/op_rows.h" /* NOLINT(readability-duplicate-include) */
-};
 
 static bool is_float(loft_tensor x) {
     return loft_dtype_of(x) <= LOFT_F64;

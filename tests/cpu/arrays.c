@@ -1,10 +1,10 @@
 #include "cpu/arrays.h"
 
+#include "core/device.h"
 #include "core/philox.h"
 #include "cpu/reference/elements.h"
-#include "loft/threads.h"
+#include "support/expect.h"
 
-#include <check.h>
 #include <float.h>
 #include <stdlib.h>
 #include <string.h>
@@ -203,11 +203,52 @@ static void compare(const char *set, const lf_launch *launch, const snapshot *ex
     }
 }
 
+/* Copies each array to the device, once if it is both an input and an output, and the outputs back.
+ */
+static void run_on(lf_backend *gpu, const lf_launch *launch) {
+    enum {
+        ARRAYS = LF_MAX_OUTPUTS + LF_MAX_INPUTS
+    };
+    lf_launch moved = *launch;
+    const lf_array *host[ARRAYS];
+    lf_array copies[ARRAYS] = {0};
+    loft_status status = LOFT_OK;
+    for (int i = 0; i < ARRAYS; i++) {
+        const lf_array **place = i < LF_MAX_OUTPUTS ? &moved.out[i] : &moved.in[i - LF_MAX_OUTPUTS];
+        int first = 0;
+        for (host[i] = *place; host[first] != host[i];)
+            first++;
+        *place = host[i] ? &copies[first] : NULL;
+        if (!host[i] || first < i)
+            continue;
+        size_t bytes = bytes_of(host[i], launch->lanes);
+        copies[i] = *host[i];
+        copies[i].data = gpu->allocate(gpu, bytes);
+        status = status ? status : gpu->upload(gpu, copies[i].data, host[i]->data, bytes);
+    }
+    status = status ? status : gpu->run(gpu, &moved);
+    for (int i = 0; i < ARRAYS; i++) {
+        size_t bytes = copies[i].data ? bytes_of(host[i], launch->lanes) : 0;
+        if (i < LF_MAX_OUTPUTS && bytes > 0 && !status)
+            status = gpu->download(gpu, host[i]->data, copies[i].data, bytes);
+        if (copies[i].data)
+            gpu->release(gpu, copies[i].data, bytes);
+    }
+    if (status != LOFT_OK)
+        ck_abort_msg("seed %d, kernel %d: %s", case_seed, launch->kernel, gpu->explain());
+}
+
 void check_against_reference(const lf_launch *launch, double epsilons) {
     snapshot before = take_snapshot(launch);
     run_with(reference_set(), launch);
     snapshot expected = take_snapshot(launch);
-    for (int i = 0; lf_cpu_instruction_set(i) != reference_set(); i++) {
+    int gpu = tested_device().id;
+    if (gpu) {
+        restore(launch, &before);
+        run_on(lf_backend_of(gpu), launch);
+        compare("cuda", launch, &expected, epsilons);
+    }
+    for (int i = 0; !gpu && lf_cpu_instruction_set(i) != reference_set(); i++) {
         restore(launch, &before);
         run_with(lf_cpu_instruction_set(i), launch);
         compare(lf_cpu_instruction_set(i)->name, launch, &expected, epsilons);
@@ -234,7 +275,7 @@ static bool has_same_bits(const lf_launch *launch, const snapshot *taken) {
 
 void check_thread_independence(const lf_launch *launch) {
     snapshot before = take_snapshot(launch);
-    for (int i = 0; lf_cpu_instruction_set(i) != reference_set(); i++) {
+    for (int i = 0; !tested_device().id && lf_cpu_instruction_set(i) != reference_set(); i++) {
         const lf_instruction_set *set = lf_cpu_instruction_set(i);
         rerun_on_threads(set, launch, &before, 1);
         snapshot alone = take_snapshot(launch);

@@ -34,9 +34,10 @@ const lf_instruction_set *reference_set(void);
 /* Runs a launch that must succeed. */
 void run_with(const lf_instruction_set *set, const lf_launch *launch);
 
-/* Every set must write what the reference writes, and nothing between the outputs' elements. Floats
- * can differ by `epsilons` times the type's epsilon times (1 + |expected|). Each set starts from
- * the same contents of the outputs, so they can be inputs too. Leaves the reference's result. */
+/* Every set, or else the tested device if that is a GPU, must write what the reference writes, and
+ * nothing between the outputs' elements. Floats can differ by `epsilons` times the type's epsilon
+ * times (1 + |expected|). Each set starts from the same contents of the outputs, so they can be
+ * inputs too. Leaves the reference's result. */
 void check_against_reference(const lf_launch *launch, double epsilons);
 
 /* Every tuned set must give the same bits on 1, 2 and 7 threads. */

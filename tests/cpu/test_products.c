@@ -54,6 +54,7 @@ typedef struct problem {
 } problem;
 
 static void check_passes(problem p, loft_dtype dtype, bool on_threads) {
+    int lanes = on_threads || draw_whole(0, 1) ? 1 : 2;
     lf_attrs attrs = {.window = p.window};
     int64_t out[2];
     for (int axis = 0; axis < 2; axis++)
@@ -63,15 +64,19 @@ static void check_passes(problem p, loft_dtype dtype, bool on_threads) {
                     1;
     int64_t filter[] = {p.K, p.C / p.window.groups, p.window.size[0], p.window.size[1]};
     for (lf_kernel pass = LF_KERNEL_CONV; pass <= LF_KERNEL_CONV_WEIGHT; pass++) {
-        lf_array *x = new_image(dtype, 1, p.N, p.C, p.pixels[0], p.pixels[1]);
-        lf_array *y = new_image(dtype, 1, p.N, p.K, out[0], out[1]);
-        lf_array *w = new_array(dtype, 1, 4, filter, (int[]){2, 3, 1, 0});
+        int x_lanes = pass == LF_KERNEL_CONV_INPUT || draw_whole(0, 1) ? lanes : 1;
+        int y_lanes = pass == LF_KERNEL_CONV || draw_whole(0, 1) ? lanes : 1;
+        int w_lanes = pass == LF_KERNEL_CONV_WEIGHT || draw_whole(0, 1) ? lanes : 1;
+        lf_array *x = new_image(dtype, x_lanes, p.N, p.C, p.pixels[0], p.pixels[1]);
+        lf_array *y = new_image(dtype, y_lanes, p.N, p.K, out[0], out[1]);
+        lf_array *w = new_array(dtype, w_lanes, 4, filter, (int[]){2, 3, 1, 0});
         const lf_array *result = pass == LF_KERNEL_CONV ? y : pass == LF_KERNEL_CONV_INPUT ? x : w;
-        lf_launch launch = {pass,
-                            1,
-                            &attrs,
-                            {result == x ? y : x, result == w ? y : w, draw_addend(result, 1, 1)},
-                            {result}};
+        lf_launch launch = {
+            pass,
+            lanes,
+            &attrs,
+            {result == x ? y : x, result == w ? y : w, draw_addend(result, lanes, 1)},
+            {result}};
         check_against_reference(&launch, on_threads ? 2000 : 200);
         if (on_threads)
             check_thread_independence(&launch);

@@ -121,7 +121,7 @@ END_TEST
 START_TEST(pools_match_the_reference) {
     for (int seed = 0; seed < 100; seed++) {
         start_case(seed);
-        lf_attrs attrs = {0};
+        lf_attrs attrs = {.window.dilation = {1, 1}};
         int64_t in[2], out[2], N = draw_whole(1, 3), C = draw_whole(1, 35);
         for (int axis = 0; axis < 2; axis++) {
             int size = attrs.window.size[axis] = seed < 10 ? 1 : (int)draw_whole(1, 4);

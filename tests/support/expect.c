@@ -1,5 +1,11 @@
 #include "support/expect.h"
 
+loft_device tested_device(void) {
+    static loft_device device;
+    const char *name = getenv("LOFT_TEST_DEVICE");
+    return device = name && !device.id ? loft_device_open(name) : device;
+}
+
 loft_tensor scalar(double value) {
     return loft_scalar(LOFT_F64, value);
 }
@@ -50,6 +56,7 @@ const char *pending_message(void) {
 }
 
 void expect_error_at(loft_status status, const char *text, const char *file, int line) {
+    loft_synchronize(tested_device());
     ck_assert_msg(loft_error_status() == status && strstr(pending_message(), text),
                   "%s:%d: wanted status %d with \"%s\", got %d: %s", file, line, status, text,
                   loft_error_status(), pending_message());

@@ -17,6 +17,9 @@
 #define LABELS(...) loft_cast(VECTOR(__VA_ARGS__), LOFT_I64)
 #define COLUMN(...) loft_unsqueeze(VECTOR(__VA_ARGS__), 1)
 
+/* Where the tests run: the CPU, unless LOFT_TEST_DEVICE names another. */
+loft_device tested_device(void);
+
 loft_tensor scalar(double value);
 loft_tensor randn(uint64_t seed, loft_dims shape);
 loft_params table_of_one(const char *name, loft_tensor x);

@@ -5,6 +5,10 @@
 #include <check.h>
 
 /* Each test_*.c defines this. Every test runs in a process of its own. */
-void add_tests(TCase *tests);
+#ifdef __cplusplus
+extern "C"
+#endif
+    void
+    add_tests(TCase *tests);
 
 #endif

@@ -1,0 +1,45 @@
+# libloft-cuda-sim.so: the back end's own sources on the stand-in of sim/. It is never installed.
+find_library(BLAS_LIBRARY NAMES blas openblas)
+if(NOT BLAS_LIBRARY OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  message(STATUS "The CUDA stand-in needs x86-64 and a BLAS, so the CUDA tests are left out")
+  return()
+endif()
+
+file(GLOB sim_sources CONFIGURE_DEPENDS cuda/sim/*.c)
+add_library(cuda_sim STATIC ${sim_sources})
+set_target_properties(cuda_sim PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_include_directories(cuda_sim PUBLIC .)
+target_include_directories(cuda_sim SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
+target_compile_definitions(cuda_sim PRIVATE CUDNN_LIBRARY="${CUDNN_LIBRARY}")
+target_link_libraries(cuda_sim PUBLIC ${BLAS_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+
+set_source_files_properties(${loft_cuda_kernels} PROPERTIES LANGUAGE CXX
+  COMPILE_OPTIONS "-xc++;-include;${CMAKE_CURRENT_SOURCE_DIR}/cuda/sim/kernels.hpp")
+add_library(loft-cuda-sim MODULE ${loft_cuda_kernels})
+target_link_libraries(loft-cuda-sim PRIVATE loft_cuda_host cuda_sim)
+target_link_options(loft-cuda-sim PRIVATE LINKER:--no-undefined)
+
+add_executable(cuda_stand_in cuda/planted_defects.cpp)
+target_link_libraries(cuda_stand_in PRIVATE test_support cuda_sim)
+set_target_properties(cuda_stand_in PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_test(NAME cuda_stand_in COMMAND cuda_stand_in)
+
+set(on_stand_in LOFT_CUDA_PLUGIN=$<TARGET_FILE:loft-cuda-sim>)
+loft_test_folder(cuda programs_helpers ${CMAKE_DL_LIBS})
+set_tests_properties(cuda_device cuda_replay cuda_programs PROPERTIES ENVIRONMENT ${on_stand_in})
+
+# Runs a test program again, as cuda_TEST[_VARIANT], with further environment variables.
+function(loft_test_on_stand_in test variant)
+  add_test(NAME cuda_${test}${variant} COMMAND ${test})
+  set_tests_properties(cuda_${test}${variant} PROPERTIES
+                       ENVIRONMENT "${on_stand_in};LOFT_TEST_DEVICE=cuda;${ARGN}")
+endfunction()
+
+# Without pooling, each block ends at its guard page.
+loft_test_on_stand_in(cpu_streams "" LOFT_POOL=0)
+loft_test_on_stand_in(cpu_streams _descending LOFT_SIM_ORDER=descending)
+loft_test_on_stand_in(cpu_products _cudnn LOFT_POOL=0 LOFT_CUDA_CONV=cudnn)
+loft_test_on_stand_in(cpu_products _im2col LOFT_POOL=0 LOFT_CUDA_CONV=im2col)
+foreach(test core_ops core_params nn_optim nn_fusion nn_modules meta_context meta_memory meta_scenarios meta_tasks)
+  loft_test_on_stand_in(${test} "")
+endforeach()

@@ -1,0 +1,155 @@
+/* The stand-in must catch each of these mistakes, and pass the same code without it. */
+#include "cuda/sim/kernels.hpp"
+#include "support/suite.h"
+
+#include <cmath>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <sys/wait.h>
+#include <unistd.h>
+
+namespace {
+
+constexpr int COUNT = 64;
+cudaStream_t stream;
+
+float *on_device(int count) {
+    void *memory = nullptr;
+    if (!stream)
+        cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    ck_assert_int_eq(cudaMalloc(&memory, count * sizeof(float)), cudaSuccess);
+    return (float *)memory;
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), const Arguments &...arguments) {
+    cudaLaunchConfig_t config = {dim3(1), dim3(COUNT), 0, stream};
+    ck_assert_int_eq(cudaLaunchKernelEx(&config, kernel, arguments...), cudaSuccess);
+}
+
+float first_of(const float *memory) {
+    float value = 0;
+    cudaMemcpyAsync(&value, memory, sizeof value, cudaMemcpyDeviceToHost, stream);
+    ck_assert_int_eq(cudaStreamSynchronize(stream), cudaSuccess);
+    return value;
+}
+
+/* out[0] = 1 + 2 + ... + COUNT. Only the first `waiting` threads go to the barrier. */
+__global__ void sum_up(float *out, int waiting) {
+    __shared__ float terms[COUNT];
+    terms[threadIdx.x] = (float)threadIdx.x + 1;
+    if ((int)threadIdx.x < waiting)
+        __syncthreads();
+    for (int i = 0; threadIdx.x == 0 && i < COUNT; i++)
+        *out = (i ? *out : 0) + terms[i];
+}
+
+struct target {
+    float *elements;
+};
+
+__global__ void fill(target out) {
+    out.elements[threadIdx.x] = 7;
+}
+
+constexpr float SUM = COUNT * (COUNT + 1) / 2.0F;
+
+/* The mistake must end a process with this signal, and with `message`. */
+void expect_death(void (*mistake)(), int signal, const char *message) {
+    FILE *errors = tmpfile();
+    pid_t child = fork();
+    if (child == 0) {
+        dup2(fileno(errors), STDERR_FILENO);
+        mistake();
+        _exit(0);
+    }
+    int status = 0;
+    char text[256] = "";
+    waitpid(child, &status, 0);
+    ck_assert_int_ge(pread(fileno(errors), text, sizeof text - 1, 0), 0);
+    fclose(errors);
+    ck_assert_msg(WIFSIGNALED(status) && WTERMSIG(status) == signal && strstr(text, message),
+                  "status %d: %s", status, text);
+}
+
+void fill_block_of(int count) {
+    float *out = on_device(count);
+    launch(fill, target{out});
+    ck_assert_float_eq(first_of(out), 7);
+}
+
+} // namespace
+
+START_TEST(a_missing_barrier_gives_a_wrong_sum_in_one_order) {
+    bool has_barrier = _i & 1, is_descending = _i & 2;
+    setenv("LOFT_SIM_ORDER", is_descending ? "descending" : "ascending", 1);
+    float *out = on_device(1);
+    launch(sum_up, out, has_barrier ? COUNT : 0);
+    ck_assert_int_eq(first_of(out) == SUM, has_barrier || is_descending);
+}
+END_TEST
+
+START_TEST(a_barrier_that_some_threads_skip_is_named) {
+    expect_death(
+        [] {
+            float *out = on_device(1);
+            launch(sum_up, out, COUNT / 2);
+            first_of(out);
+        },
+        SIGABRT, "not every thread has reached the barrier");
+}
+END_TEST
+
+START_TEST(a_result_arrives_only_with_a_synchronisation) {
+    float *out = on_device(COUNT), value = 0;
+    ck_assert_float_nan(first_of(out));
+    launch(fill, target{out});
+    cudaMemcpyAsync(&value, out, sizeof value, cudaMemcpyDeviceToHost, stream);
+    ck_assert_float_eq(value, 0);
+    cudaStreamSynchronize(stream);
+    ck_assert_float_eq(value, 7);
+}
+END_TEST
+
+START_TEST(an_overrun_is_caught) {
+    fill_block_of(COUNT);
+    expect_death([] { fill_block_of(COUNT - 1); }, SIGABRT, "written outside its block");
+    expect_death([] { fill_block_of(COUNT - 4); }, SIGSEGV, "");
+}
+END_TEST
+
+START_TEST(host_and_device_cannot_touch_each_others_memory) {
+    expect_death(
+        [] {
+            float on_host[COUNT];
+            on_device(1);
+            launch(fill, target{on_host});
+        },
+        SIGABRT, "host pointer");
+    expect_death(
+        [] {
+            float *out = on_device(COUNT);
+            first_of(out);
+            *(volatile float *)out = 1;
+        },
+        SIGSEGV, "");
+    expect_death(
+        [] {
+            float *out = on_device(COUNT);
+            cudaFree(out);
+            launch(fill, target{out});
+            cudaStreamSynchronize(stream);
+        },
+        SIGABRT, "has been freed");
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, a_missing_barrier_gives_a_wrong_sum_in_one_order, 0, 4);
+    tcase_add_test(tests, a_barrier_that_some_threads_skip_is_named);
+    tcase_add_test(tests, a_result_arrives_only_with_a_synchronisation);
+    tcase_add_test(tests, an_overrun_is_caught);
+    tcase_add_test(tests, host_and_device_cannot_touch_each_others_memory);
+}

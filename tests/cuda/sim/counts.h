@@ -1,0 +1,15 @@
+/* What the stand-in has seen, for tests to check the back end's own counts against. */
+#ifndef TESTS_SIM_COUNTS_H
+#define TESTS_SIM_COUNTS_H
+
+#include <stdint.h>
+
+typedef struct sim_counts {
+    int64_t queued; /* kernels, library calls, copies and graph launches */
+    int64_t synchronizations, allocations, frees;
+    int64_t convolutions; /* that cuDNN was given */
+} sim_counts;
+
+__attribute__((visibility("default"))) extern sim_counts loft_sim_counts;
+
+#endif
