@@ -26,6 +26,20 @@ typedef struct loft_save_options {
 loft_status loft_safetensors_save(const char *path, loft_params tensors,
                                   const loft_save_options *options);
 
+/* A NumPy .npy file's array, and an .npz file's arrays under their names. Types are widened as
+ * above. Arrays of objects, records, texts, dates or complex numbers are refused. */
+loft_tensor loft_npy_load(const char *path);
+loft_params loft_npz_load(const char *path);
+
+typedef struct loft_npz_options {
+    size_t size;
+    bool compress; /* as numpy.savez_compressed does */
+} loft_npz_options;
+
+/* These replace the file as loft_safetensors_save does, also while an error is pending. */
+loft_status loft_npy_save(const char *path, loft_tensor x);
+loft_status loft_npz_save(const char *path, loft_params tensors, const loft_npz_options *options);
+
 /* A pair of IDX files of bytes, gzipped or not, as MNIST's: float32 images [N,1,H,W] in [0, 1],
  * and int64 labels [N]. */
 loft_status loft_idx_load(const char *images_path, const char *labels_path, loft_tensor *images,
@@ -35,15 +49,23 @@ loft_status loft_idx_load(const char *images_path, const char *labels_path, loft
  * scope owns it, and it is not in the memory report: free it with loft_dataset_free. */
 typedef struct loft_dataset loft_dataset;
 
+/* `done` of `total` images are decoded. It is called on the thread that loads, with rising counts
+ * from 0 up to the total. To stop the load, call loft_fail. */
+typedef void loft_progress_fn(int64_t done, int64_t total, void *user);
+
 typedef struct loft_image_options {
     size_t size;
-    int height, width; /* to resize to, with a Lanczos filter; default: the first image's */
+    int height, width; /* to resize to, with a Lanczos filter; default: the size that all have */
     int channels;      /* 1 for grey, or 3, the default */
     bool invert;       /* dark is 1 */
+    loft_progress_fn *progress;
+    void *user;
 } loft_image_options;
 
-/* The PNG and JPEG files in some folders or zip archives. Each folder that has any is a class.
- * Classes and images are sorted by name, so their numbers are the same on any file system. Null on
+/* The PNG and JPEG images in some folders, zip or tar archives, CSV lists or single files, decoded
+ * on loft_threads() threads. Each folder that has any is a class, the given one too; but where
+ * there is a train.csv, val.csv or test.csv, the lists give the images and their classes. Classes
+ * and images are sorted by name, so their numbers are the same however they are stored. Null on
  * failure. */
 loft_dataset *loft_dataset_load(const char *const *paths, int count,
                                 const loft_image_options *options);
@@ -59,8 +81,27 @@ void loft_dataset_free(loft_dataset *dataset);
 int64_t loft_dataset_classes(const loft_dataset *dataset);
 loft_dims loft_dataset_shape(const loft_dataset *dataset);
 
-/* A class's folder; and all its images, as float32 [count,C,H,W] in [0, 1]. */
+typedef enum loft_split {
+    LOFT_SPLIT_NONE,
+    LOFT_SPLIT_TRAIN,
+    LOFT_SPLIT_VAL,
+    LOFT_SPLIT_TEST
+} loft_split;
+
+/* These fail for a class or image that the data set lacks, and then return "", LOFT_SPLIT_NONE, 0
+ * or LOFT_NONE. Names are UTF-8, and live as long as the data set. */
+
+/* A class's folder from the given one on, such as "birds/train/wren". The label "wren" in
+ * birds/train.csv has that name too. */
 const char *loft_dataset_name(const loft_dataset *dataset, int64_t class_number);
+
+/* Which of train, val and test names the class's list, or the nearest folder above its own. */
+loft_split loft_dataset_split(const loft_dataset *dataset, int64_t class_number);
+
+/* A class's number of images; the name of one in its folder or list, or "" if it came from bytes;
+ * and all of them in that order, as float32 [count,C,H,W] in [0, 1]. */
+int64_t loft_dataset_count(const loft_dataset *dataset, int64_t class_number);
+const char *loft_dataset_file(const loft_dataset *dataset, int64_t class_number, int64_t image);
 loft_tensor loft_dataset_images(const loft_dataset *dataset, int64_t class_number);
 
 typedef struct loft_episode_options {
@@ -77,7 +118,7 @@ typedef struct loft_episode {
 } loft_episode;
 
 /* Draws an N-way K-shot task, which the key alone fixes. No image is drawn twice. Fails if any of
- * the classes has too few. */
+ * the classes has too few, with its name and the counts. */
 loft_episode loft_sample_episode(const loft_dataset *dataset, loft_key key,
                                  const loft_episode_options *options);
 

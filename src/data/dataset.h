@@ -4,17 +4,25 @@
 #include "data/support.h"
 
 typedef struct lf_example {
-    char *name;      /* its folder, a NUL, and its file */
-    uint8_t *pixels; /* [C][H][W] */
+    char *name; /* its class, a NUL, and its file */
+    loft_split split;
+    int64_t origin; /* while loading: its number in the listing, or among the caller's bytes */
 } lf_example;
 
 struct loft_dataset {
     int64_t C, H, W;
     lf_example *examples; /* class after class */
-    int64_t count, capacity;
+    uint8_t *pixels;      /* [count][C][H][W] */
+    int64_t count;
     int64_t *starts; /* of each class, and one past the last */
     int64_t classes;
 };
+
+/* Takes over the example's name, and fails if that is null. */
+bool lf_add_example(lf_source source, loft_dataset *dataset, lf_example example);
+
+/* Once, when it has all its examples and no pixels. Fails if two have one name. */
+bool lf_sort_into_classes(lf_source source, loft_dataset *dataset);
 
 /* Fails for a null data set, or a number that is no class of it. */
 bool lf_check_class(lf_source source, const loft_dataset *dataset, int64_t class_number);

@@ -1,25 +1,29 @@
+/* What PNG and JPEG share: telling them apart, the last channel, and EXIF's orientation. */
 #include "data/image.h"
 
-#include <setjmp.h>
-#include <stdio.h>
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
-/* These need FILE and size_t. */
-#include <jpeglib.h>
-#include <png.h>
+static bool is_png(const uint8_t *bytes, size_t size) {
+    return size >= 8 && !memcmp(bytes, "\x89PNG\r\n\x1A\n", 8);
+}
 
-#include <jerror.h>
+bool lf_is_image(const uint8_t *bytes, size_t size) {
+    return is_png(bytes, size) || (size >= 3 && !memcmp(bytes, "\xFF\xD8\xFF", 3));
+}
 
-static bool make_room(lf_source source, lf_picture *picture, uint32_t height, uint32_t width,
-                      int channels) {
-    if ((uint64_t)height * width > LF_MOST_PIXELS)
-        return LF_REFUSE(source, FORMAT, "%u x %u is over the limit of 2^26 pixels", width, height);
+bool lf_room_for_picture(lf_source source, lf_picture *picture, int64_t height, int64_t width,
+                         int channels) {
+    if (!lf_is_image_size(height, width))
+        return LF_REFUSE(source, FORMAT,
+                         "%" PRId64 " x %" PRId64 " is over the limit of " LF_IMAGE_LIMITS, width,
+                         height);
     *picture = (lf_picture){(int)height, (int)width, channels,
-                            lf_data_allocate(source, (size_t)height * width, (size_t)channels)};
+                            lf_data_allocate(source, (size_t)(height * width), (size_t)channels)};
     return picture->pixels;
 }
 
-/* Drops the last channel: an alpha, or the inverted black of Adobe's CMYK. */
 static void fold_last_channel(lf_picture *picture, bool is_alpha) {
     int kept = --picture->channels;
     for (int64_t i = 0; i < (int64_t)picture->height * picture->width; i++) {
@@ -30,82 +34,61 @@ static void fold_last_channel(lf_picture *picture, bool is_alpha) {
     }
 }
 
-static bool decode_png(lf_source source, const uint8_t *bytes, size_t size, lf_picture *picture) {
-    png_image png = {.version = PNG_IMAGE_VERSION};
-    bool fine = png_image_begin_read_from_memory(&png, bytes, size);
-    png.format &= PNG_FORMAT_FLAG_COLOR | PNG_FORMAT_FLAG_ALPHA;
-    png.flags |= PNG_IMAGE_FLAG_16BIT_sRGB; /* so that 16 bits read as 8 do */
-    fine =
-        fine &&
-        make_room(source, picture, png.height, png.width, PNG_IMAGE_SAMPLE_CHANNELS(png.format)) &&
-        png_image_finish_read(&png, NULL, picture->pixels, 0, NULL);
-    if (fine && png.format & PNG_FORMAT_FLAG_ALPHA)
-        fold_last_channel(picture, true);
-    png_image_free(&png);
-    return fine || LF_REFUSE(source, FORMAT, "the PNG is damaged: %s", png.message);
+/* A TIFF starts with "II" if it is little-endian. What lies outside it reads as 0. */
+static size_t number_at(const uint8_t *tiff, size_t size, size_t place, size_t bytes) {
+    size_t number = 0;
+    for (size_t i = 0; i < bytes && place + bytes <= size; i++)
+        number = number << 8 | tiff[place + (tiff[0] == 'I' ? bytes - 1 - i : i)];
+    return number;
 }
 
-/* libjpeg can report an error only by not returning. The jump stays within this file. */
-typedef struct jpeg_reader {
-    struct jpeg_decompress_struct jpeg;
-    struct jpeg_error_mgr errors;
-    jmp_buf escape;
-} jpeg_reader;
-
-static void escape(j_common_ptr jpeg) {
-    longjmp(((jpeg_reader *)jpeg)->escape, 1);
-}
-
-/* After these warnings libjpeg would make up the missing pixels. */
-static void escape_if_cut_short(j_common_ptr jpeg, int level) {
-    if (level < 0 &&
-        (jpeg->err->msg_code == JWRN_JPEG_EOF || jpeg->err->msg_code == JWRN_HIT_MARKER))
-        escape(jpeg);
-}
-
-static bool read_jpeg(lf_source source, jpeg_reader *reader, const uint8_t *bytes, size_t size,
-                      lf_picture *picture) {
-    struct jpeg_decompress_struct *jpeg = &reader->jpeg;
-    jpeg_create_decompress(jpeg);
-    jpeg_mem_src(jpeg, bytes, size);
-    jpeg_read_header(jpeg, TRUE);
-    jpeg_calc_output_dimensions(jpeg);
-    if (jpeg->output_components == 2 || jpeg->output_components > 4)
-        return LF_REFUSE(source, FORMAT, "the JPEG has %d channels", jpeg->output_components);
-    if (!make_room(source, picture, jpeg->output_height, jpeg->output_width,
-                   jpeg->output_components))
-        return false;
-    jpeg_start_decompress(jpeg);
-    while (jpeg->output_scanline < jpeg->output_height) {
-        JSAMPROW row = picture->pixels + (size_t)jpeg->output_scanline * jpeg->output_width *
-                                             (size_t)picture->channels;
-        jpeg_read_scanlines(jpeg, &row, 1);
+/* The first directory is a count, and entries of 12 bytes: a tag, a type, a count and a value. */
+int lf_exif_orientation(const uint8_t *tiff, size_t size) {
+    enum {
+        ORIENTATION_TAG = 0x112,
+        LONG_TYPE = 4
+    };
+    if (number_at(tiff, size, 2, 2) != 42)
+        return 0;
+    size_t directory = number_at(tiff, size, 4, 4);
+    for (size_t i = 0; i < number_at(tiff, size, directory, 2); i++) {
+        size_t entry = directory + 2 + 12 * i;
+        if (number_at(tiff, size, entry, 2) != ORIENTATION_TAG)
+            continue;
+        size_t value = number_at(tiff, size, entry + 8,
+                                 number_at(tiff, size, entry + 2, 2) == LONG_TYPE ? 4 : 2);
+        return value <= 8 ? (int)value : 0;
     }
-    if (picture->channels == 4)
-        fold_last_channel(picture, false);
-    return true;
+    return 0;
 }
 
-static bool guard_jpeg(lf_source source, jpeg_reader *reader, const uint8_t *bytes, size_t size,
-                       lf_picture *picture) {
-    if (!setjmp(reader->escape))
-        return read_jpeg(source, reader, bytes, size, picture);
-    char message[JMSG_LENGTH_MAX];
-    reader->errors.format_message((j_common_ptr)&reader->jpeg, message);
-    return LF_REFUSE(source, FORMAT, "the JPEG is damaged: %s", message);
+static bool set_upright(lf_source source, lf_picture *picture) {
+    const lf_picture stored = *picture;
+    int64_t H = stored.height, W = stored.width, C = stored.channels, way = stored.orientation - 1;
+    if (way < 1)
+        return true;
+    /* Where the upright picture's first pixel is stored, and the steps to its neighbours. */
+    const int64_t corner[] = {0, W - 1, H * W - 1, (H - 1) * W, 0, (H - 1) * W, H * W - 1, W - 1},
+                  down[] = {W, W, -W, -W, 1, 1, -1, -1}, right[] = {1, -1, -1, 1, W, -W, -W, W};
+    bool fine = lf_room_for_picture(source, picture, way < 4 ? H : W, way < 4 ? W : H, (int)C);
+    uint8_t *out = picture->pixels;
+    for (int64_t row = 0; fine && row < picture->height; row++)
+        for (int64_t column = 0; column < picture->width; column++)
+            for (int64_t c = 0; c < C; c++)
+                *out++ =
+                    stored.pixels[(corner[way] + row * down[way] + column * right[way]) * C + c];
+    if (stored.pixels != picture->pixels)
+        free(stored.pixels);
+    return fine;
 }
 
 bool lf_decode_image(lf_source source, const uint8_t *bytes, size_t size, lf_picture *picture) {
     *picture = (lf_picture){0};
-    if (size >= 8 && png_sig_cmp(bytes, 0, 8) == 0)
-        return decode_png(source, bytes, size, picture);
-    if (size < 2 || memcmp(bytes, "\xFF\xD8", 2) != 0)
-        return LF_REFUSE(source, FORMAT, "it is not a PNG or a JPEG");
-    jpeg_reader reader = {0};
-    reader.jpeg.err = jpeg_std_error(&reader.errors);
-    reader.errors.error_exit = escape;
-    reader.errors.emit_message = escape_if_cut_short;
-    bool fine = guard_jpeg(source, &reader, bytes, size, picture);
-    jpeg_destroy_decompress(&reader.jpeg);
-    return fine;
+    if (!lf_is_image(bytes, size))
+        return LF_REFUSE(source, FORMAT, size ? "it is not a PNG or a JPEG" : "it is empty");
+    if (!(is_png(bytes, size) ? lf_decode_png : lf_decode_jpeg)(source, bytes, size, picture))
+        return false;
+    if (picture->channels % 2 == 0)
+        fold_last_channel(picture, is_png(bytes, size));
+    return set_upright(source, picture);
 }

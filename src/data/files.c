@@ -1,126 +1,287 @@
 #include "data/files.h"
 
-#include <archive.h>
-#include <archive_entry.h>
+#include "data/image.h"
+#include "data/names.h"
+
 #include <errno.h>
 #include <fts.h>
-#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 enum {
-    LARGEST_FILE = 1 << 28
+    LARGEST_FILE = 1 << 28,
+    DEEPEST = 64,
+    LONGEST_NAME = 4096
 };
 
-/* macOS adds __MACOSX to archives, with a "._" file for every real one. */
-static bool is_hidden(const char *name) {
-    return (name[0] == '.' && name[1] != '/') || !strncmp(name, "__MACOSX", 8);
+static const char expected[] = "a folder, a CSV list or a whole zip or tar.gz archive";
+
+bool lf_add_file(lf_source source, lf_listing *listing, lf_file file) {
+    lf_file *more = file.name && file.place
+                        ? lf_data_grow(source, listing->files, listing->count, sizeof *more)
+                        : NULL;
+    if (more) {
+        listing->files = more;
+        more[listing->count++] = file;
+    } else {
+        free(file.name);
+        free(file.place);
+    }
+    return more;
 }
 
-static bool is_image_name(const char *name) {
-    const char *dot = strrchr(name, '.');
-    return dot &&
-           (!strcasecmp(dot, ".png") || !strcasecmp(dot, ".jpg") || !strcasecmp(dot, ".jpeg"));
+void lf_listing_free(const lf_listing *listing) {
+    for (int64_t i = 0; i < listing->count; i++) {
+        free(listing->files[i].name);
+        free(listing->files[i].place);
+    }
+    free(listing->files);
 }
 
-static uint8_t *room_for_file(lf_source source, int64_t size) {
-    if (size <= LARGEST_FILE)
-        return lf_data_allocate(source, (size_t)size, 1);
-    LF_REFUSE(source, FORMAT, "it is over the limit of 256 MiB for an image");
-    return NULL;
+static int by_name(const void *x, const void *y) {
+    return strcmp(((const lf_file *)x)->name, ((const lf_file *)y)->name);
 }
 
-static bool visit_file(lf_source source, const char *name, int64_t size, lf_file_fn *visit,
-                       void *user) {
-    uint8_t *bytes = room_for_file(source, size);
-    FILE *file = bytes ? fopen(source.path, "rbe") : NULL;
-    bool fine = file ? visit(user, source, name, bytes, fread(bytes, 1, (size_t)size, file))
-                     : lf_refuse_errno(source);
+int64_t lf_find_file(const lf_listing *listing, int64_t first, const char *name) {
+    const lf_file *found = bsearch(&(lf_file){.name = (char *)name}, listing->files + first,
+                                   (size_t)(listing->count - first), sizeof *found, by_name);
+    return found ? found - listing->files : -1;
+}
+
+static bool is_list_name(const char *path) {
+    const char *name = lf_last_part(path);
+    return lf_has_extension(name, ".csv") && lf_split_in(name, (int)strlen(name) - 4);
+}
+
+static bool check_depth(lf_source source, const char *name) {
+    int depth = 0, length = 0;
+    for (; name[length]; length++)
+        depth += name[length] == '/';
+    return (depth <= DEEPEST && length <= LONGEST_NAME) ||
+           LF_REFUSE(source, FORMAT,
+                     "a path in it is over the limit of 64 folders or 4096 bytes: %.200s", name);
+}
+
+/* A folder tree */
+
+static bool starts_as_image(const char *path) {
+    uint8_t head[LF_SIGNATURE_BYTES];
+    FILE *file = lf_has_extension(path, ".bak") ? NULL : fopen(path, "rbe");
+    bool is_image = file && lf_is_image(head, fread(head, 1, sizeof head, file));
     if (file)
         fclose(file);
-    free(bytes);
-    return fine;
+    return is_image;
+}
+
+static bool add_from_disk(lf_source source, lf_listing *listing, lf_file_kind kind,
+                          const char *name) {
+    return lf_add_file(source, listing,
+                       (lf_file){kind, lf_plain_name(source, name, "CP1252"),
+                                 lf_data_text(source, "%s", source.path)});
+}
+
+static bool visit(lf_source root, lf_listing *listing, const FTSENT *entry, const char *name) {
+    lf_source source = {root.function, entry->fts_path};
+    errno = entry->fts_info == FTS_SLNONE ? ENOENT : entry->fts_errno;
+    if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR || entry->fts_info == FTS_NS ||
+        (entry->fts_info == FTS_SLNONE && (lf_is_image_name(name) || is_list_name(name))))
+        return lf_refuse_errno(source);
+    if (!check_depth(root, name))
+        return false;
+    if (entry->fts_info != FTS_F)
+        return true;
+    if (is_list_name(name))
+        return add_from_disk(source, listing, LF_LIST_FILE, name);
+    if (entry->fts_level == 1 && lf_has_extension(name, ".zip.tar.gz.tgz"))
+        return add_from_disk(source, listing, LF_ARCHIVE_FILE, name);
+    return (!lf_is_image_name(name) && !starts_as_image(source.path)) ||
+           add_from_disk(source, listing, LF_IMAGE_FILE, name);
+}
+
+/* For free(); or null. A link keeps its own name, and "." takes its folder's. */
+static char *own_name(lf_source source, const char *root) {
+    const char *last = lf_last_part(root);
+    char *resolved = last[strspn(last, ".")] ? NULL : realpath(root, NULL);
+    char *name = lf_data_text(source, "%s", resolved ? lf_last_part(resolved) : last);
+    free(resolved);
+    return name;
 }
 
 /* Links are followed, and fts passes over those that would loop. */
-static bool walk_folder(lf_source source, lf_file_fn *visit, void *user) {
-    char *root = realpath(source.path, NULL);
-    FTS *tree = root ? fts_open((char *[]){root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL) : NULL;
+static bool list_folder(lf_source source, lf_listing *listing) {
+    int length = (int)strlen(source.path);
+    while (length > 1 && source.path[length - 1] == '/')
+        length--;
+    char *root = lf_data_text(source, "%.*s", length, source.path);
+    char *top = root ? own_name(source, root) : NULL;
+    FTS *tree = top ? fts_open((char *[]){root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL) : NULL;
     bool fine = tree || lf_refuse_errno(source);
     for (FTSENT *entry; tree && fine && (entry = fts_read(tree));) {
-        lf_source file = {source.function, entry->fts_path};
-        errno = entry->fts_info == FTS_SLNONE ? ENOENT : entry->fts_errno;
-        if (entry->fts_level > 0 && is_hidden(entry->fts_name))
+        if (entry->fts_level > 0 && lf_is_litter(entry->fts_name)) {
             fts_set(tree, entry, FTS_SKIP);
-        else if (entry->fts_info == FTS_F && is_image_name(entry->fts_name))
-            fine = visit_file(file, entry->fts_path + (strrchr(root, '/') + 1 - root),
-                              entry->fts_statp->st_size, visit, user);
-        else if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR ||
-                 (entry->fts_info == FTS_SLNONE && is_image_name(entry->fts_name)))
-            fine = lf_refuse_errno(file);
+            continue;
+        }
+        char *name = lf_data_text(source, "%s%s", top, entry->fts_path + length);
+        fine = name && visit(source, listing, entry, name);
+        free(name);
     }
     if (tree)
         fts_close(tree);
     free(root);
+    free(top);
     return fine;
 }
 
-static bool refuse_archive(lf_source source, struct archive *zip) {
-    const char *cause = archive_error_string(zip);
-    return LF_REFUSE(source, FORMAT, "it is not a folder or a whole zip archive: %s",
-                     cause ? cause : "it is damaged");
+/* An archive */
+
+/* A zip archive that does not say how its names are encoded has them in code page 437. */
+static char *name_in(lf_source source, const lf_archive *archive, const char *name) {
+    bool is_zip =
+        (archive_format(archive->reader) & ARCHIVE_FORMAT_BASE_MASK) == ARCHIVE_FORMAT_ZIP;
+    return lf_plain_name(source, name, is_zip ? "CP437" : "CP1252");
 }
 
-static bool visit_entry(lf_source source, struct archive *zip, struct archive_entry *entry,
-                        lf_file_fn *visit, void *user) {
-    const char *name = archive_entry_pathname(entry);
-    if (!name)
-        return refuse_archive(source, zip);
-    name += strncmp(name, "./", 2) ? 0 : 2;
-    for (const char *part = name; part; part = strchr(part + 1, '/'))
-        if (is_hidden(part + (*part == '/')))
-            return true;
-    if (archive_entry_filetype(entry) != AE_IFREG || !is_image_name(name))
+static bool entry_starts_as_image(lf_archive *archive, const char *name) {
+    uint8_t head[LF_SIGNATURE_BYTES];
+    return !lf_has_extension(name, ".bak") &&
+           archive_read_data(archive->reader, head, sizeof head) == sizeof head &&
+           lf_is_image(head, sizeof head);
+}
+
+/* tar stores a file's second name as a link to its first. Until they are resolved, `links` has
+ * those, with the first name as their place. */
+static bool list_entry(lf_source source, lf_archive *archive, const char *name, lf_listing *listing,
+                       lf_listing *links) {
+    const char *target = archive_entry_hardlink(archive->entry);
+    unsigned type = archive_entry_filetype(archive->entry);
+    bool is_named = is_list_name(name) || lf_is_image_name(name);
+    if (type == AE_IFLNK && (is_named || !strchr(lf_last_part(name), '.')))
+        return LF_REFUSE(source, FORMAT, "%.200s is a symbolic link: pack what it points to", name);
+    if (target ? !is_named
+               : type != AE_IFREG || !(is_named || entry_starts_as_image(archive, name)))
         return true;
-    char place[1024];
-    snprintf(place, sizeof place, "%s: %s", source.path, name);
-    source.path = place;
-    int64_t size = archive_entry_size(entry);
-    uint8_t *bytes = room_for_file(source, size), past_end;
-    bool fine = bytes && ((archive_read_data(zip, bytes, (size_t)size) == size &&
-                           archive_read_data(zip, &past_end, 1) == 0) ||
-                          refuse_archive(source, zip));
-    fine = fine && visit(user, source, name, bytes, (size_t)size);
-    free(bytes);
-    return fine;
+    return lf_add_file(source, target ? links : listing,
+                       (lf_file){is_list_name(name) ? LF_LIST_FILE : LF_IMAGE_FILE,
+                                 lf_data_text(source, "%s", name),
+                                 target ? name_in(source, archive, target)
+                                        : lf_data_text(source, "%s: %s", source.path, name),
+                                 source.path, archive->number});
 }
 
-/* libarchive converts names to the thread's locale, and C's has only ASCII. */
-static bool walk_archive(lf_source source, lf_file_fn *visit, void *user) {
-    struct archive *zip = archive_read_new();
-    if (!zip)
-        return LF_REFUSE(source, MEMORY, "out of memory");
-    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0), before = uselocale(utf8);
-    archive_read_support_format_zip_seekable(zip);
-    bool fine = archive_read_open_filename(zip, source.path, 1 << 16) == ARCHIVE_OK ||
-                refuse_archive(source, zip);
-    struct archive_entry *entry;
-    for (int status; fine && (status = archive_read_next_header(zip, &entry)) != ARCHIVE_EOF;)
-        fine = status >= ARCHIVE_WARN ? visit_entry(source, zip, entry, visit, user)
-                                      : refuse_archive(source, zip);
-    archive_read_free(zip);
+static void sort_from(const lf_listing *listing, int64_t first) {
+    if (listing->count > first)
+        qsort(listing->files + first, (size_t)(listing->count - first), sizeof(lf_file), by_name);
+}
+
+static bool resolve_links(lf_source source, lf_listing *listing, int64_t first,
+                          const lf_listing *links) {
+    int64_t end = listing->count;
+    sort_from(listing, first);
+    for (int64_t i = 0; i < links->count; i++) {
+        lf_file link = links->files[i];
+        int64_t target =
+            end > first ? lf_find_file(&(lf_listing){listing->files, end}, first, link.place) : -1;
+        if (target < 0)
+            return LF_REFUSE(source, FORMAT,
+                             "%.100s is a link to %.100s, which is not an image in it", link.name,
+                             link.place);
+        if (!lf_add_file(source, listing,
+                         (lf_file){link.kind, lf_data_text(source, "%s", link.name),
+                                   lf_data_text(source, "%s: %s", source.path, link.name),
+                                   source.path, listing->files[target].entry}))
+            return false;
+    }
+    if (links->count > 0)
+        sort_from(listing, first);
+    return true;
+}
+
+static bool list_archive(lf_source source, lf_listing *listing) {
+    lf_archive archive;
+    lf_listing links = {0};
+    int64_t first = listing->count;
+    bool fine = lf_archive_open(source, &archive, expected);
+    locale_t before = uselocale(archive.utf8);
+    while (fine && (fine = lf_archive_next(source, &archive)) && archive.entry) {
+        const char *stored = archive_entry_pathname(archive.entry);
+        char *name = check_depth(source, stored) ? name_in(source, &archive, stored) : NULL;
+        fine = name && (lf_is_litter(name) || list_entry(source, &archive, name, listing, &links));
+        free(name);
+    }
     uselocale(before);
-    if (utf8)
-        freelocale(utf8);
+    lf_archive_close(&archive);
+    fine = fine && resolve_links(source, listing, first, &links);
+    lf_listing_free(&links);
     return fine;
 }
 
-bool lf_for_each_image_file(lf_source source, lf_file_fn *visit, void *user) {
+bool lf_list_files(lf_source source, lf_listing *listing) {
     struct stat status;
     if (stat(source.path, &status) != 0)
         return lf_refuse_errno(source);
-    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+    if (S_ISDIR(status.st_mode))
+        return list_folder(source, listing);
+    if (!S_ISREG(status.st_mode))
         return LF_REFUSE(source, IO, "it is not a folder or a file");
-    return (S_ISDIR(status.st_mode) ? walk_folder : walk_archive)(source, visit, user);
+    if (lf_has_extension(source.path, ".csv.tsv"))
+        return add_from_disk(source, listing, LF_LIST_FILE, lf_last_part(source.path));
+    if (starts_as_image(source.path))
+        return add_from_disk(source, listing, LF_IMAGE_FILE, lf_last_part(source.path));
+    return list_archive(source, listing);
+}
+
+/* Reading */
+
+static uint8_t *room_for_file(lf_source source, int64_t size) {
+    if (size <= LARGEST_FILE)
+        return lf_data_allocate(source, (size_t)size, 1);
+    LF_REFUSE(source, FORMAT, "it is over the limit of 256 MiB for an image or a list");
+    return NULL;
+}
+
+static uint8_t *read_from_disk(lf_source source, int64_t *size) {
+    FILE *file = lf_open_file(source, size);
+    if (!file)
+        return NULL;
+    uint8_t *bytes = room_for_file(source, *size);
+    if (bytes)
+        *size = (int64_t)fread(bytes, 1, (size_t)*size, file);
+    if (ferror(file)) {
+        lf_refuse_errno(source);
+        free(bytes);
+        bytes = NULL;
+    }
+    fclose(file);
+    return bytes;
+}
+
+static bool move_to(lf_source source, lf_cursor *cursor, const lf_file *file) {
+    lf_archive *archive = &cursor->archive;
+    bool fine = true;
+    source.path = file->archive;
+    if (cursor->path != file->archive || archive->number >= file->entry) {
+        lf_archive_close(archive);
+        fine = lf_archive_open(source, archive, expected);
+    }
+    while (fine && archive->number < file->entry)
+        fine = lf_archive_next(source, archive) &&
+               (archive->entry || LF_REFUSE(source, IO, "it changed while it was read"));
+    cursor->path = fine ? file->archive : NULL;
+    return fine;
+}
+
+uint8_t *lf_read_file(lf_source source, lf_cursor *cursor, const lf_file *file, int64_t *size) {
+    source.path = file->place;
+    if (!file->archive)
+        return read_from_disk(source, size);
+    if (!move_to(source, cursor, file))
+        return NULL;
+    *size = archive_entry_size(cursor->archive.entry);
+    uint8_t *bytes = room_for_file(source, *size);
+    if (bytes && lf_archive_read(source, &cursor->archive, bytes, *size) &&
+        lf_archive_finish_entry(source, &cursor->archive))
+        return bytes;
+    free(bytes);
+    return NULL;
 }

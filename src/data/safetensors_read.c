@@ -1,28 +1,23 @@
 /* Reading safetensors: a little-endian 64-bit length, a JSON header of that length, and data. */
-#include "data/support.h"
+#include "data/elements.h"
 
 #include <jansson.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are read as they lie");
 
 enum {
-    LONGEST_HEADER = 100 * 1000 * 1000 /* the format's own limit */
+    LONGEST_HEADER = 100 * 1000 * 1000, /* the format's own limit */
+    ZIP_SIGNATURE = 0x04034B50          /* read as a length, the least of other formats' starts */
 };
 
-typedef struct stored_type {
+static const struct {
     const char *name;
-    int bytes;
-    loft_dtype becomes;
-} stored_type;
-
-static const stored_type types[] = {
-    {"F64", 8, LOFT_F64}, {"F32", 4, LOFT_F32}, {"F16", 2, LOFT_F32}, {"BF16", 2, LOFT_F32},
-    {"I64", 8, LOFT_I64}, {"I32", 4, LOFT_I64}, {"I16", 2, LOFT_I64}, {"I8", 1, LOFT_I64},
-    {"U32", 4, LOFT_I64}, {"U16", 2, LOFT_I64}, {"U8", 1, LOFT_I64},  {"BOOL", 1, LOFT_BOOL}};
+    lf_element_type type;
+} types[] = {{"F64", {LF_FLOAT, 8}},    {"F32", {LF_FLOAT, 4}},    {"F16", {LF_FLOAT, 2}},
+             {"BF16", {LF_BFLOAT, 2}},  {"I64", {LF_SIGNED, 8}},   {"I32", {LF_SIGNED, 4}},
+             {"I16", {LF_SIGNED, 2}},   {"I8", {LF_SIGNED, 1}},    {"U64", {LF_UNSIGNED, 8}},
+             {"U32", {LF_UNSIGNED, 4}}, {"U16", {LF_UNSIGNED, 2}}, {"U8", {LF_UNSIGNED, 1}},
+             {"BOOL", {LF_BOOLEAN, 1}}};
 
 typedef struct reader {
     lf_source source;
@@ -32,18 +27,17 @@ typedef struct reader {
 } reader;
 
 static bool open_reader(reader *r) {
-    struct stat status;
+    int64_t size;
     uint64_t length;
-    if (!r->source.path)
-        return LF_REFUSE(r->source, ARGUMENT, "the path is null");
-    if (!(r->file = fopen(r->source.path, "rbe")) || fstat(fileno(r->file), &status) != 0)
-        return lf_refuse_errno(r->source);
-    if (!S_ISREG(status.st_mode))
-        return LF_REFUSE(r->source, IO, "it is not a file");
-    if (fread(&length, sizeof length, 1, r->file) != 1 || length > LONGEST_HEADER)
-        return LF_REFUSE(r->source, FORMAT, "it is not a safetensors file");
+    if (!(r->file = lf_open_file(r->source, &size)))
+        return false;
+    if (fread(&length, sizeof length, 1, r->file) != 1 ||
+        (ungetc(fgetc(r->file), r->file) != '{' && length >= ZIP_SIGNATURE))
+        return lf_refuse_format(r->source, r->file, "a safetensors file");
+    if (length > LONGEST_HEADER)
+        return LF_REFUSE(r->source, FORMAT, "its header is over the limit of 100 MB");
     r->data_start = (int64_t)(sizeof length + length);
-    r->data_bytes = status.st_size - r->data_start;
+    r->data_bytes = size - r->data_start;
     if (r->data_bytes < 0)
         return LF_REFUSE(r->source, FORMAT, "it is cut short within its header");
     char *text = lf_data_allocate(r->source, length, 1);
@@ -61,48 +55,22 @@ static void close_reader(const reader *r) {
         fclose(r->file);
 }
 
-static float from_half(uint16_t bits) {
-    int exponent = bits >> 10 & 31, fraction = bits & 1023;
-    float size = exponent == 31 ? (fraction ? NAN : INFINITY)
-                                : ldexpf((float)(exponent ? fraction + 1024 : fraction),
-                                         (exponent ? exponent : 1) - 25);
-    return bits >> 15 ? -size : size;
-}
-
-/* In place, from the last element to the first. */
-static void widen(char *data, int64_t count, const stored_type *type) {
-    for (int64_t i = count - 1; i >= 0; i--) {
-        uint64_t bits = 0, sign = UINT64_C(1) << (8 * type->bytes - 1);
-        memcpy(&bits, data + i * type->bytes, (size_t)type->bytes);
-        if (type->becomes == LOFT_I64)
-            memcpy(data + 8 * i, &(uint64_t){type->name[0] == 'I' ? (bits ^ sign) - sign : bits},
-                   8);
-        else if (type->name[0] == 'B')
-            memcpy(data + 4 * i, &(uint32_t){(uint32_t)bits << 16}, 4);
-        else
-            memcpy(data + 4 * i, &(float){from_half((uint16_t)bits)}, 4);
-    }
-}
-
 typedef struct entry {
-    const stored_type *type;
+    const lf_element_type *type;
     loft_dims shape;
     int64_t count;
     json_int_t first, end;
 } entry;
 
 static bool read_shape(entry *e, const json_t *sizes) {
-    *e = (entry){e->type, {(int)json_array_size(sizes)}, 1, e->first, e->end};
+    e->shape = (loft_dims){(int)json_array_size(sizes)};
     if (!json_is_array(sizes) || json_array_size(sizes) > LOFT_MAX_RANK)
         return false;
     for (int axis = 0; axis < e->shape.count; axis++) {
         const json_t *size = json_array_get(sizes, (size_t)axis);
-        e->shape.at[axis] = json_integer_value(size);
-        if (!json_is_integer(size) || e->shape.at[axis] < 0 ||
-            __builtin_mul_overflow(e->count, e->shape.at[axis], &e->count))
-            return false;
+        e->shape.at[axis] = json_is_integer(size) ? json_integer_value(size) : -1;
     }
-    return true;
+    return (e->count = lf_count_elements(e->shape)) >= 0;
 }
 
 static bool describe(const reader *r, const char *name, json_t *fields, entry *e) {
@@ -113,13 +81,12 @@ static bool describe(const reader *r, const char *name, json_t *fields, entry *e
         return LF_REFUSE(r->source, FORMAT, "\"%s\" lacks a dtype, a shape or data_offsets", name);
     e->type = NULL;
     for (size_t i = 0; i < sizeof types / sizeof *types; i++)
-        e->type = strcmp(types[i].name, type) ? e->type : &types[i];
+        e->type = strcmp(types[i].name, type) ? e->type : &types[i].type;
     if (!e->type)
         return LF_REFUSE(r->source, FORMAT, "\"%s\" has the type %s, which loft does not read",
                          name, type);
     if (!read_shape(e, sizes))
-        return LF_REFUSE(r->source, FORMAT, "the shape of \"%s\" is not up to %d sizes", name,
-                         LOFT_MAX_RANK);
+        return LF_REFUSE(r->source, FORMAT, "the shape of \"%s\" is not " LF_SHAPE_LIMITS, name);
     if (e->first < 0 || e->end < e->first || (e->end - e->first) % e->type->bytes != 0 ||
         (e->end - e->first) / e->type->bytes != e->count)
         return LF_REFUSE(r->source, FORMAT, "the offsets of \"%s\" do not fit its shape", name);
@@ -128,16 +95,13 @@ static bool describe(const reader *r, const char *name, json_t *fields, entry *e
 }
 
 static loft_tensor read_tensor(const reader *r, const entry *e) {
-    size_t size = e->type->becomes == LOFT_BOOL ? 1 : e->type->becomes == LOFT_F32 ? 4 : 8;
-    char *data = lf_data_allocate(r->source, (size_t)e->count, size);
+    char *data = lf_room_for_elements(r->source, *e->type, e->count);
     if (!data)
         return LOFT_NONE;
     if (fseeko(r->file, r->data_start + e->first, SEEK_SET) != 0 ||
         fread(data, (size_t)e->type->bytes, (size_t)e->count, r->file) != (size_t)e->count)
         LF_REFUSE(r->source, IO, "its data cannot be read");
-    if (size != (size_t)e->type->bytes)
-        widen(data, e->count, e->type);
-    loft_tensor tensor = loft_from_data(e->type->becomes, e->shape, data);
+    loft_tensor tensor = lf_tensor_of_elements(r->source, *e->type, e->shape, e->count, data);
     free(data);
     return tensor;
 }

@@ -1,0 +1,74 @@
+#include "data/archive.h"
+
+#include <unistd.h>
+
+enum {
+    BLOCK = 1 << 14,
+    EMPTY_ZIP_BYTES = 22,
+    ALWAYS_ALLOWED = 1 << 30,
+    MOST_EXPANSION = 100,
+    ENTRY_BYTES = 512 /* so that empty entries count too */
+};
+
+static bool refuse_damage(lf_source source, const lf_archive *archive) {
+    const char *cause = archive_error_string(archive->reader);
+    return LF_REFUSE(source, FORMAT, "the archive cannot be read: %s",
+                     cause ? cause : "it is damaged or cut short");
+}
+
+bool lf_archive_open(lf_source source, lf_archive *archive, const char *expected) {
+    int64_t size;
+    *archive = (lf_archive){.number = -1};
+    if (!(archive->file = lf_open_file(source, &size)))
+        return false;
+    archive->allowance =
+        size > ALWAYS_ALLOWED / MOST_EXPANSION ? size * MOST_EXPANSION : ALWAYS_ALLOWED;
+    archive->utf8 = lf_new_utf8_locale();
+    if (!(archive->reader = archive_read_new()))
+        return LF_REFUSE(source, MEMORY, "out of memory");
+    if (size == EMPTY_ZIP_BYTES) /* which the seeking reader does not recognise */
+        archive_read_support_format_zip_streamable(archive->reader);
+    else
+        archive_read_support_format_zip_seekable(archive->reader);
+    archive_read_support_format_tar(archive->reader);
+    archive_read_support_filter_gzip(archive->reader);
+    return archive_read_open_fd(archive->reader, fileno(archive->file), BLOCK) == ARCHIVE_OK ||
+           lf_refuse_format(source, archive->file, expected);
+}
+
+void lf_archive_close(lf_archive *archive) {
+    archive_read_free(archive->reader);
+    if (archive->file)
+        fclose(archive->file);
+    if (archive->utf8)
+        freelocale(archive->utf8);
+    *archive = (lf_archive){0};
+}
+
+bool lf_archive_next(lf_source source, lf_archive *archive) {
+    locale_t before = uselocale(archive->utf8);
+    int status = archive_read_next_header(archive->reader, &archive->entry);
+    bool is_whole =
+        (status == ARCHIVE_OK || status == ARCHIVE_WARN) && archive_entry_pathname(archive->entry);
+    uselocale(before);
+    archive->number++;
+    if (!is_whole) {
+        archive->entry = NULL;
+        return status == ARCHIVE_EOF || refuse_damage(source, archive);
+    }
+    int64_t size = archive_entry_size(archive->entry);
+    if (size < 0 || size > archive->allowance - ENTRY_BYTES)
+        return LF_REFUSE(source, FORMAT,
+                         "it expands to over the limit, which is 1 GiB or 100 times its size");
+    archive->allowance -= size + ENTRY_BYTES;
+    return true;
+}
+
+bool lf_archive_read(lf_source source, lf_archive *archive, void *bytes, int64_t size) {
+    return archive_read_data(archive->reader, bytes, (size_t)size) == size ||
+           refuse_damage(source, archive);
+}
+
+bool lf_archive_finish_entry(lf_source source, lf_archive *archive) {
+    return archive_read_data(archive->reader, &(char){0}, 1) == 0 || refuse_damage(source, archive);
+}

@@ -1,0 +1,155 @@
+/* An .npz file is a zip archive of .npy files. */
+#include "data/archive.h"
+#include "data/names.h"
+#include "data/npy.h"
+#include "data/replace.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct arrays {
+    char **names;
+    loft_tensor *tensors;
+    int count;
+} arrays;
+
+static bool read_from_archive(lf_source source, void *archive, void *bytes, int64_t size) {
+    return lf_archive_read(source, archive, bytes, size);
+}
+
+static bool read_array(lf_source source, lf_archive *archive, const char *name, arrays *all) {
+    char **names = lf_data_grow(source, all->names, all->count, sizeof *names);
+    all->names = names ? names : all->names;
+    loft_tensor *tensors = lf_data_grow(source, all->tensors, all->count, sizeof *tensors);
+    all->tensors = tensors ? tensors : all->tensors;
+    char *place = names && tensors ? lf_data_text(source, "%s: %s", source.path, name) : NULL;
+    if (!place)
+        return false;
+    source.path = place;
+    names[all->count] = lf_data_text(source, "%.*s", (int)strlen(name) - 4, name);
+    tensors[all->count] =
+        lf_read_npy(source, read_from_archive, archive, archive_entry_size(archive->entry));
+    bool fine = tensors[all->count++].id && lf_archive_finish_entry(source, archive);
+    free(place);
+    return fine;
+}
+
+static bool read_arrays(lf_source source, lf_archive *archive, arrays *all) {
+    bool has_others = false;
+    while (lf_archive_next(source, archive) && archive->entry) {
+        const char *name = archive_entry_pathname(archive->entry);
+        if (!lf_has_extension(name, ".npy") || !strncmp(name, "__MACOSX/", 9))
+            has_others = true;
+        else if (!read_array(source, archive, name, all))
+            return false;
+    }
+    if (has_others && all->count == 0)
+        lf_refuse_format(source, archive->file, "an .npz file");
+    return !loft_error_status();
+}
+
+loft_params loft_npz_load(const char *path) {
+    lf_source source = {__func__, path};
+    lf_archive archive = {0};
+    arrays all = {0};
+    loft_params table = LOFT_NO_PARAMS;
+    if (!loft_error_status() && lf_archive_open(source, &archive, "an .npz file")) {
+        locale_t before = uselocale(archive.utf8);
+        if (read_arrays(source, &archive, &all))
+            table = loft_params_from((const char *const *)all.names, all.tensors, all.count);
+        uselocale(before);
+    }
+    lf_archive_close(&archive);
+    for (int i = 0; i < all.count; i++) {
+        loft_release(all.tensors[i]);
+        free(all.names[i]);
+    }
+    free(all.names);
+    free(all.tensors);
+    return table;
+}
+
+typedef struct contents {
+    const lf_stored *tensors;
+    int count;
+    bool compress;
+} contents;
+
+static bool refuse_write(lf_source source, struct archive *zip) {
+    errno = archive_errno(zip) > 0 ? archive_errno(zip) : EIO;
+    return lf_refuse_errno(source);
+}
+
+/* An entry has no time, so equal tensors give equal files. */
+static bool write_header(lf_source source, struct archive *zip, const char *name, int64_t size) {
+    if (!lf_is_utf8(name, strlen(name)))
+        return LF_REFUSE(source, ARGUMENT, "the name \"%s\" is not UTF-8", name);
+    char *file = lf_data_text(source, "%s.npy", name);
+    struct archive_entry *entry = file ? archive_entry_new() : NULL;
+    if (entry) {
+        archive_entry_set_pathname(entry, file);
+        archive_entry_set_mode(entry, AE_IFREG | 0644);
+        archive_entry_set_size(entry, size);
+    }
+    bool fine = entry ? archive_write_header(zip, entry) == ARCHIVE_OK || refuse_write(source, zip)
+                      : LF_REFUSE(source, MEMORY, "out of memory");
+    archive_entry_free(entry);
+    free(file);
+    return fine;
+}
+
+/* libarchive counts a write's bytes in 32 bits. */
+static bool write_to_archive(lf_source source, void *zip, const void *bytes, int64_t size) {
+    enum {
+        PIECE = 1 << 24
+    };
+    for (int64_t done = 0, written; done < size; done += written) {
+        size_t piece = size - done < PIECE ? (size_t)(size - done) : PIECE;
+        if ((written = archive_write_data(zip, (const char *)bytes + done, piece)) <= 0)
+            return refuse_write(source, zip);
+    }
+    return true;
+}
+
+static bool write_array(lf_source source, struct archive *zip, const lf_stored *x) {
+    lf_npy_head head = lf_npy_head_of(x);
+    return write_header(source, zip, x->name, head.size + lf_bytes_of(x)) &&
+           write_to_archive(source, zip, head.bytes, head.size) &&
+           lf_write_elements(source, write_to_archive, zip, x);
+}
+
+static bool write_arrays(lf_source source, FILE *file, void *user) {
+    const contents *c = user;
+    struct archive *zip = archive_write_new();
+    if (!zip)
+        return LF_REFUSE(source, MEMORY, "out of memory");
+    locale_t utf8 = lf_new_utf8_locale(), before = uselocale(utf8);
+    bool fine = (archive_write_set_format_zip(zip) == ARCHIVE_OK &&
+                 archive_write_set_format_option(zip, "zip", "compression",
+                                                 c->compress ? "deflate" : "store") == ARCHIVE_OK &&
+                 archive_write_set_bytes_in_last_block(zip, 1) == ARCHIVE_OK &&
+                 archive_write_open_fd(zip, fileno(file)) == ARCHIVE_OK) ||
+                refuse_write(source, zip);
+    for (int i = 0; fine && i < c->count; i++)
+        fine = write_array(source, zip, &c->tensors[i]);
+    fine = (archive_write_close(zip) == ARCHIVE_OK || refuse_write(source, zip)) && fine;
+    archive_write_free(zip);
+    uselocale(before);
+    if (utf8)
+        freelocale(utf8);
+    return fine;
+}
+
+loft_status loft_npz_save(const char *path, loft_params tensors, const loft_npz_options *options) {
+    lf_source source = {__func__, path};
+    loft_npz_options given;
+    loft_scope scope = loft_scope_open(NULL);
+    lf_stored *each = scope.id ? lf_stored_entries(source, tensors) : NULL;
+    bool saved = each && lf_data_options(source, &given, sizeof given, options) &&
+                 lf_replace_file(source, write_arrays,
+                                 &(contents){each, loft_params_count(tensors), given.compress});
+    free(each);
+    loft_scope_cleanup(&scope);
+    return saved ? LOFT_OK : loft_error_status();
+}
