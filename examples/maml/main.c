@@ -12,7 +12,8 @@ enum {
     FOR_SPLIT,
     FOR_TRAINING,
     FOR_TESTING,
-    FOR_PICTURE
+    FOR_PICTURE,
+    FOR_CALIBRATION
 };
 
 static loft_dataset *load_images(const settings *s, const word_list *paths) {
@@ -70,14 +71,18 @@ static void list_data(const task_source *source, job *j) {
 
 /* An iteration's number picks its tasks, so that is all the position that the sampler has. */
 static void train(const experiment *e, loft_key key, job *j) {
-    loft_optim adam = loft_adam(loft_module_params(e->model), e->settings.outer_lr);
+    loft_optim outer = make_optimizer(e);
     loft_checkpoint_add_module(j->state, "model", e->model);
-    loft_checkpoint_add_optim(j->state, "optimizer", adam);
+    if (e->settings.algorithm == META_SGD || e->settings.algorithm == MAML_PLUS_PLUS)
+        loft_checkpoint_add_params(j->state, "learned",
+                                   loft_params_select(loft_meta_state(e->meta), "lr.*|per_step.*"));
+    loft_checkpoint_add_optim(j->state, "optimizer", outer);
     loft_checkpoint_add_key(j->state, "key", &key);
     for (job_start(j, e->settings.iterations, e->settings.family != SINE); job_continues(j);) {
         LOFT_SCOPE(iteration);
+        set_progress(e, outer, j->log.done);
         loft_tensor scores = run_training_batch(e, loft_key_fold(key, (uint64_t)j->log.done));
-        loft_optim_step(adam);
+        loft_optim_step(outer);
         double means[2] = {0};
         loft_read(loft_mean_over(scores, LOFT_DIMS(0), false), LOFT_F64, means, 2);
         progress_step(&j->log, means[0], means[1]);
@@ -87,8 +92,7 @@ static void train(const experiment *e, loft_key key, job *j) {
 static void save(const experiment *e, const progress *log, loft_key key) {
     const settings *s = &e->settings;
     const char *metadata[] = {"preset", s->preset, NULL};
-    loft_safetensors_save(path_in(s->job.out, "model.safetensors").text,
-                          loft_module_state(e->model),
+    loft_safetensors_save(path_in(s->job.out, "model.safetensors").text, loft_meta_state(e->meta),
                           LOFT_OPTIONS(loft_save_options, .metadata = metadata));
     progress_save(log, s->job.out, s->preset);
     if (s->family == SINE)
@@ -113,10 +117,10 @@ static void test(const experiment *e, loft_key key) {
     printf(" (95%% interval) on %" PRId64 " unseen tasks, after %" PRId64 " steps\n", s->test_tasks,
            s->test_steps);
     if (s->json)
-        printf("{\"preset\": \"%s\", \"iterations\": %" PRId64 ", \"seed\": %" PRId64
-               ", \"%s\": %.6g, \"ci95\": %.6g}\n",
-               s->preset, s->iterations, s->seed, s->family == SINE ? "mse" : "accuracy", mean,
-               ci95);
+        printf("{\"preset\": \"%s\", \"algorithm\": \"%s\", \"iterations\": %" PRId64
+               ", \"seed\": %" PRId64 ", \"%s\": %.6g, \"ci95\": %.6g}\n",
+               s->preset, algorithm_names[s->algorithm], s->iterations, s->seed,
+               s->family == SINE ? "mse" : "accuracy", mean, ci95);
 }
 
 int main(int argc, char **argv) {
@@ -138,11 +142,11 @@ int main(int argc, char **argv) {
     if (images && s->job.out)
         list_data(&e.train, &j);
     loft_set_default_device(e.device = j.device);
-    e.model = make_model(s);
-    loft_module_init(e.model, loft_key_fold(key, FOR_WEIGHTS));
-    e.sgd = loft_sgd(loft_module_params(e.model), s->inner_lr);
+    make_learner(&e, loft_key_fold(key, FOR_WEIGHTS));
 
     train(&e, loft_key_fold(key, FOR_TRAINING), &j);
+    if (job_is_done(&j))
+        calibrate(&e, loft_key_fold(key, FOR_CALIBRATION));
     if (s->job.out && job_is_done(&j))
         save(&e, &j.log, loft_key_fold(key, FOR_PICTURE));
     if (job_is_done(&j))

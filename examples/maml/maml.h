@@ -1,4 +1,5 @@
-/* loft-maml: the experiments of Finn, Abbeel and Levine (2017). */
+/* loft-maml: the experiments of Finn, Abbeel and Levine (2017), with MAML or one of its relatives.
+ */
 #ifndef EXAMPLES_MAML_H
 #define EXAMPLES_MAML_H
 
@@ -17,15 +18,28 @@ typedef enum family {
     MINI_IMAGENET
 } family;
 
+typedef enum algorithm {
+    MAML,
+    FOMAML,
+    ANIL,
+    META_SGD,
+    MAML_PLUS_PLUS,
+    REPTILE,
+    IMAML
+} algorithm;
+
+extern const char *const algorithm_names[];
+
 typedef struct settings {
     const char *preset;
     family family;
     int64_t ways, shots, queries, tasks, inner_steps, test_steps, iterations;
     double inner_lr, outer_lr;
+    int algorithm, bn; /* an algorithm and a loft_query_norm */
     int64_t test_tasks, seed, threads, lanes;
     word_list data, test_data;
     job_settings job;
-    bool first_order, json, memory;
+    bool json, memory;
 } settings;
 
 settings read_settings(int argc, char **argv);
@@ -44,16 +58,24 @@ typedef struct experiment {
     settings settings;
     loft_device device; /* the default one, too */
     loft_module model;
-    loft_optim sgd;
+    loft_meta meta;
     task_source train, test;
 } experiment;
 
-loft_module make_model(const settings *s);
+/* Sets the model and the meta-learner. */
+void make_learner(experiment *e, loft_key key);
+
+/* The outer optimizer. Before each iteration, set_progress sets what changes over the run. */
+loft_optim make_optimizer(const experiment *e);
+void set_progress(const experiment *e, loft_optim outer, int64_t iteration);
 
 /* Each returns [loss, accuracy in percent] on each task's queries, as [tasks, 2].
  * Training also stores the meta-gradient. */
 loft_tensor run_training_batch(const experiment *e, loft_key key);
 loft_tensor run_test_batch(const experiment *e, loft_key key);
+
+/* Gathers batch norm's running statistics from training tasks, if it keeps any. */
+void calibrate(const experiment *e, loft_key key);
 
 /* The wave that `key` picks, at x. */
 loft_tensor sine_wave(loft_key key, loft_tensor x);

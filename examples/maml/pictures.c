@@ -13,16 +13,13 @@ void draw_sine_fit(const experiment *e, loft_key key) {
     for (int i = 0; i < POINTS; i++)
         x[i] = -5 + 10.0 * i / (POINTS - 1);
 
-    LOFT_INNER_WITH(inner, e->model, e->sgd, .mode = LOFT_ADAPT_ONLY);
+    LOFT_SCOPE(drawing);
     loft_episode task = draw_sine_task(s, key);
     loft_tensor grid = loft_cast(loft_from_data(LOFT_F64, LOFT_DIMS(POINTS, 1), x), LOFT_F32);
     loft_read(sine_wave(key, grid), LOFT_F64, wave, POINTS);
-    loft_read(loft_inner_forward(inner, grid), LOFT_F64, before, POINTS);
-    for (int64_t i = 0; i < s->test_steps; i++) {
-        LOFT_SCOPE(step);
-        loft_inner_step(inner, loft_mse(loft_inner_forward(inner, task.support_x), task.support_y));
-    }
-    loft_read(loft_inner_forward(inner, grid), LOFT_F64, after, POINTS);
+    loft_read(loft_forward(e->model, grid), LOFT_F64, before, POINTS);
+    loft_read(loft_meta_predict(e->meta, task.support_x, task.support_y, grid, s->test_steps),
+              LOFT_F64, after, POINTS);
     int shown = s->shots < POINTS ? (int)s->shots : POINTS;
     loft_read(loft_slice(task.support_x, 0, 0, shown, 1), LOFT_F64, seen_x, shown);
     loft_read(loft_slice(task.support_y, 0, 0, shown, 1), LOFT_F64, seen_y, shown);

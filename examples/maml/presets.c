@@ -25,12 +25,42 @@ enum {
     PRESETS = sizeof presets / sizeof *presets
 };
 
+const char *const algorithm_names[] = {"maml",   "fomaml",  "anil",  "meta-sgd",
+                                       "maml++", "reptile", "imaml", NULL};
+static const char *const bn_names[] = {"batch", "support", "running", NULL};
+
+/* Where an algorithm's paper differs from MAML's. */
+static void apply_algorithm(settings *s) {
+    bool is_omniglot = s->family == OMNIGLOT || s->family == OMNIGLOT_POOLED;
+    s->outer_lr = s->algorithm == REPTILE ? 1 : 1e-3;
+    if (s->algorithm == META_SGD) {
+        s->inner_steps = s->test_steps = 1;
+    } else if (s->algorithm == MAML_PLUS_PLUS) {
+        s->inner_steps = s->test_steps = 5;
+        s->inner_lr = is_omniglot ? 0.1 : s->inner_lr;
+        s->tasks = is_omniglot ? 8 : s->tasks;
+    } else if (s->algorithm == REPTILE) {
+        s->inner_steps = 5;
+        s->test_steps = 50;
+        s->inner_lr = s->family == SINE ? 0.01 : 1e-3;
+        s->tasks = 5;
+    } else if (s->algorithm == IMAML) {
+        s->inner_steps = s->test_steps = 16;
+        s->inner_lr = is_omniglot ? 0.1 : s->inner_lr;
+        s->tasks = is_omniglot ? 8 : s->tasks;
+    }
+}
+
 static void apply_flags(settings *s, int *preset, int argc, char **argv) {
     const char *names[PRESETS + 1] = {0};
     for (int i = 0; i < PRESETS; i++)
         names[i] = presets[i].preset;
     const flag flags[] = {
         {"--preset", "NAME", "the experiment; default sine", .choice = preset, .choices = names},
+        {"--algorithm", "NAME", "default maml", .choice = &s->algorithm,
+         .choices = algorithm_names},
+        {"--bn", "MODE", "whose statistics batch norm gives the queries; default: their batch's",
+         .choice = &s->bn, .choices = bn_names},
         {"--data", "PATH", "a folder or zip archive of class folders; can be repeated",
          .texts = &s->data},
         {"--test-data", "PATH", "the same, to test on; default: some classes of --data",
@@ -54,29 +84,32 @@ static void apply_flags(settings *s, int *preset, int argc, char **argv) {
          .most = MOST},
         {"--test-steps", "N", "and in testing", .whole = &s->test_steps, .most = MOST},
         {"--inner-lr", "X", "the rate of those steps", .number = &s->inner_lr, .most = MOST},
-        {"--outer-lr", "X", "Adam's rate; default 0.001", .number = &s->outer_lr, .most = MOST},
-        {"--first-order", NULL, "treats inner gradients as constants", .on = &s->first_order},
+        {"--outer-lr", "X", "Adam's rate, by default 0.001; or reptile's first step, 1",
+         .number = &s->outer_lr, .most = MOST},
         {"--test-tasks", "N", "default 1000", .whole = &s->test_tasks, .least = 2, .most = MOST},
         {0}};
-    read_flags(
-        &(command){"loft-maml", NULL,
-                   "Trains MAML, and tests it on unseen tasks. The preset gives the defaults.",
-                   flags},
-        argc, argv);
+    read_flags(&(command){"loft-maml", NULL,
+                          "Meta-trains a model, and tests it on unseen tasks. The preset and the "
+                          "algorithm\ngive the defaults.",
+                          flags},
+               argc, argv);
 }
 
-/* The flags are read twice: to find the preset, and to change it. */
+/* The flags are read twice: to find the preset and the algorithm, and to change their settings. */
 settings read_settings(int argc, char **argv) {
     int preset = 0;
-    apply_flags(&(settings){0}, &preset, argc, argv);
+    settings asked = {0};
+    apply_flags(&asked, &preset, argc, argv);
     settings s = presets[preset];
-    s.outer_lr = 1e-3;
+    s.algorithm = asked.algorithm;
+    apply_algorithm(&s);
     s.test_tasks = 1000;
     s.seed = 1;
     s.job = DEFAULT_JOB;
     apply_flags(&s, &preset, argc, argv);
-    if (s.family == SINE && (s.data.count > 0 || s.test_data.count > 0 || s.ways != 1))
-        refuse_usage("the sine preset has no data or ways: choose another with --preset");
+    if (s.family == SINE && (s.data.count > 0 || s.test_data.count > 0 || s.ways != 1 || s.bn))
+        refuse_usage(
+            "the sine preset has no data, ways or batch norm: choose another with --preset");
     if (s.family != SINE && s.data.count == 0)
         refuse_usage("%s needs --data: %s", s.preset,
                      s.family == MINI_IMAGENET
@@ -89,7 +122,10 @@ settings read_settings(int argc, char **argv) {
 void list_settings(const settings *s, job *j) {
     job_setting(j, "program", "loft-maml");
     job_setting(j, "--preset", "%s", s->preset);
-    job_setting(j, "--algorithm", "%s", s->first_order ? "fomaml" : "maml");
+    job_setting(j, "--algorithm", "%s", algorithm_names[s->algorithm]);
+    job_setting(j, "--bn", "%s", s->bn ? bn_names[s->bn] : "");
+    if (s->algorithm == MAML_PLUS_PLUS || s->algorithm == REPTILE) /* they have schedules */
+        job_setting(j, "--iterations", "%" PRId64, s->iterations);
     job_setting(j, "--seed", "%" PRId64, s->seed);
     job_setting(j, "--ways", "%" PRId64, s->ways);
     job_setting(j, "--shots", "%" PRId64, s->shots);
@@ -98,29 +134,4 @@ void list_settings(const settings *s, job *j) {
     job_setting(j, "--inner-steps", "%" PRId64, s->inner_steps);
     job_setting(j, "--inner-lr", "%.15g", s->inner_lr);
     job_setting(j, "--outer-lr", "%.15g", s->outer_lr);
-}
-
-/* As in the published code, batch norm always uses the batch's own statistics. */
-loft_module make_model(const settings *s) {
-    if (s->family == SINE)
-        return loft_model_mlp((int64_t[]){1, 40, 40, 1}, 4, loft_nn_relu);
-    if (s->family == OMNIGLOT)
-        return loft_model_conv4(
-            LOFT_DIMS(1, 28, 28), s->ways,
-            LOFT_OPTIONS(loft_model_options, .strided = true, .no_running_stats = true));
-    if (s->family == MINI_IMAGENET)
-        return loft_model_conv4(
-            LOFT_DIMS(3, 84, 84), s->ways,
-            LOFT_OPTIONS(loft_model_options, .width = 32, .no_running_stats = true));
-    loft_module layers[14], *next = layers;
-    for (int block = 0; block < 3; block++) {
-        *next++ = loft_nn_conv2d(block ? 64 : 1, 64, 3, NULL);
-        *next++ =
-            loft_nn_batch_norm(64, LOFT_OPTIONS(loft_batch_norm_options, .no_running_stats = true));
-        *next++ = loft_nn_relu();
-        *next++ = loft_nn_max_pool2d(2, NULL);
-    }
-    *next++ = loft_nn_flatten();
-    *next++ = loft_nn_linear(64, s->ways, NULL);
-    return loft_nn_sequential(layers, (int)(next - layers));
 }

@@ -4,9 +4,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* Fixed, so that the number of threads cannot change the rounding. */
 enum {
-    SINE_LANES = 13
+    SINE_LANES = 13, /* fixed, so that the number of threads cannot change the rounding */
+    CALIBRATION_TASKS = 100
 };
 
 typedef struct phase {
@@ -56,28 +56,23 @@ static loft_tensor percent_right(loft_tensor logits, loft_tensor labels) {
 }
 
 static loft_tensor run_task(loft_task *task, void *user) {
-    const experiment *e = ((const phase *)user)->experiment;
-    bool is_training = ((const phase *)user)->is_training;
+    const phase *p = user;
+    const experiment *e = p->experiment;
     const settings *s = &e->settings;
-    loft_episode data = take_task(user, task);
-    loft_tensor (*loss_of)(loft_tensor, loft_tensor) =
-        s->family == SINE ? loft_mse : loft_cross_entropy;
-
-    loft_inner_mode mode = !is_training     ? LOFT_ADAPT_ONLY
-                           : s->first_order ? LOFT_FIRST_ORDER
-                                            : LOFT_SECOND_ORDER;
-    LOFT_INNER_WITH(inner, e->model, e->sgd, .mode = mode);
-    for (int64_t i = 0; i < (is_training ? s->inner_steps : s->test_steps); i++) {
-        LOFT_SCOPE(step);
-        loft_inner_step(inner, loss_of(loft_inner_forward(inner, data.support_x), data.support_y));
+    loft_episode data = take_task(p, task);
+    loft_meta_result result;
+    if (p->is_training) {
+        result =
+            loft_meta_train(e->meta, data.support_x, data.support_y, data.query_x, data.query_y);
+    } else {
+        result.prediction =
+            loft_meta_predict(e->meta, data.support_x, data.support_y, data.query_x, s->test_steps);
+        result.loss =
+            (s->family == SINE ? loft_mse : loft_cross_entropy)(result.prediction, data.query_y);
     }
-    loft_tensor prediction = loft_inner_forward(inner, data.query_x),
-                loss = loss_of(prediction, data.query_y);
-    if (is_training)
-        loft_backward(loss);
-    loft_tensor accuracy =
-        s->family == SINE ? loft_scalar(LOFT_F32, 0) : percent_right(prediction, data.query_y);
-    return loft_yield(loft_stack((loft_tensor[]){loss, accuracy}, 2, 0));
+    loft_tensor accuracy = s->family == SINE ? loft_scalar(LOFT_F32, 0)
+                                             : percent_right(result.prediction, data.query_y);
+    return loft_stack((loft_tensor[]){result.loss, accuracy}, 2, 0);
 }
 
 static loft_tensor tell_key(loft_task *task, void *keys) {
@@ -148,4 +143,13 @@ loft_tensor run_training_batch(const experiment *e, loft_key key) {
 
 loft_tensor run_test_batch(const experiment *e, loft_key key) {
     return run_batch((phase){e, false}, e->settings.test_tasks, key);
+}
+
+void calibrate(const experiment *e, loft_key key) {
+    for (uint64_t i = 0; e->settings.bn == LOFT_QUERY_NORM_RUNNING && i < CALIBRATION_TASKS; i++) {
+        LOFT_SCOPE(calibration);
+        loft_episode data = draw_task(&(phase){e, true}, loft_key_fold(key, i));
+        loft_meta_calibrate(e->meta, data.support_x, data.support_y, data.query_x,
+                            e->settings.test_steps);
+    }
 }

@@ -49,6 +49,27 @@ START_TEST(maml_ends_as_if_it_had_been_left_alone) {
 }
 END_TEST
 
+/* These have learned rates, a schedule or both. The kill may come after the end. */
+START_TEST(every_algorithm_resumes) {
+    enter_scratch_folder();
+    char program[128], command[512];
+    snprintf(program, sizeof program, SINE " --iterations 12 --algorithm %s",
+             (const char *[]){"meta-sgd", "maml++", "reptile"}[_i]);
+    snprintf(command, sizeof command, "%s" RESUMED, program);
+    for (int i = 0; i < kills(); i++)
+        run_until_signal(command, CHECKPOINT, random_delay(i), SIGKILL);
+    snprintf(command, sizeof command,
+             "%s" RESUMED " && %s --out alone && cmp run/model.safetensors alone/model.safetensors",
+             program, program);
+    run_ok(command);
+    LOFT_SCOPE(scope);
+    loft_params model = loft_safetensors_load("run/model.safetensors");
+    if (_i < 2)
+        ck_assert_double_gt(fabs(loft_item(loft_max(loft_params_get(model, "lr.0.bias"))) - 0.01),
+                            1e-4);
+}
+END_TEST
+
 START_TEST(reweighting_ends_as_if_it_had_been_left_alone) {
     enter_scratch_folder();
     write_idx("train", 6000);
@@ -111,6 +132,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, maml_ends_as_if_it_had_been_left_alone, 0, 2);
+    tcase_add_loop_test(tests, every_algorithm_resumes, 0, 3);
     tcase_add_test(tests, reweighting_ends_as_if_it_had_been_left_alone);
     tcase_add_test(tests, a_run_is_never_overwritten_or_mixed_with_another);
     tcase_add_test(tests, the_images_can_move_but_not_change);
