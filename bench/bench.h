@@ -38,7 +38,7 @@ enum {
 
 typedef struct job {
     const workload *workload;
-    int64_t tasks, steps, lanes;
+    int64_t tasks, steps, lanes, states;
     loft_module model, weigher;
     loft_optim sgd;
     loft_tensor lr, inputs[INPUTS];

@@ -99,6 +99,8 @@ int main(int argc, char **argv) {
          .most = 1e6},
         {"--steps", "N", "inner steps, in place of the workload's", .whole = &j.steps, .least = 1,
          .most = 1e6},
+        {"--states", "N", "checkpoints long-unroll, with N stored states", .whole = &j.states,
+         .least = 1, .most = 1e6},
         {"--lanes", "N", "tasks to run at once; default: all on a GPU, else 13 for sine and 1",
          .whole = &j.lanes, .least = 1, .most = 1024},
         {"--device", "NAME", "cpu, the default, cuda or cuda:N", .text = &device},
@@ -129,6 +131,8 @@ int main(int argc, char **argv) {
     if ((w->tasks == 1 && (j.tasks || j.lanes)) || (w->net == RESNET8 && j.steps))
         refuse_usage("%s is a single task%s", w->name,
                      w->net == RESNET8 ? " of a single step" : "");
+    if (j.states && (w->net != MLP || replay))
+        refuse_usage("--states is for long-unroll, without --replay");
     j.tasks = j.tasks ? j.tasks : w->tasks;
     j.steps = j.steps ? j.steps : w->steps;
     j.device = loft_device_open(device);

@@ -109,12 +109,17 @@ static loft_params run_reweight(const job *j) {
                                weigh_losses, (void *)j, loft_module_params(j->weigher));
 }
 
+static loft_tensor unroll_step(loft_inner inner, int64_t step, void *user) {
+    const job *j = user;
+    loft_tensor logits = loft_inner_forward(inner, input(j, XS, step % UNROLL_BATCHES));
+    loft_inner_step(inner, loft_cross_entropy(logits, input(j, YS, step % UNROLL_BATCHES)));
+    return LOFT_NONE;
+}
+
 static loft_params run_unroll(const job *j) {
     LOFT_INNER(inner, j->model, j->sgd);
-    for (int64_t step = 0; step < j->steps; step++) {
-        loft_tensor logits = loft_inner_forward(inner, input(j, XS, step % UNROLL_BATCHES));
-        loft_inner_step(inner, loft_cross_entropy(logits, input(j, YS, step % UNROLL_BATCHES)));
-    }
+    loft_inner_unroll(inner, LOFT_OPTIONS(loft_unroll, .step = unroll_step, .user = (void *)j,
+                                          .steps = j->steps, .states = j->states));
     loft_tensor loss =
         loft_cross_entropy(loft_inner_forward(inner, input(j, XQ, 0)), input(j, YQ, 0));
     loft_params learned = loft_params_merge(loft_params_from((const char *[]){"lr"}, &j->lr, 1),
