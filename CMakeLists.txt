@@ -8,6 +8,7 @@ endif()
 option(LOFT_DATA "Build libloft-data and the programs, which need it" ON)
 option(LOFT_TESTS "Build the tests if Check is installed" ON)
 option(LOFT_CUDA "Build the CUDA plug-in if the toolkit and cuDNN are found" ON)
+option(LOFT_MPI "Build the MPI plug-in if MPI is found" ON)
 option(LOFT_WERROR "Treat warnings as errors" OFF)
 set(LOFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -16,6 +17,10 @@ include(cmake/Library.cmake)
 
 if(LOFT_CUDA AND NOT CMAKE_CROSSCOMPILING)
   include(cmake/Cuda.cmake)
+endif()
+
+if(LOFT_MPI AND NOT CMAKE_CROSSCOMPILING)
+  include(cmake/Mpi.cmake)
 endif()
 
 find_package(PkgConfig)

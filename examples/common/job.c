@@ -9,12 +9,37 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #define CHECKPOINT "checkpoint.safetensors"
 
 static atomic_int caught; /* any thread can get the signal */
+
+static loft_ranks ranks = {0, 1};
+
+void join_ranks(void) {
+    ranks = loft_ranks_open();
+    if (ranks.rank > 0 && !(freopen("/dev/null", "w", stdout) && freopen("/dev/null", "w", stderr)))
+        loft_fail(LOFT_ERROR_IO, "cannot write", "/dev/null: %s", strerror(errno));
+}
+
+/* "cuda" gives each rank of a machine its own GPU. If it sees too few, they take turns. */
+static loft_device open_device(const char *name) {
+    if (strcmp(name, "cuda") != 0 || ranks.local_rank == 0 || loft_error_status())
+        return loft_device_open(name);
+    char own[32];
+    for (int last = ranks.local_rank; last >= 0; last--) {
+        snprintf(own, sizeof own, "cuda:%d", last);
+        loft_device_open(own);
+        if (loft_clear_error() == LOFT_OK) {
+            snprintf(own, sizeof own, "cuda:%d", ranks.local_rank % (last + 1));
+            break;
+        }
+    }
+    return loft_device_open(own);
+}
 
 static void note_signal(int number) {
     caught = number;
@@ -49,11 +74,19 @@ void job_open(job *j, job_settings settings) {
     *j = (job){settings, .folder = -1, .saved_iteration = -1};
     if (settings.resume && !settings.out)
         refuse_usage("--resume needs --out, the folder of the run");
-    j->device = loft_device_open(settings.device);
+    j->writes = settings.out && ranks.rank == 0;
+    j->is_compared = settings.out || ranks.count > 1;
+    loft_set_threads(settings.threads ? (int)settings.threads : ranks.cpus);
+    j->device = open_device(settings.device);
     j->state = loft_checkpoint_new();
     signal(SIGXFSZ, SIG_IGN); /* so that a limit on file sizes is an error, as a full disk is */
-    if (settings.out && !loft_error_status())
+    if (j->writes && !loft_error_status())
         claim_folder(j);
+    loft_ranks_agree(NULL);
+}
+
+static uint64_t mixed(uint64_t print, uint64_t word) {
+    return ((print << 29 | print >> 35) + word + 1) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
 void job_setting(job *j, const char *name, const char *format, ...) {
@@ -63,6 +96,8 @@ void job_setting(job *j, const char *name, const char *format, ...) {
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     loft_checkpoint_add_setting(j->state, name, text);
+    for (const char *c = text; *c; c++)
+        j->print = mixed(j->print, (uint64_t)*c);
 }
 
 uint64_t fingerprint(uint64_t print, loft_tensor x) {
@@ -72,7 +107,7 @@ uint64_t fingerprint(uint64_t print, loft_tensor x) {
         loft_fail(LOFT_ERROR_MEMORY, "--data", "out of memory");
     if (pairs && loft_read(x, LOFT_F32, pairs, count) == LOFT_OK)
         for (int64_t i = 0; i <= count / 2; i++)
-            print = ((print << 29 | print >> 35) + pairs[i] + 1) * UINT64_C(0x9e3779b97f4a7c15);
+            print = mixed(print, pairs[i]);
     free(pairs);
     return print;
 }
@@ -97,15 +132,23 @@ static void resume(job *j, int64_t iterations) {
     fputc('\n', stderr);
 }
 
+static void check_ranks_have(int64_t number, const char *cause) {
+    int64_t most = number;
+    if (loft_ranks_agree(&most) == LOFT_OK && most != number)
+        loft_fail(LOFT_ERROR_ARGUMENT, "mpirun", "%s", cause);
+}
+
 void job_start(job *j, int64_t iterations, bool has_accuracy) {
     progress_start(&j->log, iterations, has_accuracy);
-    if (!j->settings.out)
-        return;
     progress_add_to(&j->log, j->state);
     if (j->settings.resume && has_file(j, CHECKPOINT))
         resume(j, iterations);
     j->saved_at = seconds_now();
-    on_stop_signals(note_signal);
+    if (j->settings.out)
+        on_stop_signals(note_signal);
+    check_ranks_have((int64_t)j->print, "the ranks differ in their settings or data; to start "
+                                        "runs that are independent, set LOFT_MPI=0");
+    check_ranks_have(j->log.done, "the ranks do not all see the checkpoint in --out");
 }
 
 static void save(job *j) {
@@ -115,10 +158,13 @@ static void save(job *j) {
     j->saved_at = seconds_now();
 }
 
+/* The ranks stop together, at whichever iteration the first of them gets a signal. */
 bool job_continues(job *j) {
-    j->stopped_by = caught;
+    int64_t number = caught;
+    loft_ranks_agree(&number);
+    j->stopped_by = (int)number;
     bool goes_on = j->log.done < j->log.total && !j->stopped_by && !loft_error_status();
-    if (j->settings.out && !loft_error_status() &&
+    if (j->writes && !loft_error_status() &&
         (!goes_on || seconds_now() - j->saved_at >= j->settings.checkpoint_seconds))
         save(j);
     if (j->stopped_by && !loft_error_status())
@@ -126,7 +172,8 @@ bool job_continues(job *j) {
                 isatty(STDERR_FILENO) ? "\n" : "", j->log.done);
     if (!goes_on && !j->stopped_by && j->settings.out) { /* there is nothing more to lose */
         on_stop_signals(SIG_DFL);
-        j->stopped_by = caught;
+        if (caught)
+            raise(caught);
     }
     return goes_on && !loft_error_status();
 }
@@ -139,6 +186,8 @@ int job_close(job *j) {
     loft_checkpoint_free(j->state);
     if (j->folder >= 0)
         close(j->folder);
+    exit_status(); /* so that the other ranks hear of a failure to print */
+    loft_ranks_close();
     int status = exit_status();
     return status == 0 && j->stopped_by ? 128 + j->stopped_by : status;
 }

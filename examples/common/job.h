@@ -13,13 +13,14 @@
 #include "common/flags.h"
 #include "common/progress.h"
 #include "loft/checkpoint.h"
-#include "loft/device.h"
+#include "loft/loft.h"
 
 typedef struct job_settings {
     const char *out; /* without it, nothing is saved */
     bool resume;
     double checkpoint_seconds;
     const char *device;
+    int64_t threads; /* 0 for this rank's share of the CPUs */
 } job_settings;
 
 #define DEFAULT_JOB ((job_settings){.checkpoint_seconds = 30, .device = "cpu"})
@@ -27,6 +28,8 @@ typedef struct job_settings {
 /* The entries of a list of flags that set them. */
 /* clang-format off */
 #define JOB_FLAGS(s, results)                                                                      \
+    {"--threads", "N", "default: one for each core", .whole = &(s)->threads, .least = 1,           \
+     .most = LOFT_MAX_THREADS},                                                                    \
     {"--device", "NAME", "cpu, the default, cuda or cuda:N", .text = &(s)->device},                \
     {"--out", "DIR", "gets checkpoints, " results, .text = &(s)->out},                             \
     {"--resume", NULL, "continues the run in --out, or starts it", .on = &(s)->resume},            \
@@ -38,6 +41,9 @@ typedef struct job {
     job_settings settings;
     loft_device device;
     loft_checkpoint *state;
+    bool writes;      /* there is a folder, and this is the rank that writes to it */
+    bool is_compared; /* with a checkpoint or other ranks; if not, it needs no settings */
+    uint64_t print;   /* of the settings */
     progress log;
     int folder; /* a descriptor, which holds the lock */
     int64_t saved_iteration;
@@ -45,8 +51,12 @@ typedef struct job {
     int stopped_by; /* a signal, or 0 */
 } job;
 
-/* Opens the device, and claims the folder. Fails if that has a run that is not to be resumed, or
- * one that is still going. */
+/* For a program that spreads its batches, before it prints anything. Under mpirun, this silences
+ * all ranks but the first, which is told of their errors. */
+void join_ranks(void);
+
+/* Sets the threads, opens the device, and claims the folder. Fails if that has a run that is not to
+ * be resumed, or one that is still going. */
 void job_open(job *j, job_settings settings);
 
 /* Something that the result depends on, so that a resumed run must have the same. */

@@ -124,10 +124,10 @@ static void test(const experiment *e, loft_key key) {
 }
 
 int main(int argc, char **argv) {
+    join_ranks();
     experiment e = {.settings = read_settings(argc, argv)};
     const settings *s = &e.settings;
     loft_key key = loft_key_from((uint64_t)s->seed);
-    loft_set_threads((int)s->threads);
     static job j;
     job_open(&j, s->job);
 
@@ -139,7 +139,7 @@ int main(int argc, char **argv) {
         images && s->test_data.count == 0 ? split_classes(&e, loft_key_fold(key, FOR_SPLIT)) : NULL;
     check_test_classes(&e);
     list_settings(s, &j);
-    if (images && s->job.out)
+    if (images && j.is_compared)
         list_data(&e.train, &j);
     loft_set_default_device(e.device = j.device);
     make_learner(&e, loft_key_fold(key, FOR_WEIGHTS));
@@ -147,7 +147,7 @@ int main(int argc, char **argv) {
     train(&e, loft_key_fold(key, FOR_TRAINING), &j);
     if (job_is_done(&j))
         calibrate(&e, loft_key_fold(key, FOR_CALIBRATION));
-    if (s->job.out && job_is_done(&j))
+    if (j.writes && job_is_done(&j))
         save(&e, &j.log, loft_key_fold(key, FOR_PICTURE));
     if (job_is_done(&j))
         test(&e, loft_key_fold(key, FOR_TESTING));

@@ -36,7 +36,7 @@ typedef struct settings {
     int64_t ways, shots, queries, tasks, inner_steps, test_steps, iterations;
     double inner_lr, outer_lr;
     int algorithm, bn; /* an algorithm and a loft_query_norm */
-    int64_t test_tasks, seed, threads, lanes;
+    int64_t test_tasks, seed, lanes;
     word_list data, test_data;
     job_settings job;
     bool json, memory;

@@ -67,8 +67,6 @@ static void apply_flags(settings *s, int *preset, int argc, char **argv) {
          .texts = &s->test_data},
         {"--iterations", "N", "outer steps", .whole = &s->iterations, .most = 1e12},
         {"--seed", "S", "fixes the whole run; default 1", .whole = &s->seed, .most = 0x1p63},
-        {"--threads", "N", "default: one for each core", .whole = &s->threads, .least = 1,
-         .most = LOFT_MAX_THREADS},
         {"--lanes", "N", "tasks that run as one; default on a GPU: a whole batch",
          .whole = &s->lanes, .least = 1, .most = MOST_LANES},
         JOB_FLAGS(&s->job, "model.safetensors, metrics.csv and pictures"),

@@ -132,8 +132,14 @@ static loft_tensor run_batch(phase p, int64_t tasks, loft_key key) {
                     : p.experiment->device.id ? MOST_LANES
                     : s->family == SINE       ? SINE_LANES
                                               : 1;
-    loft_batch batch = {sizeof batch,        run_task,  &p, tasks, .average = true,
-                        .lanes = (int)lanes, .key = key};
+    loft_batch batch = {sizeof batch,
+                        run_task,
+                        &p,
+                        tasks,
+                        .average = true,
+                        .lanes = (int)lanes,
+                        .key = key,
+                        .spread = loft_meta_params(p.experiment->meta)};
     return s->family != SINE && lanes > 1 ? run_images_in_lanes(p, batch) : loft_run_tasks(&batch);
 }
 

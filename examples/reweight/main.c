@@ -28,7 +28,7 @@ typedef struct settings {
     int preset, method;
     const char *data;
     job_settings job;
-    int64_t iterations, seed, threads;
+    int64_t iterations, seed;
     bool json, memory;
 } settings;
 
@@ -43,8 +43,6 @@ static settings read_settings(int argc, char **argv) {
         {"--iterations", "N", "default 2000 for imbalance, 3000 for noise", .whole = &s.iterations,
          .most = 1e12},
         {"--seed", "S", "fixes the whole run; default 1", .whole = &s.seed, .most = 0x1p63},
-        {"--threads", "N", "default: one for each core", .whole = &s.threads, .least = 1,
-         .most = LOFT_MAX_THREADS},
         JOB_FLAGS(&s.job, "the model, metrics, the examples' weights and pictures"),
         {"--json", NULL, "ends the output with the result as JSON", .on = &s.json},
         {"--memory", NULL, "prints the memory report", .on = &s.memory},
@@ -173,7 +171,6 @@ static void report(const problem *p, const settings *s) {
 int main(int argc, char **argv) {
     settings s = read_settings(argc, argv);
     loft_key key = loft_key_from((uint64_t)s.seed);
-    loft_set_threads((int)s.threads);
     static job j;
     job_open(&j, s.job);
 
@@ -182,14 +179,14 @@ int main(int argc, char **argv) {
     static tally weights;
     p.preset = (preset)s.preset;
     load_data(&p, s.data, loft_key_fold(key, FOR_DATA));
-    if (s.job.out)
+    if (j.is_compared)
         list_settings(&p, &s, &j);
     move_data(&p, j.device);
     loft_set_default_device(j.device);
     make_model(&p, s.iterations, loft_key_fold(key, FOR_MODEL));
     train(&p, &s, key, &j, &weights);
     loft_module_set_training(p.model, false);
-    if (s.job.out && job_is_done(&j)) {
+    if (j.writes && job_is_done(&j)) {
         loft_safetensors_save(path_in(s.job.out, "model.safetensors").text,
                               loft_module_state(p.model), NULL);
         progress_save(&j.log, s.job.out, method_names[s.method]);

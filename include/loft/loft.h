@@ -22,6 +22,7 @@
 #include "loft/optim.h"
 #include "loft/params.h"
 #include "loft/random.h"
+#include "loft/ranks.h"
 #include "loft/reweight.h"
 #include "loft/scope.h"
 #include "loft/tasks.h"

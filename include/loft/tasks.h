@@ -7,6 +7,7 @@
 #ifndef LOFT_TASKS_H
 #define LOFT_TASKS_H
 
+#include "loft/params.h"
 #include "loft/random.h"
 
 LOFT_BEGIN_API
@@ -32,6 +33,11 @@ typedef struct loft_batch {
      */
     int lanes;
     loft_key key; /* by default, each batch that a thread launches has another */
+    /* If not null, the ranks (see ranks.h) share the tasks, and each gets all the outputs and the
+     * whole gradient. The table must have every tensor from outside that a task's gradient reaches,
+     * apart from the inputs: usually the model's parameters. The number of ranks can change the
+     * rounding of the summed gradient. A batch that a task launches ignores it. */
+    loft_params spread;
 } loft_batch;
 
 /* Returns the outputs, detached and stacked as [count, ...], or LOFT_NONE if no task has one. If

@@ -1,16 +1,13 @@
 #include "core/device.h"
 
 #include "core/ops/ops.h"
+#include "core/plugin.h"
 #include "core/tally.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-#define PLUGIN_FILE "libloft-cuda.so"
 
 static lf_backend *backends[LF_MAX_DEVICES] = {&lf_cpu_backend};
 static atomic_int device_count = 1, default_device;
@@ -82,8 +79,8 @@ static bool count_workspace(int device, int64_t bytes, int sign) {
     return true;
 }
 
-/* The plug-in brings in cuBLAS, which is slow to load, so the driver is looked for first. It is in
- * the lib folder beside the program's, or on the loader's path, and is never unloaded. */
+/* The plug-in brings in cuBLAS, which is slow to load, so the driver is looked for first. The
+ * plug-in is never unloaded. */
 static void *load_plugin(void) {
     const char *named = secure_getenv("LOFT_CUDA_PLUGIN");
     if (named && *named)
@@ -92,11 +89,7 @@ static void *load_plugin(void) {
         LF_FAIL(DEVICE, "no NVIDIA driver is installed: libcuda.so.1 is missing");
         return NULL;
     }
-    char program[PATH_MAX] = "", path[PATH_MAX + 32] = "";
-    if (readlink("/proc/self/exe", program, sizeof program - 1) > 0)
-        snprintf(path, sizeof path, "%.*s/../lib/" PLUGIN_FILE,
-                 (int)(strrchr(program, '/') - program), program);
-    return dlopen(access(path, F_OK) == 0 ? path : PLUGIN_FILE, RTLD_NOW);
+    return lf_plugin_load("libloft-cuda.so", RTLD_NOW);
 }
 
 static int open_cuda(int ordinal) {

@@ -2,6 +2,8 @@
 
 #include "core/pass.h"
 
+#include <inttypes.h>
+
 lf_array lf_rows_as_lanes(const lf_array *stacked, int64_t first, int lanes) {
     lf_array rows = {stacked->data, stacked->dtype, stacked->rank - 1,
                      lanes > 1 ? stacked->stride[0] : 0};
@@ -65,7 +67,7 @@ static void start_outputs(lf_join *join, const lf_array *output) {
 }
 
 static void add_output(lf_join *join, const lf_outcome *outcome) {
-    if (outcome->first == 0 && outcome->output)
+    if (outcome->first == join->first && outcome->output)
         start_outputs(join, &outcome->output->array);
     if (!join->outputs != !outcome->output)
         LF_FAIL(ARGUMENT, "either all tasks return a tensor, or none does");
@@ -74,8 +76,9 @@ static void add_output(lf_join *join, const lf_outcome *outcome) {
     const lf_array *output = &outcome->output->array;
     lf_array rows = lf_rows_as_lanes(&join->outputs->array, outcome->first, outcome->lanes);
     if (rows.dtype != output->dtype || !lf_dims_equal(lf_shape_of(&rows), lf_shape_of(output)))
-        LF_FAIL(SHAPE, "it returned %s %s, but task 0 returned %s %s", lf_dtype_name(output->dtype),
-                LF_SHAPE_TEXT(output), lf_dtype_name(rows.dtype), LF_SHAPE_TEXT(&rows));
+        LF_FAIL(SHAPE, "it returned %s %s, but task %" PRId64 " returned %s %s",
+                lf_dtype_name(output->dtype), LF_SHAPE_TEXT(output), join->first,
+                lf_dtype_name(rows.dtype), LF_SHAPE_TEXT(&rows));
     else
         lf_run_map((lf_attrs){.map = LF_MAP_COPY}, output, NULL, &rows, outcome->lanes);
 }
@@ -123,9 +126,24 @@ void lf_join_add(lf_join *join, const lf_outcome *outcome) {
     }
 }
 
+/* Moves the totals that have a value to the front, in order, and counts them. */
+static size_t gather_reached(lf_join *join) {
+    lf_ref *totals = join->totals.list.items;
+    size_t count = 0;
+    for (size_t i = 0; i < join->totals.list.count; i++) {
+        lf_ref total = totals[i];
+        if (total.value) {
+            totals[i] = totals[count];
+            totals[count++] = total;
+        }
+    }
+    return count;
+}
+
 void lf_join_backward(lf_join *join, double scale) {
     lf_ref *totals = join->totals.list.items;
-    for (size_t i = 0; scale != 1 && i < join->totals.list.count && !lf_status(); i++) {
+    size_t count = gather_reached(join);
+    for (size_t i = 0; scale != 1 && i < count && !lf_status(); i++) {
         lf_form form = lf_form_of(&totals[i].value->array);
         lf_value *scaled = lf_value_new(&form, 1);
         if (scaled && lf_run_map((lf_attrs){.map = LF_MAP_AFFINE, .a = scale},
@@ -133,6 +151,6 @@ void lf_join_backward(lf_join *join, double scale) {
             lf_value_store(&totals[i].value, scaled, LOFT_MEMORY_GRADIENTS);
         lf_value_release(scaled);
     }
-    if (totals)
-        lf_pass_to_leaves(&(lf_pass){totals, join->totals.list.count, .consume = true});
+    if (count > 0)
+        lf_pass_to_leaves(&(lf_pass){totals, count, .consume = true});
 }

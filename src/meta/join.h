@@ -15,11 +15,13 @@ typedef struct lf_outcome {
 } lf_outcome;
 
 typedef struct lf_join {
-    int64_t count; /* of tasks */
+    int64_t count;      /* of tasks */
+    int64_t first, end; /* those that this process runs */
     int input_count;
     lf_ref *inputs;
     lf_value *outputs;  /* stacked; null if the tasks have none */
     lf_deposits totals; /* for tensors from outside, the stacked inputs included */
+    size_t listed;      /* in a spread batch, the first totals, which can have no value */
 } lf_join;
 
 /* Sums the gradients for tensors from outside over the lanes. Any thread can, at any time. */

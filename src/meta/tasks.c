@@ -4,7 +4,7 @@
 #include "core/random.h"
 #include "core/threads.h"
 #include "core/variable.h"
-#include "meta/join.h"
+#include "meta/spread.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -69,7 +69,7 @@ static lf_value *call_task(loft_task *task, int lanes) {
 }
 
 static lf_outcome run_task(const launch *l, int64_t run) {
-    int64_t first = run * l->batch.lanes, left = l->batch.count - first;
+    int64_t first = l->join.first + run * l->batch.lanes, left = l->join.end - first;
     int lanes = left < l->batch.lanes ? (int)left : l->batch.lanes;
     loft_key key = {loft_key_fold(l->batch.key, l->batch.key.stream).state,
                     (uint64_t)first | (l->batch.lanes > 1 ? LF_PER_LANE : 0)};
@@ -144,10 +144,10 @@ static void work(void *context, int64_t worker) {
 
 static void report_failure(const launch *l) {
     loft_error error = l->error;
-    int64_t first = l->failed * l->batch.lanes, end = first + l->batch.lanes;
+    int64_t first = l->join.first + l->failed * l->batch.lanes, end = first + l->batch.lanes;
     if (l->batch.lanes > 1)
         snprintf(error.message, sizeof error.message, "tasks %" PRId64 " to %" PRId64 ": %.580s",
-                 first, (end < l->batch.count ? end : l->batch.count) - 1, l->error.message);
+                 first, (end < l->join.end ? end : l->join.end) - 1, l->error.message);
     else
         snprintf(error.message, sizeof error.message, "task %" PRId64 ": %.580s", first,
                  l->error.message);
@@ -155,7 +155,7 @@ static void report_failure(const launch *l) {
 }
 
 static void run_all(launch *l) {
-    l->failed = l->runs = (l->batch.count - 1) / l->batch.lanes + 1;
+    l->failed = l->runs = (l->join.end - l->join.first - 1) / l->batch.lanes + 1;
     int64_t workers = l->runs > 1 ? lf_pool_size() : 1;
     workers = workers < l->runs ? workers : l->runs;
     l->window = AHEAD * workers;
@@ -206,20 +206,49 @@ static bool read_inputs(launch *l) {
                             i, LF_SHAPE_TEXT(array), l->batch.count);
         l->join.inputs[i] = input;
     }
-    l->join.count = l->batch.count;
+    l->join.end = l->join.count = l->batch.count;
     return l->batch.count > 0 ||
            !LF_FAIL(ARGUMENT, "a batch needs at least one task, not %" PRId64, l->batch.count);
 }
 
+static bool is_spread(const loft_batch *batch) {
+    return batch && batch->size >= offsetof(loft_batch, spread) + sizeof batch->spread &&
+           batch->spread.id && !lf_in_task();
+}
+
+/* The handler hears of no error until the ranks have agreed on one. A rank that has an error
+ * already comes only to tell the others. */
+static void run_spread(launch *l) {
+    loft_error error = lf_errors.pending;
+    bool was_silent = lf_errors.silent;
+    lf_errors.silent = true;
+    if (!lf_status())
+        lf_spread_start(&l->join, l->batch.spread);
+    if (!lf_status() && l->join.end > l->join.first)
+        run_all(l);
+    lf_spread_finish(&l->join, l->batch.key);
+    lf_errors.silent = was_silent;
+    if (error.status) {
+        lf_errors.pending = error;
+    } else if (lf_status()) {
+        error = lf_errors.pending;
+        loft_clear_error();
+        lf_adopt_error(&error);
+    }
+}
+
 loft_tensor loft_run_tasks(const loft_batch *batch) {
-    LF_FRAME(LOFT_NONE);
-    lf_force_all();
+    LF_GUARDED_FRAME(frame);
+    if (lf_frame_open(&frame, __func__))
+        lf_force_all();
     launch l = {.scope = &frame, .realm = lf_realm_here(), .seq = lf_thread.seq};
-    if (!lf_check_scope(frame.parent) || !read_batch(&l.batch, batch) || lf_status())
-        return LOFT_NONE;
-    l.join.input_count = l.batch.input_count;
+    bool is_fine = !lf_status() && lf_check_scope(frame.parent) && read_batch(&l.batch, batch);
+    l.join.input_count = is_fine ? l.batch.input_count : 0;
     size_t bytes = (size_t)l.join.input_count * sizeof(lf_ref);
-    if ((l.join.inputs = lf_new(bytes)) && read_inputs(&l))
+    is_fine = is_fine && (l.join.inputs = lf_new(bytes)) && read_inputs(&l);
+    if (is_spread(batch))
+        run_spread(&l);
+    else if (is_fine)
         run_all(&l);
     loft_tensor outputs = lf_wrap_value(l.join.outputs);
     if (!lf_status())

@@ -1,0 +1,90 @@
+/* loft-maml under mpirun. */
+#include "loft/data.h"
+#include "programs/inputs.h"
+#include "programs/run.h"
+
+#define RANKS(count) "'" MPIRUN "' -n " #count " "
+#define SINE "loft-maml --tasks 7 --test-tasks 3"
+
+static int occurrences(const char *text, const char *part) {
+    int count = 0;
+    for (; (text = strstr(text, part)); text++)
+        count++;
+    return count;
+}
+
+/* After one step, Adam's first moment is a tenth of the gradient. */
+static loft_tensor gradient_in(const char *checkpoint) {
+    loft_params moments = loft_params_select(loft_safetensors_load(checkpoint), "*.exp_avg");
+    return loft_mul_scalar(loft_params_flatten(moments), 10);
+}
+
+START_TEST(four_ranks_give_the_meta_gradient_of_one_and_print_once) {
+    enter_scratch_folder();
+    write_classes();
+    const char *program = _i ? "loft-maml --preset omniglot-5w1s --data set --tasks 3 --lanes 2 "
+                               "--test-tasks 5 --test-steps 1"
+                             : SINE " --algorithm maml++";
+    char command[512];
+    snprintf(command, sizeof command, "%s --iterations 1 --out one", program);
+    double alone = number_after(run(command)->err, "loss ");
+    snprintf(command, sizeof command, RANKS(4) "%s --iterations 1 --out four", program);
+    const outcome *spread = run(command);
+    ck_assert_msg(spread->status == 0, "%.2000s", spread->err);
+    ck_assert(occurrences(spread->out, "unseen tasks") == 1 &&
+              occurrences(spread->err, "1/1") == 1);
+    ck_assert_double_eq_tol(number_after(spread->err, "loss "), alone, 2e-4);
+    LOFT_SCOPE(scope);
+    loft_tensor gradient = gradient_in("one/checkpoint.safetensors");
+    ck_assert_double_gt(loft_item(loft_max(gradient)), 0.01);
+    EXPECT_CLOSE(gradient_in("four/checkpoint.safetensors"), gradient, 1e-5);
+}
+END_TEST
+
+/* The second rank alone gets the signal, from a process beside it. */
+START_TEST(a_signal_to_one_rank_stops_all_and_they_resume) {
+    enter_scratch_folder();
+#define ENDLESS SINE " --iterations 1000000000 --out run --checkpoint-every 0"
+    const outcome *stopped =
+        run(RANKS(1) ENDLESS " : -n 1 sh -c '(until [ -e run/checkpoint.safetensors ]; do "
+                             "kill -0 $$ || exit; sleep 0.01; done; kill -TERM $$) & exec " ENDLESS
+                             "'");
+    ck_assert_int_ne(stopped->status, 0);
+    int end = (int)number_after(stopped->err, "stopped after iteration") + 3;
+    char command[512];
+    snprintf(command, sizeof command,
+             RANKS(2) SINE " --iterations %d --out run --resume && " RANKS(2) SINE
+             " --iterations %d --out alone && cmp run/model.safetensors alone/model.safetensors",
+             end, end);
+    run_ok(command);
+}
+END_TEST
+
+START_TEST(an_error_on_one_rank_ends_all) {
+    enter_scratch_folder();
+    const char *cases[][2] = {
+        {RANKS(2) SINE " : -n 1 " SINE " --device gpu", "rank 2: the device \"gpu\" is not"},
+        {RANKS(1) SINE " : -n 1 " SINE " --seed 2", "the ranks differ in their settings"},
+        {RANKS(2) SINE " --wrong", "\"--wrong\" is not an option"},
+        {RANKS(2) SINE " --out /dev/null/run", "Not a directory"}};
+    const outcome *failed = run(cases[_i][0]);
+    ck_assert_msg(failed->status != 0 && occurrences(failed->err, cases[_i][1]) == 1, "%.2000s",
+                  failed->err);
+}
+END_TEST
+
+/* A copy of the program does not find the plug-in. */
+START_TEST(without_mpi_it_runs_alone_but_not_as_a_rank) {
+    enter_scratch_folder();
+    run_ok("cp \"$(command -v loft-maml)\" . && ./" SINE " --iterations 1");
+    expect_refusal("PMI_SIZE=4 ./" SINE, "4 ranks were started, but the MPI plug-in");
+    run_ok("LOFT_MPI=0 PMI_SIZE=4 ./" SINE " --iterations 1");
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, four_ranks_give_the_meta_gradient_of_one_and_print_once, 0, 2);
+    tcase_add_test(tests, a_signal_to_one_rank_stops_all_and_they_resume);
+    tcase_add_loop_test(tests, an_error_on_one_rank_ends_all, 0, 4);
+    tcase_add_test(tests, without_mpi_it_runs_alone_but_not_as_a_rank);
+}
