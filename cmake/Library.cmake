@@ -1,12 +1,23 @@
 # libloft: core, the CPU back end, nn and meta. It needs only libc, libm and pthreads.
 find_package(Threads REQUIRED)
+set(loft_version_properties VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 file(GLOB loft_sources CONFIGURE_DEPENDS
      src/core/*.c src/core/ops/*.c src/cpu/*.c src/cpu/reference/*.c src/nn/*.c src/meta/*.c)
 add_library(loft ${loft_sources})
 add_library(loft::loft ALIAS loft)
-target_include_directories(loft PUBLIC include PRIVATE src)
+target_include_directories(loft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_link_libraries(loft PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+set_target_properties(loft PROPERTIES ${loft_version_properties})
+
+# Plug-ins lie beside libloft, and are found through the run path of the file that has its code.
+# A shared libloft is never unloaded, since its threads outlive the calls that start them.
+if(BUILD_SHARED_LIBS)
+  set_target_properties(loft PROPERTIES BUILD_RPATH $ORIGIN)
+  target_link_options(loft PRIVATE LINKER:-z,nodelete)
+elseif(NOT loft_is_top)
+  target_link_options(loft INTERFACE $<BUILD_INTERFACE:LINKER:-rpath,${CMAKE_LIBRARY_OUTPUT_DIRECTORY}>)
+endif()
 
 # Each file of src/cpu/tuned is compiled once for each instruction set and float type.
 # `baseline` is what the compiler targets by default: SSE2 on x86-64, NEON on AArch64.
