@@ -1,0 +1,79 @@
+/* The program's own threads, each adapting from one kept model at the same time. */
+#include "support/expect.h"
+
+#include <pthread.h>
+
+enum {
+    THREADS = 8,
+    ROUNDS = 10,
+    NUMBERS = 3 * 8 + 8 + 8 + 8 + 8 * 2 + 2
+};
+
+typedef struct learner {
+    loft_module model;
+    loft_optim optim;
+    pthread_barrier_t *start;
+    uint64_t number;
+    loft_status status;
+    double gradients[ROUNDS][NUMBERS];
+} learner;
+
+static loft_tensor loss_on(loft_inner inner, uint64_t seed) {
+    return loft_mse(loft_inner_forward(inner, randn(seed, LOFT_DIMS(6, 3))),
+                    randn(seed + 1, LOFT_DIMS(6, 2)));
+}
+
+static void *adapt(void *user) {
+    learner *l = user;
+    if (l->start)
+        pthread_barrier_wait(l->start);
+    for (uint64_t round = 0; round < ROUNDS; round++) {
+        uint64_t seed = 100 * l->number + 4 * round;
+        LOFT_INNER_WITH(inner, l->model, l->optim, .key = loft_key_from(seed));
+        for (int step = 0; step < 3; step++)
+            loft_inner_step(inner, loss_on(inner, seed));
+        loft_params gradient =
+            loft_params_grad(loss_on(inner, seed + 2), loft_module_params(l->model));
+        loft_read(loft_params_flatten(gradient), LOFT_F64, l->gradients[round], NUMBERS);
+    }
+    l->status = loft_clear_error();
+    return NULL;
+}
+
+START_TEST(threads_that_share_a_model_get_the_bits_of_one_at_a_time) {
+    LOFT_SCOPE(scope);
+    loft_module layers[] = {loft_nn_linear(3, 8, NULL), loft_nn_batch_norm(8, NULL), loft_nn_relu(),
+                            loft_nn_dropout(0.25), loft_nn_linear(8, 2, NULL)};
+    loft_module model = loft_module_keep(seeded(loft_nn_sequential(layers, COUNT(layers)), 1));
+    loft_optim optim = loft_optim_keep(loft_sgd(loft_module_params(model), 0.1));
+    loft_optim_set(optim, NULL, "momentum", 0.9);
+    loft_params before = loft_params_copy(loft_params_select(loft_module_state(model), "!*tracked"),
+                                          LOFT_WITHOUT_GRAD);
+
+    static learner together[THREADS], alone;
+    pthread_t threads[THREADS];
+    pthread_barrier_t start;
+    pthread_barrier_init(&start, NULL, THREADS);
+    for (int i = 0; i < THREADS; i++) {
+        together[i] = (learner){model, optim, &start, (uint64_t)i};
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, adapt, &together[i]), 0);
+    }
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+    for (int i = 0; i < THREADS; i++) {
+        alone = (learner){model, optim, NULL, (uint64_t)i};
+        adapt(&alone);
+        ck_assert(together[i].status == LOFT_OK && alone.status == LOFT_OK);
+        ck_assert_double_ne(alone.gradients[0][0], 0);
+        ck_assert_mem_eq(together[i].gradients, alone.gradients, sizeof alone.gradients);
+    }
+    EXPECT_TABLES(loft_params_select(loft_module_state(model), "!*tracked"), before, 0);
+    pthread_barrier_destroy(&start);
+    loft_release(optim);
+    loft_release(model);
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, threads_that_share_a_model_get_the_bits_of_one_at_a_time);
+}
