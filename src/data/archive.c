@@ -1,13 +1,9 @@
 #include "data/archive.h"
 
-#include <unistd.h>
-
 enum {
     BLOCK = 1 << 14,
     EMPTY_ZIP_BYTES = 22,
-    ALWAYS_ALLOWED = 1 << 30,
-    MOST_EXPANSION = 100,
-    ENTRY_BYTES = 512 /* so that empty entries count too */
+    ENTRY_BYTES = 256 /* so that empty entries count too */
 };
 
 static bool refuse_damage(lf_source source, const lf_archive *archive) {
@@ -21,8 +17,7 @@ bool lf_archive_open(lf_source source, lf_archive *archive, const char *expected
     *archive = (lf_archive){.number = -1};
     if (!(archive->file = lf_open_file(source, &size)))
         return false;
-    archive->allowance =
-        size > ALWAYS_ALLOWED / MOST_EXPANSION ? size * MOST_EXPANSION : ALWAYS_ALLOWED;
+    archive->allowance = lf_most_expansion(size);
     archive->utf8 = lf_new_utf8_locale();
     if (!(archive->reader = archive_read_new()))
         return LF_REFUSE(source, MEMORY, "out of memory");
@@ -58,8 +53,7 @@ bool lf_archive_next(lf_source source, lf_archive *archive) {
     }
     int64_t size = archive_entry_size(archive->entry);
     if (size < 0 || size > archive->allowance - ENTRY_BYTES)
-        return LF_REFUSE(source, FORMAT,
-                         "it expands to over the limit, which is 1 GiB or 100 times its size");
+        return LF_REFUSE(source, FORMAT, "it expands to over the limit of " LF_EXPANSION_LIMITS);
     archive->allowance -= size + ENTRY_BYTES;
     return true;
 }

@@ -34,7 +34,12 @@ static bool read_header(lf_source source, gzFile file, int rank, idx *out) {
 }
 
 /* Reading past the end makes zlib check the stream's CRC. */
-static bool read_elements(lf_source source, gzFile file, idx *out) {
+static bool read_elements(lf_source source, gzFile file, int64_t size, idx *out) {
+    if (out->count > lf_most_expansion(size))
+        return LF_REFUSE(source, FORMAT,
+                         "its header promises %" PRId64
+                         " bytes, over the limit of " LF_EXPANSION_LIMITS,
+                         out->count);
     if (!(out->elements = lf_data_allocate(source, (size_t)out->count, 1)))
         return false;
     int got = gzread(file, out->elements, (unsigned)out->count), fault;
@@ -49,10 +54,15 @@ static bool read_elements(lf_source source, gzFile file, idx *out) {
 }
 
 static bool read_idx(lf_source source, int rank, idx *out) {
+    int64_t size;
+    FILE *plain = lf_open_file(source, &size);
+    if (!plain)
+        return false;
+    fclose(plain);
     gzFile file = gzopen(source.path, "rbe");
     if (!file)
         return lf_refuse_errno(source);
-    bool fine = read_header(source, file, rank, out) && read_elements(source, file, out);
+    bool fine = read_header(source, file, rank, out) && read_elements(source, file, size, out);
     gzclose(file);
     return fine;
 }

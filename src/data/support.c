@@ -80,6 +80,12 @@ FILE *lf_open_file(lf_source source, int64_t *size) {
     return file;
 }
 
+/* Deflate packs 1032 bytes into one at best, so only a large file meets the limit honestly. */
+int64_t lf_most_expansion(int64_t size) {
+    const int64_t gib = 1 << 30;
+    return size < gib / 1100 ? 1100 * size : size < gib / 100 ? gib : 100 * size;
+}
+
 /* torch.save writes a zip archive that starts with data.pkl; before PyTorch 1.6, it wrote a pickle
  * that starts with a magic number. */
 bool lf_refuse_format(lf_source source, FILE *file, const char *expected) {

@@ -37,6 +37,10 @@ void *lf_data_grow(lf_source source, void *items, int64_t count, size_t size);
 /* Opens a regular file to read; or null. */
 FILE *lf_open_file(lf_source source, int64_t *size);
 
+/* The most bytes that a compressed file of this size may expand to. */
+int64_t lf_most_expansion(int64_t size);
+#define LF_EXPANSION_LIMITS "1100 times its size, and past 1 GiB 100 times"
+
 /* Refuses a file that is not `expected`, and tells from its first bytes what it is instead. */
 bool lf_refuse_format(lf_source source, FILE *file, const char *expected);
 

@@ -82,6 +82,10 @@ START_TEST(a_damaged_file_is_refused_with_its_fault) {
          "overlap"}};
     for (int i = 0; i < COUNT(cases); i++)
         EXPECT_ERROR(load_raw(cases[i][0], "12345678", 8), FORMAT, cases[i][1]);
+    static char deep[8 + 10000] = "\x10\x27";
+    memset(deep + 8, '[', sizeof deep - 8);
+    write_bytes("deep", deep, sizeof deep);
+    EXPECT_ERROR(loft_safetensors_load("deep"), FORMAT, "maximum parsing depth");
     write_bytes("page", "<!doctype html>", 15);
     EXPECT_ERROR(loft_safetensors_load("page"), FORMAT, "page: it is not a safetensors file");
     EXPECT_ERROR(loft_safetensors_load("absent"), IO, "absent: No such file");
@@ -149,6 +153,9 @@ START_TEST(a_truncated_or_mismatched_idx_pair_is_refused_by_name) {
                  "images: it has 2 images, but one has 1 labels");
     EXPECT_ERROR(loft_idx_load("labels", "images", &images, &labels), FORMAT,
                  "labels: it has 1 axes, where images have 3");
+    write_gzipped("vast", (unsigned char[]){0, 0, 8, 1, 0x7F, 0, 0, 0}, 8);
+    EXPECT_ERROR(loft_idx_load("images", "vast", &images, &labels), FORMAT,
+                 "vast: its header promises 2130706432 bytes, over the limit");
     ck_assert(!images.id && !labels.id);
 }
 END_TEST
