@@ -2,6 +2,7 @@ if(TARGET loft-data)
   add_executable(loft-device-check device/check.c)
   target_include_directories(loft-device-check PRIVATE .)
   target_link_libraries(loft-device-check PRIVATE loft-data)
+  add_subdirectory(fuzz)
 endif()
 
 if(PKG_CONFIG_FOUND)
