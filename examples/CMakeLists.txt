@@ -4,7 +4,8 @@ add_library(example_common STATIC common/flags.c common/job.c common/output.c co
 target_include_directories(example_common PUBLIC .)
 target_link_libraries(example_common PUBLIC loft-data)
 
-add_executable(loft-maml maml/main.c maml/presets.c maml/learner.c maml/tasks.c maml/pictures.c)
+add_executable(loft-maml maml/main.c maml/presets.c maml/images.c maml/learner.c maml/model_file.c
+               maml/tasks.c maml/predict.c maml/pictures.c)
 add_executable(loft-oracle oracle/main.c oracle/spec.c oracle/net.c)
 add_executable(loft-reweight reweight/main.c reweight/problem.c reweight/methods.c reweight/weights.c)
 foreach(program loft-maml loft-oracle loft-reweight)

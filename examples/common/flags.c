@@ -40,8 +40,11 @@ static _Noreturn void print_help(const command *program) {
     printf("Usage: %s [OPTIONS] %s\n\n%s\n\n", program->name,
            program->operands ? program->operands : "", program->about);
     for (const flag *f = program->flags; f->name; f++) {
-        printf("  %s %-*s %s\n", f->name, 21 - (int)strlen(f->name),
-               f->value_name ? f->value_name : "", f->help);
+        printf("  %s %-*s ", f->name, 21 - (int)strlen(f->name),
+               f->value_name ? f->value_name : "");
+        for (const char *c = f->help; *c; c++)
+            printf("%c%*s", *c, *c == '\n' ? 25 : 0, "");
+        putchar('\n');
         if (f->choices)
             printf("%25s%s\n", "", list_of(f->choices));
     }

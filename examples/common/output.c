@@ -52,6 +52,33 @@ void write_file(const char *folder, const char *name, write_fn *write, const voi
     }
 }
 
+static bool is_control(char c) {
+    return (unsigned char)c < ' ' || c == 0x7f;
+}
+
+void write_csv_text(FILE *file, const char *text) {
+    char first = text[strspn(text, " ")];
+    bool is_formula = first && strchr("=+-@", first), is_quoted = strpbrk(text, "\",;");
+    fprintf(file, "%s%s", is_quoted ? "\"" : "", is_formula ? "'" : "");
+    for (const char *c = text; *c; c++) {
+        if (*c == '"')
+            fputc('"', file);
+        fputc(is_control(*c) ? '?' : *c, file);
+    }
+    fputs(is_quoted ? "\"" : "", file);
+}
+
+void write_json_text(FILE *file, const char *text) {
+    fputc('"', file);
+    for (const char *c = text; *c; c++) {
+        if (is_control(*c))
+            fprintf(file, "\\u%04x", (unsigned)*c);
+        else
+            fprintf(file, "%s%c", *c == '"' || *c == '\\' ? "\\" : "", *c);
+    }
+    fputc('"', file);
+}
+
 void report_memory(bool wanted) {
     loft_memory_report report = loft_memory_snapshot();
     if (wanted)

@@ -19,6 +19,11 @@ void prepare_folder(const char *folder);
 typedef void write_fn(FILE *file, const void *contents);
 void write_file(const char *folder, const char *name, write_fn *write, const void *contents);
 
+/* UTF-8 as one field that a spreadsheet does not take for a formula, and as a JSON string. Neither
+ * has a control character in it. */
+void write_csv_text(FILE *file, const char *text);
+void write_json_text(FILE *file, const char *text);
+
 /* Prints the memory report, if `wanted`. */
 void report_memory(bool wanted);
 

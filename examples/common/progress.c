@@ -55,21 +55,39 @@ static void make_room(progress *p) {
     p->count = MOST_POINTS / 2;
 }
 
+static bool is_terminal(void) {
+    static int answer = -1;
+    answer = answer < 0 ? isatty(STDERR_FILENO) : answer;
+    return answer;
+}
+
 /* A terminal gets one line that changes, and a log a line every few seconds. */
+static bool is_due(double seconds_since_shown) {
+    return seconds_since_shown >= (is_terminal() ? 0.2 : 5);
+}
+
+void show_decoding(int64_t done, int64_t total, void *last_shown) {
+    if (done == total && is_terminal())
+        fputs("\033[K", stderr);
+    if (done == total || !is_due(seconds_now() - *(double *)last_shown))
+        return;
+    *(double *)last_shown = seconds_now();
+    fprintf(stderr, "decoding image %" PRId64 "/%" PRId64 "%c", done, total,
+            is_terminal() ? '\r' : '\n');
+}
+
 static void show(progress *p, double elapsed, double loss, double accuracy) {
-    static int is_terminal = -1;
-    is_terminal = is_terminal < 0 ? isatty(STDERR_FILENO) : is_terminal;
-    if (p->done < p->total && elapsed - p->last_shown < (is_terminal ? 0.2 : 5))
+    if (p->done < p->total && !is_due(elapsed - p->last_shown))
         return;
     p->last_shown = elapsed;
     double rate = (double)p->done / elapsed;
     int64_t left = (int64_t)((double)(p->total - p->done) / rate + 0.5);
-    fprintf(stderr, "%siteration %" PRId64 "/%" PRId64 "  loss %.4f", is_terminal ? "\r\033[K" : "",
-            p->done, p->total, loss);
+    fprintf(stderr, "%siteration %" PRId64 "/%" PRId64 "  loss %.4f",
+            is_terminal() ? "\r\033[K" : "", p->done, p->total, loss);
     if (p->has_accuracy)
         fprintf(stderr, "  accuracy %.1f%%", accuracy);
     fprintf(stderr, "  %.1f it/s  %" PRId64 ":%02" PRId64 " left%s", rate, left / 60, left % 60,
-            is_terminal && p->done < p->total ? "" : "\n");
+            is_terminal() && p->done < p->total ? "" : "\n");
 }
 
 void progress_step(progress *p, double loss, double accuracy) {

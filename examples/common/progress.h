@@ -28,6 +28,9 @@ bool progress_resume(progress *p, int64_t iterations);
 /* Counts one iteration. The accuracy is in percent. A loss that is not finite is an error. */
 void progress_step(progress *p, double loss, double accuracy);
 
+/* A loft_progress_fn. `last_shown` points to a double, which starts at seconds_now(). */
+void show_decoding(int64_t done, int64_t total, void *last_shown);
+
 /* Writes metrics.csv and curve.svg. */
 void progress_save(const progress *p, const char *folder, const char *title);
 

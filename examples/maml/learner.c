@@ -37,6 +37,8 @@ void make_learner(experiment *e, loft_key key) {
     e->meta = loft_meta_new(algorithm_names[s->algorithm], e->model, s->inner_steps, s->inner_lr,
                             LOFT_OPTIONS(loft_meta_options, .norm = (loft_query_norm)s->bn,
                                          .loss = s->family == SINE ? loft_mse : NULL));
+    if (s->load)
+        load_model(e);
 }
 
 loft_optim make_optimizer(const experiment *e) {

@@ -1,10 +1,9 @@
 #include "common/output.h"
-#include "common/progress.h"
 #include "maml/maml.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <stdlib.h>
+#include <string.h>
 
 /* What the run's key is folded with. */
 enum {
@@ -16,57 +15,22 @@ enum {
     FOR_CALIBRATION
 };
 
-static loft_dataset *load_images(const settings *s, const word_list *paths) {
-    bool is_photo = s->family == MINI_IMAGENET;
-    int side = is_photo ? 84 : 28;
-    if (paths->count == 0)
-        return NULL;
-    return loft_dataset_load(paths->at, paths->count,
-                             LOFT_OPTIONS(loft_image_options, .height = side, .width = side,
-                                          .channels = is_photo ? 3 : 1, .invert = !is_photo));
-}
-
-/* Shuffles the classes, and trains on the published share: 1,200 of Omniglot's 1,623, or 80 of 100.
- * Returns the order, for free(). */
-static int64_t *split_classes(experiment *e, loft_key key) {
-    const loft_dataset *images = e->train.images;
-    int64_t count = loft_dataset_classes(images), *order = calloc((size_t)count, sizeof *order);
-    int64_t trained = e->settings.family == MINI_IMAGENET ? count * 80 / 100 : count * 1200 / 1623;
-    if (trained < e->settings.ways || count - trained < e->settings.ways)
-        loft_fail(LOFT_ERROR_ARGUMENT, "loft-maml",
-                  "%" PRId64 " classes, split into %" PRId64 " to train and %" PRId64
-                  " to test, are too few for %" PRId64 " ways",
-                  count, trained, count - trained, e->settings.ways);
-    if (loft_read(loft_permutation(key, count), LOFT_I64, order, count) == LOFT_OK) {
-        e->train = (task_source){images, order, trained};
-        e->test = (task_source){images, order + trained, count - trained};
-        fprintf(stderr, "%" PRId64 " classes to train on, %" PRId64 " to test on\n", trained,
-                count - trained);
-    }
-    return order;
-}
-
-/* So that a class with too few images is found before the training, not after it. */
-static void check_test_classes(const experiment *e) {
+/* What only testing depends on can change when a run resumes. So can its length, unless the
+ * algorithm has a schedule. */
+static void list_settings(const experiment *e, job *j) {
     const settings *s = &e->settings;
-    if (e->test.images)
-        loft_sample_episode(e->test.images, loft_key_from(0),
-                            LOFT_OPTIONS(loft_episode_options, .ways = (int)s->ways,
-                                         .shots = (int)s->shots, .queries = (int)s->queries,
-                                         .classes = e->test.classes,
-                                         .class_count = e->test.class_count));
-}
-
-/* The same images can be under another path when the run resumes. */
-static void list_data(const task_source *source, job *j) {
-    int64_t classes = source->classes ? source->class_count : loft_dataset_classes(source->images);
-    uint64_t print = 0;
-    for (int64_t i = 0; i < classes && !loft_error_status(); i++) {
-        LOFT_SCOPE(one_class);
-        print = fingerprint(
-            print, loft_dataset_images(source->images, source->classes ? source->classes[i] : i));
-    }
-    job_setting(j, "--data", "%" PRId64 " training classes (%016" PRIx64 ")", classes, print);
+    setting_texts texts = describe_settings(s);
+    job_setting(j, "program", "loft-maml");
+    for (int i = 0; i < SETTINGS; i++)
+        if (strcmp(setting_names[i], "--test-steps") != 0)
+            job_setting(j, setting_names[i], "%s", strcmp(texts.of[i], "batch") ? texts.of[i] : "");
+    if (s->algorithm == MAML_PLUS_PLUS || s->algorithm == REPTILE)
+        job_setting(j, "--iterations", "%" PRId64, s->iterations);
+    char model[32] = "";
+    if (s->load)
+        snprintf(model, sizeof model, "a model (%016" PRIx64 ")",
+                 fingerprint(0, loft_params_flatten(loft_meta_params(e->meta))));
+    job_setting(j, "--load", "%s", model);
 }
 
 /* An iteration's number picks its tasks, so that is all the position that the sampler has. */
@@ -78,7 +42,11 @@ static void train(const experiment *e, loft_key key, job *j) {
                                    loft_params_select(loft_meta_state(e->meta), "lr.*|per_step.*"));
     loft_checkpoint_add_optim(j->state, "optimizer", outer);
     loft_checkpoint_add_key(j->state, "key", &key);
-    for (job_start(j, e->settings.iterations, e->settings.family != SINE); job_continues(j);) {
+    job_start(j, e->settings.iterations, e->settings.family != SINE);
+    if (e->images && !loft_error_status())
+        fprintf(stderr, "%" PRId64 " classes to train on, %" PRId64 " to test on\n",
+                e->train.class_count, e->test.class_count);
+    while (job_continues(j)) {
         LOFT_SCOPE(iteration);
         set_progress(e, outer, j->log.done);
         loft_tensor scores = run_training_batch(e, loft_key_fold(key, (uint64_t)j->log.done));
@@ -91,9 +59,7 @@ static void train(const experiment *e, loft_key key, job *j) {
 
 static void save(const experiment *e, const progress *log, loft_key key) {
     const settings *s = &e->settings;
-    const char *metadata[] = {"preset", s->preset, NULL};
-    loft_safetensors_save(path_in(s->job.out, "model.safetensors").text, loft_meta_state(e->meta),
-                          LOFT_OPTIONS(loft_save_options, .metadata = metadata));
+    save_model(e);
     progress_save(log, s->job.out, s->preset);
     if (s->family == SINE)
         draw_sine_fit(e, key);
@@ -123,36 +89,35 @@ static void test(const experiment *e, loft_key key) {
                s->family == SINE ? "mse" : "accuracy", mean, ci95);
 }
 
+static void train_and_test(experiment *e, loft_key key, job *j) {
+    load_classes(e, loft_key_fold(key, FOR_SPLIT));
+    if (j->is_compared)
+        list_data(e, j);
+    loft_set_default_device(e->device);
+    make_learner(e, loft_key_fold(key, FOR_WEIGHTS));
+    list_settings(e, j);
+    train(e, loft_key_fold(key, FOR_TRAINING), j);
+    if (job_is_done(j) && (j->log.total > 0 || !e->settings.load))
+        calibrate(e, loft_key_fold(key, FOR_CALIBRATION));
+    if (job_is_done(j) && j->writes)
+        save(e, &j->log, loft_key_fold(key, FOR_PICTURE));
+    if (job_is_done(j))
+        test(e, loft_key_fold(key, FOR_TESTING));
+    free_classes(e);
+}
+
 int main(int argc, char **argv) {
     join_ranks();
     experiment e = {.settings = read_settings(argc, argv)};
-    const settings *s = &e.settings;
-    loft_key key = loft_key_from((uint64_t)s->seed);
+    loft_key key = loft_key_from((uint64_t)e.settings.seed);
     static job j;
-    job_open(&j, s->job);
+    job_open(&j, e.settings.job);
+    e.device = j.device;
 
     LOFT_SCOPE(program);
-    loft_dataset *images = load_images(s, &s->data), *test_images = load_images(s, &s->test_data);
-    e.train.images = images;
-    e.test.images = test_images;
-    int64_t *order =
-        images && s->test_data.count == 0 ? split_classes(&e, loft_key_fold(key, FOR_SPLIT)) : NULL;
-    check_test_classes(&e);
-    list_settings(s, &j);
-    if (images && j.is_compared)
-        list_data(&e.train, &j);
-    loft_set_default_device(e.device = j.device);
-    make_learner(&e, loft_key_fold(key, FOR_WEIGHTS));
-
-    train(&e, loft_key_fold(key, FOR_TRAINING), &j);
-    if (job_is_done(&j))
-        calibrate(&e, loft_key_fold(key, FOR_CALIBRATION));
-    if (j.writes && job_is_done(&j))
-        save(&e, &j.log, loft_key_fold(key, FOR_PICTURE));
-    if (job_is_done(&j))
-        test(&e, loft_key_fold(key, FOR_TESTING));
-    free(order);
-    loft_dataset_free(images);
-    loft_dataset_free(test_images);
+    if (e.settings.support)
+        predict(&e, loft_key_fold(key, FOR_WEIGHTS));
+    else
+        train_and_test(&e, key, &j);
     return job_close(&j);
 }

@@ -38,19 +38,31 @@ typedef struct settings {
     int algorithm, bn; /* an algorithm and a loft_query_norm */
     int64_t test_tasks, seed, lanes;
     word_list data, test_data;
+    const char *load, *support, *query;
     job_settings job;
     bool json, memory;
 } settings;
 
 settings read_settings(int argc, char **argv);
 
-/* Gives the job those that training depends on. */
-void list_settings(const settings *s, job *j);
+/* Those that training depends on, as the values of their flags. A model's file has the first ones.
+ */
+enum {
+    MODEL_SETTINGS = 10,
+    SETTINGS = 12
+};
+
+typedef struct setting_texts {
+    char of[SETTINGS][32];
+} setting_texts;
+
+extern const char *const setting_names[SETTINGS];
+setting_texts describe_settings(const settings *s);
 
 /* Where tasks come from: some classes of a data set, or nothing for sine waves. */
 typedef struct task_source {
     const loft_dataset *images;
-    const int64_t *classes;
+    int64_t *classes;
     int64_t class_count;
 } task_source;
 
@@ -59,15 +71,33 @@ typedef struct experiment {
     loft_device device; /* the default one, too */
     loft_module model;
     loft_meta meta;
+    loft_dataset *images, *test_images; /* of --data and --test-data, or null */
     task_source train, test;
 } experiment;
 
-/* Sets the model and the meta-learner. */
+/* At the preset's size; null for no paths. */
+loft_dataset *load_images(const settings *s, const char *const *paths, int count);
+
+/* Sets the images and the sources. Without a given split, `key` picks one. */
+void load_classes(experiment *e, loft_key key);
+void free_classes(experiment *e);
+
+/* Gives the job the training images as a setting. */
+void list_data(const experiment *e, job *j);
+
+/* Writing model.safetensors, and reading --load. A setting that the file lacks is "". */
+void save_model(const experiment *e);
+setting_texts read_model_settings(const char *file);
+void load_model(const experiment *e);
+
+/* Sets the model and the meta-learner, from --load or else from `key`. */
 void make_learner(experiment *e, loft_key key);
 
 /* The outer optimizer. Before each iteration, set_progress sets what changes over the run. */
 loft_optim make_optimizer(const experiment *e);
 void set_progress(const experiment *e, loft_optim outer, int64_t iteration);
+
+loft_episode draw_task(const settings *s, const task_source *source, loft_key key);
 
 /* Each returns [loss, accuracy in percent] on each task's queries, as [tasks, 2].
  * Training also stores the meta-gradient. */
@@ -80,6 +110,9 @@ void calibrate(const experiment *e, loft_key key);
 /* The wave that `key` picks, at x. */
 loft_tensor sine_wave(loft_key key, loft_tensor x);
 loft_episode draw_sine_task(const settings *s, loft_key key);
+
+/* Adapts to --support, and prints a class for each image of --query. */
+void predict(experiment *e, loft_key key);
 
 /* Writes fit.svg: one wave, and the model before and after it adapts. */
 void draw_sine_fit(const experiment *e, loft_key key);

@@ -2,6 +2,8 @@
 #include "maml/maml.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum {
     MOST = 1000 * 1000
@@ -61,10 +63,20 @@ static void apply_flags(settings *s, int *preset, int argc, char **argv) {
          .choices = algorithm_names},
         {"--bn", "MODE", "whose statistics batch norm gives the queries; default: their batch's",
          .choice = &s->bn, .choices = bn_names},
-        {"--data", "PATH", "a folder or zip archive of class folders; can be repeated",
+        {"--data", "PATH",
+         "class folders or CSV lists, loose or in a zip or tar.gz; can be repeated",
          .texts = &s->data},
-        {"--test-data", "PATH", "the same, to test on; default: some classes of --data",
+        {"--test-data", "PATH",
+         "the same, to test on; default: the test or val part of --data,\nor else some of its "
+         "classes",
          .texts = &s->test_data},
+        {"--load", "MODEL",
+         "a model.safetensors to test, with the settings it was trained with;\ngive --iterations "
+         "to train it further",
+         .text = &s->load},
+        {"--support", "DIR", "adapts that model to these images, in a folder for each class...",
+         .text = &s->support},
+        {"--query", "DIR", "...and prints the class of each of these, as CSV", .text = &s->query},
         {"--iterations", "N", "outer steps", .whole = &s->iterations, .most = 1e12},
         {"--seed", "S", "fixes the whole run; default 1", .whole = &s->seed, .most = 0x1p63},
         {"--lanes", "N", "tasks that run as one; default on a GPU: a whole batch",
@@ -93,43 +105,92 @@ static void apply_flags(settings *s, int *preset, int argc, char **argv) {
                argc, argv);
 }
 
-/* The flags are read twice: to find the preset and the algorithm, and to change their settings. */
+const char *const setting_names[SETTINGS] = {
+    "--preset",  "--algorithm",   "--bn",         "--seed",     "--ways",  "--shots",
+    "--queries", "--inner-steps", "--test-steps", "--inner-lr", "--tasks", "--outer-lr"};
+
+/* With no more digits than it takes to read the same number back. */
+static void describe_number(char *text, size_t size, double number) {
+    for (int digits = 6; digits <= 17 && (digits == 6 || strtod(text, NULL) != number); digits++)
+        snprintf(text, size, "%.*g", digits, number);
+}
+
+setting_texts describe_settings(const settings *s) {
+    setting_texts texts;
+    const size_t size = sizeof texts.of[0];
+    const char *words[] = {s->preset, algorithm_names[s->algorithm], bn_names[s->bn]};
+    int64_t wholes[] = {s->seed, s->ways, s->shots, s->queries, s->inner_steps, s->test_steps};
+    int next = 0;
+    for (int i = 0; i < 3; i++)
+        snprintf(texts.of[next++], size, "%s", words[i]);
+    for (int i = 0; i < 6; i++)
+        snprintf(texts.of[next++], size, "%" PRId64, wholes[i]);
+    describe_number(texts.of[next++], size, s->inner_lr);
+    snprintf(texts.of[next++], size, "%" PRId64, s->tasks);
+    describe_number(texts.of[next], size, s->outer_lr);
+    return texts;
+}
+
+/* The first `count` of a model's settings, as if they were flags. */
+static void apply_stored(settings *s, int *preset, setting_texts *stored, int count) {
+    char *words[2 * MODEL_SETTINGS + 1] = {0};
+    int length = 1;
+    for (int i = 0; i < count; i++) {
+        if (*stored->of[i]) {
+            words[length++] = (char *)setting_names[i];
+            words[length++] = stored->of[i];
+        }
+    }
+    apply_flags(s, preset, length, words);
+}
+
+static void check_settings(const settings *s) {
+    bool has_data = s->data.count > 0 || s->test_data.count > 0;
+    if ((s->support || s->query) && !(s->support && s->query && s->load))
+        refuse_usage("to predict, it needs all of --load, --support and --query");
+    if (s->support && (has_data || s->job.out || s->iterations > 0))
+        refuse_usage("--support only prints predictions: leave out --data, --iterations and --out");
+    if (s->family == SINE && (has_data || s->support || s->ways != 1 || s->bn))
+        refuse_usage(
+            "the sine preset has no data, ways or batch norm: choose another with --preset");
+    if (s->family != SINE && s->data.count == 0 && !s->support && (!has_data || s->iterations > 0))
+        refuse_usage("%s needs --data: %s", s->preset,
+                     s->family == MINI_IMAGENET
+                         ? "a folder or archive with a folder for each class, or with CSV lists"
+                         : "images_background.zip and images_evaluation.zip, which "
+                           "scripts/get-omniglot downloads");
+}
+
+/* Each of these overrides those before it: the preset, the algorithm, the model, the flags. The
+ * flags are read first too, since they name the others. */
 settings read_settings(int argc, char **argv) {
+    enum {
+        GENERAL_SETTINGS = 4 /* those that hold under another preset or algorithm */
+    };
     int preset = 0;
-    settings asked = {0};
+    settings asked = {0}, trained = {0};
     apply_flags(&asked, &preset, argc, argv);
+    setting_texts stored = asked.load ? read_model_settings(asked.load) : (setting_texts){0};
+    apply_stored(&trained, &preset, &stored, GENERAL_SETTINGS);
+    int trained_preset = preset;
+    asked.algorithm = trained.algorithm;
+    apply_flags(&asked, &preset, argc, argv);
+
     settings s = presets[preset];
     s.algorithm = asked.algorithm;
     apply_algorithm(&s);
+    s.iterations = asked.load ? 0 : s.iterations;
     s.test_tasks = 1000;
     s.seed = 1;
     s.job = DEFAULT_JOB;
+    bool is_as_trained = preset == trained_preset && asked.algorithm == trained.algorithm;
+    apply_stored(&s, &preset, &stored, is_as_trained ? MODEL_SETTINGS : GENERAL_SETTINGS);
+    /* The user's queries can be few or alike, and one's class should not depend on the others. */
+    s.bn = asked.support && s.bn == LOFT_QUERY_NORM_BATCH && s.family != SINE
+               ? LOFT_QUERY_NORM_SUPPORT
+               : s.bn;
     apply_flags(&s, &preset, argc, argv);
-    if (s.family == SINE && (s.data.count > 0 || s.test_data.count > 0 || s.ways != 1 || s.bn))
-        refuse_usage(
-            "the sine preset has no data, ways or batch norm: choose another with --preset");
-    if (s.family != SINE && s.data.count == 0)
-        refuse_usage("%s needs --data: %s", s.preset,
-                     s.family == MINI_IMAGENET
-                         ? "a folder or zip archive with a folder for each class"
-                         : "images_background.zip and images_evaluation.zip, from "
-                           "github.com/brendenlake/omniglot");
+    if (!loft_error_status())
+        check_settings(&s);
     return s;
-}
-
-void list_settings(const settings *s, job *j) {
-    job_setting(j, "program", "loft-maml");
-    job_setting(j, "--preset", "%s", s->preset);
-    job_setting(j, "--algorithm", "%s", algorithm_names[s->algorithm]);
-    job_setting(j, "--bn", "%s", s->bn ? bn_names[s->bn] : "");
-    if (s->algorithm == MAML_PLUS_PLUS || s->algorithm == REPTILE) /* they have schedules */
-        job_setting(j, "--iterations", "%" PRId64, s->iterations);
-    job_setting(j, "--seed", "%" PRId64, s->seed);
-    job_setting(j, "--ways", "%" PRId64, s->ways);
-    job_setting(j, "--shots", "%" PRId64, s->shots);
-    job_setting(j, "--queries", "%" PRId64, s->queries);
-    job_setting(j, "--tasks", "%" PRId64, s->tasks);
-    job_setting(j, "--inner-steps", "%" PRId64, s->inner_steps);
-    job_setting(j, "--inner-lr", "%.15g", s->inner_lr);
-    job_setting(j, "--outer-lr", "%.15g", s->outer_lr);
 }

@@ -29,9 +29,7 @@ loft_episode draw_sine_task(const settings *s, loft_key key) {
     return (loft_episode){xs, sine_wave(key, xs), xq, sine_wave(key, xq)};
 }
 
-static loft_episode draw_task(const phase *p, loft_key key) {
-    const settings *s = &p->experiment->settings;
-    const task_source *source = p->is_training ? &p->experiment->train : &p->experiment->test;
+loft_episode draw_task(const settings *s, const task_source *source, loft_key key) {
     if (s->family == SINE)
         return draw_sine_task(s, key);
     return loft_sample_episode(
@@ -41,9 +39,14 @@ static loft_episode draw_task(const phase *p, loft_key key) {
                      .classes = source->classes, .class_count = source->class_count));
 }
 
+static loft_episode draw_in(const phase *p, loft_key key) {
+    const experiment *e = p->experiment;
+    return draw_task(&e->settings, p->is_training ? &e->train : &e->test, key);
+}
+
 static loft_episode take_task(const phase *p, loft_task *task) {
     if (!p->support_y.id)
-        return draw_task(p, loft_task_key(task));
+        return draw_in(p, loft_task_key(task));
     loft_tensor images = loft_task_input(task, 0);
     int64_t supports = loft_numel(p->support_y);
     return (loft_episode){loft_slice(images, 0, 0, supports, 1), p->support_y,
@@ -82,7 +85,7 @@ static loft_tensor tell_key(loft_task *task, void *keys) {
 
 static loft_tensor draw_images(loft_task *task, void *user) {
     const phase *p = user;
-    loft_episode data = draw_task(p, p->keys[loft_task_index(task)]);
+    loft_episode data = draw_in(p, p->keys[loft_task_index(task)]);
     return loft_concat((loft_tensor[]){data.support_x, data.query_x}, 2, 0);
 }
 
@@ -94,7 +97,7 @@ static loft_tensor run_stacked(phase p, loft_batch batch) {
     loft_set_default_device(LOFT_CPU_DEVICE);
     loft_tensor images = loft_run_tasks(
         LOFT_OPTIONS(loft_batch, .run = draw_images, .user = &p, .count = batch.count));
-    loft_episode first = draw_task(&p, p.keys[0]);
+    loft_episode first = draw_in(&p, p.keys[0]);
     loft_set_default_device(device);
     images = loft_to(images, device);
     p.support_y = loft_to(first.support_y, device);
@@ -154,7 +157,7 @@ loft_tensor run_test_batch(const experiment *e, loft_key key) {
 void calibrate(const experiment *e, loft_key key) {
     for (uint64_t i = 0; e->settings.bn == LOFT_QUERY_NORM_RUNNING && i < CALIBRATION_TASKS; i++) {
         LOFT_SCOPE(calibration);
-        loft_episode data = draw_task(&(phase){e, true}, loft_key_fold(key, i));
+        loft_episode data = draw_task(&e->settings, &e->train, loft_key_fold(key, i));
         loft_meta_calibrate(e->meta, data.support_x, data.support_y, data.query_x,
                             e->settings.test_steps);
     }

@@ -1,0 +1,113 @@
+/* Adapting a trained model to the user's few labelled images, and labelling the others. */
+#include "common/output.h"
+#include "maml/maml.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    QUERIES_AT_ONCE = 256
+};
+
+/* The images of these classes, one class after another, and for each its class. */
+static void gather(const loft_dataset *set, int64_t first, int64_t end, loft_tensor *images,
+                   loft_tensor *labels) {
+    if (end - first < 2) {
+        *images = loft_dataset_images(set, first);
+        *labels = loft_full(LOFT_I64, LOFT_DIMS(loft_dataset_count(set, first)), (double)first);
+        return;
+    }
+    LOFT_SCOPE(halves);
+    loft_tensor x[2], y[2];
+    gather(set, first, (first + end) / 2, &x[0], &y[0]);
+    gather(set, (first + end) / 2, end, &x[1], &y[1]);
+    *images = loft_yield(loft_concat(x, 2, 0));
+    *labels = loft_yield(loft_concat(y, 2, 0));
+}
+
+typedef struct answer {
+    double class_number, probability;
+} answer;
+
+/* One for each query, for free(); or null. */
+static answer *classify(const experiment *e, const loft_dataset *support,
+                        const loft_dataset *queries) {
+    loft_tensor support_x, support_y, query_x, query_folders;
+    gather(support, 0, loft_dataset_classes(support), &support_x, &support_y);
+    gather(queries, 0, loft_dataset_classes(queries), &query_x, &query_folders);
+    int64_t count = loft_error_status() ? 0 : loft_numel(query_folders);
+    answer *answers = calloc((size_t)count + 1, sizeof *answers);
+    if (!answers)
+        loft_fail(LOFT_ERROR_MEMORY, "--query", "out of memory for the predictions");
+    /* With --bn batch, the queries are one batch by definition. */
+    int64_t step = e->settings.bn == LOFT_QUERY_NORM_BATCH ? count : QUERIES_AT_ONCE;
+    for (int64_t first = 0; answers && first < count && !loft_error_status(); first += step) {
+        LOFT_SCOPE(predicting);
+        loft_tensor logits = loft_meta_predict(e->meta, support_x, support_y,
+                                               loft_slice(query_x, 0, first, first + step, 1),
+                                               e->settings.test_steps);
+        loft_tensor columns[] = {loft_cast(loft_argmax(logits, 1), LOFT_F32),
+                                 loft_max_over(loft_softmax(logits, 1), LOFT_DIMS(1), false)};
+        loft_tensor rows = loft_stack(columns, 2, 1);
+        if (!isfinite(loft_item(loft_sum(logits))))
+            loft_fail(LOFT_ERROR_NONFINITE, "--support", "adapting diverged: lower --inner-lr");
+        loft_read(rows, LOFT_F64, answers + first, loft_numel(rows));
+    }
+    return answers;
+}
+
+/* Without the folder that was given. */
+static const char *label_of(const loft_dataset *set, int64_t class_number) {
+    const char *name = loft_dataset_name(set, class_number), *slash = strchr(name, '/');
+    return slash ? slash + 1 : name;
+}
+
+static void print_answer(const char *query, const char *label, double probability, bool as_json) {
+    void (*write_text)(FILE *, const char *) = as_json ? write_json_text : write_csv_text;
+    fputs(as_json ? "{\"query\": " : "", stdout);
+    write_text(stdout, query);
+    fputs(as_json ? ", \"class\": " : ",", stdout);
+    write_text(stdout, label);
+    printf(as_json ? ", \"probability\": %.4f}" : ",%.4f\n", probability);
+}
+
+static void print_answers(const answer *answers, const loft_dataset *support,
+                          const loft_dataset *queries, bool as_json) {
+    fputs(as_json ? "{\"predictions\": [" : "query,class,probability\n", stdout);
+    const answer *next = answers;
+    for (int64_t c = 0; c < loft_dataset_classes(queries); c++) {
+        const char *folder = loft_dataset_name(queries, c);
+        for (int64_t i = 0; i < loft_dataset_count(queries, c); i++, next++) {
+            const char *file = loft_dataset_file(queries, c, i);
+            fputs(as_json && next > answers ? ", " : "", stdout);
+            print_answer(*folder ? path_in(folder, file).text : file,
+                         label_of(support, (int64_t)next->class_number), next->probability,
+                         as_json);
+        }
+    }
+    fputs(as_json ? "]}\n" : "", stdout);
+}
+
+void predict(experiment *e, loft_key key) {
+    LOFT_GUARD(loft_scope, scope) = loft_scope_open(NULL);
+    settings *s = &e->settings;
+    loft_dataset *support = load_images(s, &s->support, 1), *queries = load_images(s, &s->query, 1);
+    if (!loft_error_status() && (s->ways = loft_dataset_classes(support)) < 2)
+        loft_fail(LOFT_ERROR_ARGUMENT, "--support",
+                  "%s has one class: it needs a folder of images for each of two or more",
+                  s->support);
+    loft_set_default_device(e->device);
+    make_learner(e, key);
+    answer *answers = loft_error_status() ? NULL : classify(e, support, queries);
+    if (answers && !loft_error_status()) {
+        print_answers(answers, support, queries, false);
+        report_memory(s->memory);
+        if (s->json)
+            print_answers(answers, support, queries, true);
+    }
+    free(answers);
+    loft_dataset_free(support);
+    loft_dataset_free(queries);
+}

@@ -1,0 +1,81 @@
+/* loft-maml on a user's images: given splits, saved models and predictions. */
+#include "loft/data.h"
+#include "programs/inputs.h"
+#include "programs/run.h"
+
+#define IMAGES "loft-maml --preset omniglot-5w1s --ways 2 --tasks 1 --test-tasks 2 --test-steps 1"
+
+static void expect_classes(const char *data, int to_train, int to_test) {
+    char command[256], line[64];
+    snprintf(command, sizeof command, IMAGES " --iterations 0 --test-steps 0 %s 2>&1", data);
+    snprintf(line, sizeof line, "%d classes to train on, %d to test on", to_train, to_test);
+    EXPECT_TEXT(run_ok(command), line);
+}
+
+START_TEST(a_given_split_is_used_and_else_the_published_share) {
+    enter_scratch_folder();
+    write_classes();
+    expect_classes("--data set", 24 * 1200 / 1623, 24 - 24 * 1200 / 1623);
+    run_ok(
+        "cd set && mkdir train val && mv 1? train && mv 2? val && mv ? .. && tar czf ../a.tgz .");
+    expect_classes("--data set/train", 7, 3);
+    expect_classes("--data a.tgz", 10, 4);
+    run_ok("mkdir set/test && mv 1 2 3 set/test");
+    expect_classes("--data set", 10, 3);
+    expect_classes("--data set --test-data set/val", 10, 4);
+    expect_refusal("rm set/test/2/0.png; " IMAGES " --data set", "\"set/test/2\" has 1 image");
+}
+END_TEST
+
+START_TEST(a_saved_model_gives_the_result_of_its_run) {
+    enter_scratch_folder();
+    write_classes();
+    const char *cases[] = {"--algorithm fomaml --bn running --seed 7 --test-steps 0",
+                           "--algorithm meta-sgd --bn support --inner-lr 0.123456789"};
+    char command[512];
+    snprintf(command, sizeof command,
+             IMAGES " %s --data set --iterations 1 --out a >first && loft-maml --data set "
+                    "--load a/model.safetensors --test-tasks 2 --out b >again && "
+                    "cmp first again && cmp a/model.safetensors b/model.safetensors",
+             cases[_i]);
+    run_ok(command);
+    expect_refusal("loft-maml --load a/checkpoint.safetensors", "is a checkpoint, for --resume");
+    expect_refusal("loft-maml --load a/model.safetensors --data set --algorithm maml++",
+                   _i ? "\"lr.0.weight\" does not have the shape" : "has no \"lr.0.weight\"");
+}
+END_TEST
+
+/* Each query is a second image of a support class. The model has two ways. */
+START_TEST(it_predicts_the_class_of_each_query_and_names_stay_text) {
+    enter_scratch_folder();
+    write_classes();
+    run_ok(IMAGES " --algorithm meta-sgd --data set --iterations 0 --out a && mkdir s q && "
+                  "i=0 && for name in '=1+1' 'a \"b\", c' 'größe\\'; do mkdir \"s/$name\" && "
+                  "mv set/$i/0.png \"s/$name\" && mv set/$i/1.png q/$i.png; i=$((i+1)); done");
+#define PREDICT "loft-maml --load a/model.safetensors --test-steps 4"
+    const char *out = run_ok(PREDICT " --support s --query q/ --json");
+    const char *parts[] = {"query,class,probability\nq/0.png,'=1+1,0.",
+                           "\nq/1.png,\"a \"\"b\"\", c\",0.",
+                           "\nq/2.png,größe\\,0.",
+                           "\n{\"predictions\": [{\"query\": \"q/0.png\", \"class\": \"=1+1\", ",
+                           "\"class\": \"a \\\"b\\\", c\", ",
+                           "\"class\": \"größe\\\\\", \"probability\": 0."};
+    for (int i = 0; i < COUNT(parts); i++)
+        EXPECT_TEXT(out, parts[i]);
+    double among_others = number_after(out, "größe\\,");
+    ck_assert_double_gt(among_others, 1.0 / 3);
+    ck_assert_double_eq_tol(
+        number_after(run_ok(PREDICT " --support s --query q/2.png"), "größe\\,"), among_others,
+        2e-4);
+    expect_refusal(PREDICT " --support q --query q", "q has one class");
+    expect_refusal(PREDICT " --support s", "all of --load, --support and --query");
+    expect_refusal("echo >q/3.png; " PREDICT " --support s --query q", "q/3.png");
+    expect_refusal("loft-maml --load q/0.png --support s --query q", "q/0.png: it is not");
+}
+END_TEST
+
+void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_given_split_is_used_and_else_the_published_share);
+    tcase_add_loop_test(tests, a_saved_model_gives_the_result_of_its_run, 0, 2);
+    tcase_add_test(tests, it_predicts_the_class_of_each_query_and_names_stay_text);
+}
