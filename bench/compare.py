@@ -22,6 +22,8 @@ FASTEST = {
     "reweight": "higher-nhwc",
     "long-unroll": "jax-scan",
 }
+# Times to run the fastest peer: more where that is cheap, since a shared machine changes speed.
+ROUNDS = {"sine": 7, "long-unroll": 5, "omniglot-paper": 3, "reweight": 3, "mini-imagenet": 2}
 SAME_GRADIENT = 1e-8  # in float64, where ReLUs and pools make the same choices
 
 Figures = dict[str, float]
@@ -53,13 +55,11 @@ def time_once(workload: str, who: str, seconds: float) -> Figures:
     }
 
 
-def time_in_turn(
-    workload: str, peers: list[str], rounds: int, seconds: float
-) -> dict[str, Figures]:
+def time_in_turn(workload: str, peers: list[str], seconds: float) -> dict[str, Figures]:
     """Medians. loft runs before and after each peer, so both see the machine's changes of speed."""
     runs: dict[str, list[Figures]] = {}
     own = ["loft", "loft --threads 1"]
-    for who in own + [who for peer in peers * rounds for who in (peer, *own)]:
+    for who in own + [who for peer in peers for who in (peer, *own)]:
         runs.setdefault(who, []).append(time_once(workload, who, seconds))
     return {
         who: {key: statistics.median(row[key] for row in rows) for key in rows[0]}
@@ -108,8 +108,8 @@ def main() -> None:
     parser.add_argument(
         "--peer", action="append", default=[], help='a further one, as "torch-compile"'
     )
-    parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=3, help="for each timing")
+    parser.add_argument("--rounds", type=int, default=1, help="times to repeat the whole")
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each timing")
     args = parser.parse_args()
     workloads = args.workloads or list(FASTEST)
     if not set(workloads) <= set(FASTEST) or args.rounds < 1:
@@ -119,8 +119,8 @@ def main() -> None:
     results, peak = {}, 0.0
     for workload in workloads:
         peak = max(peak, json.loads(output_of(LOFT_BENCH, "--peak"))["peak_gflops"])
-        peers = [FASTEST[workload], "higher", *args.peer]
-        results[workload] = time_in_turn(workload, peers, args.rounds, args.seconds)
+        peers = [FASTEST[workload]] * ROUNDS.get(workload, 1) + ["higher", *args.peer]
+        results[workload] = time_in_turn(workload, peers * args.rounds, args.seconds)
     report(results, peak)
 
 

@@ -21,16 +21,15 @@ lf_form lf_form_of(const lf_array *array) {
     return form;
 }
 
-lf_array lf_array_in(const lf_form *form) {
-    lf_array array = {.dtype = form->dtype, .rank = form->shape.count, .device = form->device};
+void lf_lay_out(lf_array *array, const lf_form *form) {
+    *array = (lf_array){.dtype = form->dtype, .rank = form->shape.count, .device = form->device};
     int64_t stride = 1;
-    for (int i = array.rank - 1; i >= 0; i--) {
+    for (int i = form->shape.count - 1; i >= 0; i--) {
         int axis = form->order[i];
-        array.shape[axis] = form->shape.at[axis];
-        array.stride[axis] = stride;
-        stride *= array.shape[axis];
+        array->shape[axis] = form->shape.at[axis];
+        array->stride[axis] = stride;
+        stride *= form->shape.at[axis];
     }
-    return array;
 }
 
 bool lf_lies_in(const lf_array *array, const lf_form *form) {

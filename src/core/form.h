@@ -43,17 +43,16 @@ static inline lf_form lf_form_in(lf_layout layout, loft_dtype dtype, loft_dims s
 /* The dense form whose order is nearest to the array's. */
 lf_form lf_form_of(const lf_array *array);
 
-/* An array of that form, without data. */
-lf_array lf_array_in(const lf_form *form);
+/* Makes an array of that form, without data. */
+void lf_lay_out(lf_array *array, const lf_form *form);
 
 /* Whether an array of the form's shape is dense in the form's order. */
 bool lf_lies_in(const lf_array *array, const lf_form *form);
 
+/* Size by size: a copy as bytes goes through the stack, and stalls every op. */
 static inline loft_dims lf_shape_of(const lf_array *array) {
-    loft_dims shape;
-    shape.count = array->rank;
-    memcpy(shape.at, array->shape, sizeof shape.at);
-    return shape;
+    const int64_t *s = array->shape;
+    return (loft_dims){array->rank, {s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7]}};
 }
 
 static inline int64_t lf_dims_count(loft_dims shape) {

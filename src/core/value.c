@@ -60,14 +60,16 @@ static void release_buffer(lf_buffer *buffer) {
     lf_pool_give(buffer, sizeof *buffer);
 }
 
-/* Takes over a reference to the buffer. */
-static lf_value *new_value(lf_buffer *buffer, const lf_array *array, int lanes) {
+/* Takes over a reference to the buffer. The caller sets the array. */
+static lf_value *new_value(lf_buffer *buffer, int lanes) {
     lf_value *value = lf_new(sizeof *value);
     if (!value) {
         release_buffer(buffer);
         return NULL;
     }
-    *value = (lf_value){1, lanes, buffer, *array};
+    atomic_init(&value->refs, 1);
+    value->lanes = lanes;
+    value->buffer = buffer;
     lf_tally_count(LF_TALLY_VALUES, 1);
     return value;
 }
@@ -79,17 +81,20 @@ static int64_t bytes_of(const lf_form *form, int lanes) {
 lf_value *lf_value_new(const lf_form *form, int lanes) {
     lf_buffer *buffer =
         lf_check_shape(form->shape) ? new_buffer(form->device, bytes_of(form, lanes)) : NULL;
-    if (!buffer)
+    lf_value *value = buffer ? new_value(buffer, lanes) : NULL;
+    if (!value)
         return NULL;
-    lf_array array = lf_array_in(form);
-    array.data = buffer->data;
-    array.lane_stride = lanes > 1 ? lf_array_count(&array) : 0;
-    return new_value(buffer, &array, lanes);
+    lf_lay_out(&value->array, form);
+    value->array.data = buffer->data;
+    value->array.lane_stride = lanes > 1 ? lf_array_count(&value->array) : 0;
+    return value;
 }
 
 lf_value *lf_value_view(lf_value *base, const lf_array *array, int lanes) {
     lf_count_up(&base->buffer->refs);
-    lf_value *view = new_value(base->buffer, array, lanes);
+    lf_value *view = new_value(base->buffer, lanes);
+    if (view)
+        view->array = *array;
     for (int axis = array->rank; view && axis < LOFT_MAX_RANK; axis++)
         view->array.shape[axis] = 0; /* users see these in a loft_dims */
     return view;

@@ -28,7 +28,8 @@ static bool run_reduction(const lf_plan *plan, lf_launch *launch) {
     lf_form kept = lf_form_in(LF_DENSE, plan->out[0].dtype,
                               reduced_shape(lf_shape_of(plan->in[0]), plan->attrs.axis, true));
     kept.device = plan->out[0].device;
-    lf_array out = lf_array_in(&kept);
+    lf_array out;
+    lf_lay_out(&out, &kept);
     out.data = launch->out[0]->data;
     out.lane_stride = launch->out[0]->lane_stride;
     lf_launch with_axes = *launch;
