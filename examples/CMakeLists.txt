@@ -17,5 +17,11 @@ add_executable(loft-reweight-minimal reweight/minimal.c)
 target_link_libraries(loft-maml-minimal PRIVATE loft)
 target_link_libraries(loft-reweight-minimal PRIVATE loft)
 
+foreach(recipe energy learned_optimizer navigation own_op)
+  string(REPLACE _ - program loft-${recipe})
+  add_executable(${program} recipes/${recipe}.c)
+  target_link_libraries(${program} PRIVATE loft)
+endforeach()
+
 add_executable(loft-resnet18 reweight/pretrained.c)
 target_link_libraries(loft-resnet18 PRIVATE loft-data)

@@ -50,13 +50,13 @@ typedef struct loft_replay {
     uint64_t id;
 } loft_replay;
 
-typedef loft_params loft_step_fn(loft_params inputs, void *user);
+typedef loft_params loft_replay_fn(loft_params inputs, void *user);
 
 /* Runs `step` twice, to warm up and to record; no other thread may use the device meanwhile.
  * `inputs` must have every tensor from outside that the step reads, parameters and buffers too.
  * The step can run contexts, task batches and backward passes. It is an error if it changes a
  * parameter or buffer from outside, draws random numbers, or copies to or from the host. */
-loft_replay loft_replay_record(loft_step_fn *step, loft_params inputs, void *user);
+loft_replay loft_replay_record(loft_replay_fn *step, loft_params inputs, void *user);
 
 /* The step's results for other inputs of the same names, shapes and types, without a graph. */
 loft_params loft_replay_run(loft_replay replay, loft_params inputs);

@@ -69,7 +69,8 @@ static void give_back(const loan *loans, int count) {
     }
 }
 
-static lf_table *run_step(const replay *r, loft_step_fn *step, const lf_table *given, void *user) {
+static lf_table *run_step(const replay *r, loft_replay_fn *step, const lf_table *given,
+                          void *user) {
     size_t bytes = (size_t)given->count * sizeof(loan);
     loan *loans = lf_status() ? NULL : lf_new(bytes);
     if (!loans)
@@ -94,7 +95,7 @@ static lf_backend *gpu_of(const lf_table *inputs) {
     return lf_backend_of(device);
 }
 
-loft_replay loft_replay_record(loft_step_fn *step, loft_params inputs, void *user) {
+loft_replay loft_replay_record(loft_replay_fn *step, loft_params inputs, void *user) {
     LF_FRAME((loft_replay){0});
     if (!step || lf_in_task())
         LF_FAIL(ARGUMENT, "it needs a function, and cannot be called in a task");
