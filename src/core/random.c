@@ -3,6 +3,7 @@
 #include "core/device.h"
 #include "core/ops/ops.h"
 #include "core/philox.h"
+#include "core/scratch.h"
 
 #include <inttypes.h>
 
@@ -102,13 +103,15 @@ loft_tensor loft_permutation(loft_key key, int64_t count) {
     if (lf_status() || !check_one_lane(key) || !lf_check_shape(LOFT_DIMS(count)))
         return LOFT_NONE;
     size_t bytes = (size_t)count * sizeof(int64_t);
-    int64_t *order = lf_new(bytes);
+    int64_t *order = lf_scratch_take(bytes);
+    if (!order)
+        lf_fail_for_memory(0, (int64_t)bytes);
     for (int64_t i = 0; order && i < count; i++) {
         int64_t other = loft_key_below(loft_key_fold(key, (uint64_t)i), i + 1);
-        order[i] = order[other];
+        order[i] = other < i ? order[other] : i;
         order[other] = i;
     }
     loft_tensor result = loft_from_data(LOFT_I64, LOFT_DIMS(count), order);
-    lf_pool_give(order, bytes);
+    lf_scratch_give(order, bytes);
     return result;
 }

@@ -13,8 +13,12 @@ int64_t loft_module_draws(loft_module module) {
     return found ? (int64_t)found->keys_drawn : -1;
 }
 
+/* So that counting on cannot overflow. */
+#define MOST_COUNTED (INT64_C(1) << 62)
+
 static bool check_count(int64_t count) {
-    return count >= 0 || !LF_FAIL(ARGUMENT, "the count %" PRId64 " is negative", count);
+    return (count >= 0 && count <= MOST_COUNTED) ||
+           !LF_FAIL(ARGUMENT, "the count %" PRId64 " is negative or over 2^62", count);
 }
 
 loft_status loft_module_set_draws(loft_module module, int64_t count) {
@@ -76,8 +80,8 @@ static void read_state(lf_state *state, const lf_optimizer *optimizer, const lf_
             read_slot(&state->slots[i], optimizer, weight, optimizer->rule.state[i], value);
         has_any |= value != NULL;
     }
-    if (has_any && state->step < 1)
-        LF_FAIL(ARGUMENT, "\"%s.step\" is not an int64 above 0", weight->name);
+    if (has_any && (state->step < 1 || state->step > MOST_COUNTED))
+        LF_FAIL(ARGUMENT, "\"%s.step\" is not an int64 above 0, and at most 2^62", weight->name);
 }
 
 static bool is_known(const lf_optimizer *optimizer, const char *entry) {
