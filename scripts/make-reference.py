@@ -37,7 +37,9 @@ def page(header: Path) -> str:
         if i % 2:
             blocks += paragraphs(piece)
         else:
-            blocks += [f"```c\n{code}\n```" for code in re.split(r"\n\n+(?=\S)", piece.strip()) if code]
+            blocks += [
+                f"```c\n{code}\n```" for code in re.split(r"\n\n+(?=\S)", piece.strip()) if code
+            ]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -61,7 +63,9 @@ def main() -> None:
     folder, pages = ROOT / "docs/api", all_pages()
     present = {file.name: file.read_text() for file in folder.glob("*.md")}
     if sys.argv[1:] == ["--check"]:
-        sys.exit(0 if present == pages else "docs/api is out of date: run scripts/make-reference.py")
+        sys.exit(
+            0 if present == pages else "docs/api is out of date: run scripts/make-reference.py"
+        )
     folder.mkdir(exist_ok=True)
     for name in present.keys() - pages.keys():
         (folder / name).unlink()
