@@ -31,7 +31,8 @@ const char *const algorithm_names[] = {"maml",   "fomaml",  "anil",  "meta-sgd",
                                        "maml++", "reptile", "imaml", NULL};
 static const char *const bn_names[] = {"batch", "support", "running", NULL};
 
-/* Where an algorithm's paper differs from MAML's. */
+/* Where an algorithm's paper differs from MAML's. Reptile's trains on ten examples of each class;
+ * on a preset's few, it learns faster at ten times that paper's rate. */
 static void apply_algorithm(settings *s) {
     bool is_omniglot = s->family == OMNIGLOT || s->family == OMNIGLOT_POOLED;
     s->outer_lr = s->algorithm == REPTILE ? 1 : 1e-3;
@@ -43,8 +44,8 @@ static void apply_algorithm(settings *s) {
         s->tasks = is_omniglot ? 8 : s->tasks;
     } else if (s->algorithm == REPTILE) {
         s->inner_steps = 5;
-        s->test_steps = 50;
-        s->inner_lr = s->family == SINE ? 0.01 : 1e-3;
+        s->test_steps = is_omniglot ? 10 : 50;
+        s->inner_lr = s->family == MINI_IMAGENET ? 1e-3 : 0.01;
         s->tasks = 5;
     } else if (s->algorithm == IMAML) {
         s->inner_steps = s->test_steps = 16;

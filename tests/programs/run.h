@@ -4,6 +4,13 @@
 
 #include "support/files.h"
 
+/* Under a sanitizer, which is ten times slower, tests leave out runs that are only longer. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define IS_SANITIZED 1
+#else
+#define IS_SANITIZED 0
+#endif
+
 typedef struct outcome {
     int status;
     char out[1 << 14], err[1 << 14];

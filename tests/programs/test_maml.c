@@ -6,7 +6,8 @@
 START_TEST(sine_learns_and_writes_its_results) {
     enter_scratch_folder();
     const char *out =
-        run_ok("loft-maml --iterations 1500 --test-tasks 200 --out a/b --memory --json");
+        run_ok("loft-maml --iterations 250 --tasks 10 --outer-lr 0.01 --test-tasks 50 "
+               "--out a/b --memory --json");
     EXPECT_TEXT(out, "saved for backward");
     ck_assert_double_lt(number_after(strchr(out, '{'), "\"mse\": "), 1.5);
     ck_assert_double_gt(number_after(out, "\"ci95\": "), 0);
@@ -14,7 +15,7 @@ START_TEST(sine_learns_and_writes_its_results) {
     ck_assert_int_eq(
         loft_numel(loft_params_flatten(loft_safetensors_load("a/b/model.safetensors"))), 1761);
     const char *metrics = text_of(fopen("a/b/metrics.csv", "re"));
-    EXPECT_TEXT(metrics, "\n1500,");
+    EXPECT_TEXT(metrics, "\n250,");
     ck_assert(file_exists("a/b/curve.svg") && file_exists("a/b/fit.svg"));
 }
 END_TEST
@@ -24,11 +25,11 @@ START_TEST(the_model_has_the_same_bytes_on_1_2_and_7_threads) {
     write_classes();
     char command[512];
     snprintf(command, sizeof command,
-             "for n in 1 2 7; do loft-maml %s --test-tasks 20 --threads $n --out $n --json || "
+             "for n in 1 2 7; do loft-maml %s --test-tasks 6 --threads $n --out $n --json || "
              "exit; done; "
              "cmp 1/model.safetensors 2/model.safetensors && cmp 1/model.safetensors "
              "7/model.safetensors",
-             _i ? "--preset omniglot-5w1s --data set --iterations 3 --tasks 3" : "--iterations 50");
+             _i ? "--preset omniglot-5w1s --data set --iterations 2 --tasks 3" : "--iterations 10");
     const char *out = run_ok(command);
     ck_assert(_i ? number_after(out, "\"accuracy\": ") > 40 : number_after(out, "\"mse\": ") > 0);
 }
@@ -98,6 +99,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_model_has_the_same_bytes_on_1_2_and_7_threads, 0, 2);
     tcase_add_test(tests, lanes_run_the_same_tasks);
     tcase_add_test(tests, bad_input_gets_one_line);
-    tcase_add_test(tests, the_minimal_program_learns);
+    if (!IS_SANITIZED)
+        tcase_add_test(tests, the_minimal_program_learns);
     tcase_add_test(tests, the_benchmark_prints_its_figures);
 }

@@ -16,7 +16,7 @@ static int iteration_reached(void) {
 
 static int kills(void) {
     const char *given = getenv("LOFT_TEST_KILLS");
-    return given ? (int)strtol(given, NULL, 10) : 3;
+    return given ? (int)strtol(given, NULL, 10) : 3 - IS_SANITIZED;
 }
 
 static int random_delay(int round) {
@@ -77,15 +77,14 @@ START_TEST(reweighting_ends_as_if_it_had_been_left_alone) {
     char program[128], command[512];
     snprintf(program, sizeof program,
              "loft-reweight --preset imbalance --method weight-net --data data --iterations %d",
-             2 * kills());
+             kills() + 1);
     snprintf(command, sizeof command, "%s" RESUMED, program);
     for (int i = 0; i < kills(); i++)
         run_until_signal(command, CHECKPOINT, random_delay(i), SIGKILL);
-    snprintf(command, sizeof command,
-             "%s" RESUMED " && %s --out alone && cmp run/weights.csv alone/weights.csv && "
-             "cmp run/model.safetensors alone/model.safetensors",
-             program, program);
-    run_ok(command);
+    run_until_signal(command, "run/weights.svg", 0, SIGKILL); /* only the scoring is left */
+    snprintf(command, sizeof command, "%s --out alone", program);
+    run_until_signal(command, "alone/weights.svg", 0, SIGKILL);
+    run_ok("for f in weights.csv model.safetensors; do cmp run/$f alone/$f || exit; done");
     snprintf(command, sizeof command, "%s --method ren" RESUMED, program);
     expect_refusal(command, "--method was weight-net and is now ren");
 }

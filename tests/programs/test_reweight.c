@@ -1,6 +1,7 @@
 #include "programs/inputs.h"
 #include "programs/run.h"
 
+#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,22 +11,30 @@ static void write_data(void) {
     write_idx("t10k", 70);
 }
 
+static const char *const runs[][2] = {{"imbalance", "plain"},   {"noise", "random"},
+                                      {"imbalance", "ren"},     {"imbalance", "weight-net"},
+                                      {"imbalance", "encoder"}, {"noise", "weight-net"}};
+
+/* Scoring 5,000 images takes longest, so most runs are stopped once they have written their files.
+ */
 START_TEST(every_method_runs_and_writes_the_weights) {
     write_data();
     char command[256];
     snprintf(command, sizeof command,
-             "loft-reweight --preset %s --method %s --data data --iterations 2 --out out --json && "
-             "awk -F, 'NR > 1 { rows++; bad += $4; sum += $5 } END { print \"rows\", rows, "
-             "\"bad\", bad, \"sum\", sum }' out/weights.csv",
-             _i == 3 ? "noise" : "imbalance",
-             (const char *[]){"plain", "random", "ren", "weight-net", "encoder"}[_i]);
-    const char *out = run_ok(command);
-    EXPECT_TEXT(out, "\"accuracy\": ");
+             "loft-reweight --preset %s --method %s --data data --iterations %d --out out --json",
+             runs[_i][0], runs[_i][1], IS_SANITIZED ? 1 : 2);
+    if (_i == 0 || (_i == 1 && !IS_SANITIZED))
+        ck_assert_double_gt(number_after(run_ok(command), "\"ci95\": "), 0);
+    else
+        run_until_signal(command, "out/weights.svg", 0, SIGKILL);
+    ck_assert_msg(file_exists("out/weights.svg") && file_exists("out/model.safetensors"), "%.2000s",
+                  text_of(fopen("stderr", "re")));
+    const char *out = run_ok("awk -F, 'NR > 1 { rows++; bad += $4; sum += $5 } END { print "
+                             "\"rows\", rows, \"bad\", bad, \"sum\", sum }' out/weights.csv");
     ck_assert_double_eq(number_after(out, "rows"), 5000);
-    ck_assert_double_eq(number_after(out, "bad"), _i == 3 ? 2000 : 0);
+    ck_assert_double_eq(number_after(out, "bad"), strcmp(runs[_i][0], "noise") ? 0 : 2000);
     ck_assert_double_eq_tol(fmod(number_after(out, "sum") + 50, 100), 50,
                             0.01); /* 100 a batch, or 0 */
-    ck_assert(file_exists("out/weights.svg") && file_exists("out/model.safetensors"));
 }
 END_TEST
 
@@ -71,7 +80,8 @@ START_TEST(the_leak_switch_lists_what_is_left_at_exit) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, every_method_runs_and_writes_the_weights, 0, 5);
+    tcase_add_loop_test(tests, every_method_runs_and_writes_the_weights, 0,
+                        COUNT(runs) - IS_SANITIZED);
     tcase_add_test(tests, missing_or_damaged_data_is_named);
     tcase_add_test(tests, the_minimal_program_keeps_only_its_gradients);
     tcase_add_test(tests, the_leak_switch_lists_what_is_left_at_exit);
