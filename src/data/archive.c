@@ -40,6 +40,14 @@ void lf_archive_close(lf_archive *archive) {
     *archive = (lf_archive){0};
 }
 
+/* libarchive takes a tar archive that is cut between two entries as whole. One that is ends with
+ * blocks of zeros. */
+static bool ends_properly(const lf_archive *archive) {
+    struct archive *reader = archive->reader;
+    return (archive_format(reader) & ARCHIVE_FORMAT_BASE_MASK) != ARCHIVE_FORMAT_TAR ||
+           archive_filter_bytes(reader, 0) > archive_read_header_position(reader);
+}
+
 bool lf_archive_next(lf_source source, lf_archive *archive) {
     locale_t before = uselocale(archive->utf8);
     int status = archive_read_next_header(archive->reader, &archive->entry);
@@ -49,7 +57,7 @@ bool lf_archive_next(lf_source source, lf_archive *archive) {
     archive->number++;
     if (!is_whole) {
         archive->entry = NULL;
-        return status == ARCHIVE_EOF || refuse_damage(source, archive);
+        return (status == ARCHIVE_EOF && ends_properly(archive)) || refuse_damage(source, archive);
     }
     int64_t size = archive_entry_size(archive->entry);
     if (size < 0 || size > archive->allowance - ENTRY_BYTES)

@@ -8,6 +8,12 @@
 #include <sys/stat.h>
 #include <utf8proc.h>
 
+typedef struct spelling {
+    char *folded; /* without case, width or a final full stop */
+    const char *label;
+    int line;
+} spelling;
+
 typedef struct list_reader {
     lf_source source;
     loft_dataset *dataset;
@@ -15,6 +21,8 @@ typedef struct list_reader {
     int64_t first;
     lf_file list;
     char *stem; /* its name without the extension */
+    spelling *spellings;
+    int64_t spelling_count;
 } list_reader;
 
 static bool is_file(const char *path) {
@@ -73,8 +81,43 @@ static int64_t find_image(const list_reader *r, const char *file, const char *la
     return found;
 }
 
+/* Of the latest example's label. */
+static bool note_spelling(list_reader *r, int line) {
+    const char *label = r->dataset->examples[r->dataset->count - 1].name + strlen(r->stem) + 1;
+    spelling *more = lf_data_grow(r->source, r->spellings, r->spelling_count, sizeof *more);
+    if (!more)
+        return false;
+    r->spellings = more;
+    char *folded = (char *)utf8proc_NFKC_Casefold((const uint8_t *)label);
+    if (!folded)
+        return LF_REFUSE(r->source, MEMORY, "out of memory for a name");
+    if (*folded && folded[strlen(folded) - 1] == '.')
+        folded[strlen(folded) - 1] = '\0';
+    more[r->spelling_count++] = (spelling){folded, label, line};
+    return true;
+}
+
+static int by_folded(const void *x, const void *y) {
+    const spelling *a = x, *b = y;
+    int order = strcmp(a->folded, b->folded);
+    return order ? order : a->line - b->line;
+}
+
+/* "Crow" beside "crow" is more likely a slip than another class, but only the user knows. */
+static bool check_spellings(const list_reader *r) {
+    qsort(r->spellings, (size_t)r->spelling_count, sizeof *r->spellings, by_folded);
+    for (const spelling *a = r->spellings, *b = a + 1; b < r->spellings + r->spelling_count;
+         a = b++)
+        if (!strcmp(a->folded, b->folded) && strcmp(a->label, b->label) != 0)
+            return LF_REFUSE(r->source, FORMAT,
+                             "line %d has the label \"%.100s\" and line %d \"%.100s\": spell them "
+                             "alike, or tell them apart",
+                             a->line, a->label, b->line, b->label);
+    return true;
+}
+
 static bool add_row(void *user, int line, const char *written, const char *label) {
-    const list_reader *r = user;
+    list_reader *r = user;
     char *file = lf_data_text(r->source, "%s", written);
     for (char *at = file; at && (at = strchr(at, '\\'));)
         *at = '/';
@@ -93,7 +136,7 @@ static bool add_row(void *user, int line, const char *written, const char *label
     free(file);
     free(plain_file);
     free(plain_label);
-    return fine;
+    return fine && note_spelling(r, line);
 }
 
 bool lf_add_listed_examples(lf_source source, loft_dataset *dataset, lf_listing *listing,
@@ -111,7 +154,11 @@ bool lf_add_listed_examples(lf_source source, loft_dataset *dataset, lf_listing 
     int64_t size;
     uint8_t *bytes = r.stem ? lf_read_file(source, &cursor, &file, &size) : NULL;
     lf_archive_close(&cursor.archive);
-    bool fine = bytes && lf_read_list(source, (const char *)bytes, (size_t)size, add_row, &r);
+    bool fine = bytes && lf_read_list(source, (const char *)bytes, (size_t)size, add_row, &r) &&
+                check_spellings(&r);
+    for (int64_t i = 0; i < r.spelling_count; i++)
+        free(r.spellings[i].folded);
+    free(r.spellings);
     free(bytes);
     free(r.stem);
     return fine;

@@ -4,7 +4,6 @@
 #include "data/npy.h"
 #include "data/replace.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -70,19 +69,33 @@ loft_params loft_npz_load(const char *path) {
     return table;
 }
 
-typedef struct contents {
+typedef struct writer {
     const lf_stored *tensors;
     int count;
     bool compress;
-} contents;
+    lf_source source;
+    FILE *file;
+    struct archive *zip;
+} writer;
 
-static bool refuse_write(lf_source source, struct archive *zip) {
-    errno = archive_errno(zip) > 0 ? archive_errno(zip) : EIO;
-    return lf_refuse_errno(source);
+/* libarchive leaks its compressor after a failed write, so it is not told of one. */
+static la_ssize_t pass_on(struct archive *zip, void *user, const void *bytes, size_t size) {
+    (void)zip;
+    const writer *w = user;
+    if (!ferror(w->file))
+        lf_write_to_file(w->source, w->file, bytes, (int64_t)size);
+    return (la_ssize_t)size;
+}
+
+static bool check_write(const writer *w, bool succeeded) {
+    const char *cause = succeeded ? NULL : archive_error_string(w->zip);
+    return !ferror(w->file) &&
+           (succeeded || LF_REFUSE(w->source, IO, "%s", cause ? cause : "it cannot be written"));
 }
 
 /* An entry has no time, so equal tensors give equal files. */
-static bool write_header(lf_source source, struct archive *zip, const char *name, int64_t size) {
+static bool write_header(const writer *w, const char *name, int64_t size) {
+    lf_source source = w->source;
     if (!lf_is_utf8(name, strlen(name)))
         return LF_REFUSE(source, ARGUMENT, "the name \"%s\" is not UTF-8", name);
     char *file = lf_data_text(source, "%s.npy", name);
@@ -92,7 +105,7 @@ static bool write_header(lf_source source, struct archive *zip, const char *name
         archive_entry_set_mode(entry, AE_IFREG | 0644);
         archive_entry_set_size(entry, size);
     }
-    bool fine = entry ? archive_write_header(zip, entry) == ARCHIVE_OK || refuse_write(source, zip)
+    bool fine = entry ? check_write(w, archive_write_header(w->zip, entry) == ARCHIVE_OK)
                       : LF_REFUSE(source, MEMORY, "out of memory");
     archive_entry_free(entry);
     free(file);
@@ -100,40 +113,44 @@ static bool write_header(lf_source source, struct archive *zip, const char *name
 }
 
 /* libarchive counts a write's bytes in 32 bits. */
-static bool write_to_archive(lf_source source, void *zip, const void *bytes, int64_t size) {
+static bool write_to_archive(lf_source source, void *user, const void *bytes, int64_t size) {
     enum {
         PIECE = 1 << 24
     };
+    (void)source;
+    const writer *w = user;
     for (int64_t done = 0, written; done < size; done += written) {
         size_t piece = size - done < PIECE ? (size_t)(size - done) : PIECE;
-        if ((written = archive_write_data(zip, (const char *)bytes + done, piece)) <= 0)
-            return refuse_write(source, zip);
+        written = archive_write_data(w->zip, (const char *)bytes + done, piece);
+        if (!check_write(w, written > 0))
+            return false;
     }
     return true;
 }
 
-static bool write_array(lf_source source, struct archive *zip, const lf_stored *x) {
+static bool write_array(writer *w, const lf_stored *x) {
     lf_npy_head head = lf_npy_head_of(x);
-    return write_header(source, zip, x->name, head.size + lf_bytes_of(x)) &&
-           write_to_archive(source, zip, head.bytes, head.size) &&
-           lf_write_elements(source, write_to_archive, zip, x);
+    return write_header(w, x->name, head.size + lf_bytes_of(x)) &&
+           write_to_archive(w->source, w, head.bytes, head.size) &&
+           lf_write_elements(w->source, write_to_archive, w, x);
 }
 
 static bool write_arrays(lf_source source, FILE *file, void *user) {
-    const contents *c = user;
-    struct archive *zip = archive_write_new();
+    writer *w = user;
+    struct archive *zip = w->zip = archive_write_new();
     if (!zip)
         return LF_REFUSE(source, MEMORY, "out of memory");
+    w->file = file;
     locale_t utf8 = lf_new_utf8_locale(), before = uselocale(utf8);
-    bool fine = (archive_write_set_format_zip(zip) == ARCHIVE_OK &&
-                 archive_write_set_format_option(zip, "zip", "compression",
-                                                 c->compress ? "deflate" : "store") == ARCHIVE_OK &&
-                 archive_write_set_bytes_in_last_block(zip, 1) == ARCHIVE_OK &&
-                 archive_write_open_fd(zip, fileno(file)) == ARCHIVE_OK) ||
-                refuse_write(source, zip);
-    for (int i = 0; fine && i < c->count; i++)
-        fine = write_array(source, zip, &c->tensors[i]);
-    fine = (archive_write_close(zip) == ARCHIVE_OK || refuse_write(source, zip)) && fine;
+    bool fine = check_write(
+        w, archive_write_set_format_zip(zip) == ARCHIVE_OK &&
+               archive_write_set_format_option(zip, "zip", "compression",
+                                               w->compress ? "deflate" : "store") == ARCHIVE_OK &&
+               archive_write_set_bytes_per_block(zip, 0) == ARCHIVE_OK &&
+               archive_write_open(zip, w, NULL, pass_on, NULL) == ARCHIVE_OK);
+    for (int i = 0; fine && i < w->count; i++)
+        fine = write_array(w, &w->tensors[i]);
+    fine = check_write(w, archive_write_close(zip) == ARCHIVE_OK) && fine;
     archive_write_free(zip);
     uselocale(before);
     if (utf8)
@@ -146,9 +163,10 @@ loft_status loft_npz_save(const char *path, loft_params tensors, const loft_npz_
     loft_npz_options given;
     loft_scope scope = loft_scope_open(NULL);
     lf_stored *each = scope.id ? lf_stored_entries(source, tensors) : NULL;
-    bool saved = each && lf_data_options(source, &given, sizeof given, options) &&
-                 lf_replace_file(source, write_arrays,
-                                 &(contents){each, loft_params_count(tensors), given.compress});
+    bool saved =
+        each && lf_data_options(source, &given, sizeof given, options) &&
+        lf_replace_file(source, write_arrays,
+                        &(writer){each, loft_params_count(tensors), given.compress, source});
     free(each);
     loft_scope_cleanup(&scope);
     return saved ? LOFT_OK : loft_error_status();

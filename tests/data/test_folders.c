@@ -108,12 +108,12 @@ END_TEST
 
 START_TEST(a_bad_path_or_archive_is_named) {
     enter_scratch_folder();
+    size_t size;
     uint8_t noise[64 * 64];
     for (int i = 0; i < COUNT(noise); i++)
         noise[i] = (uint8_t)loft_key_below(loft_key_from((uint64_t)i), 256);
     write_png("set/a.png", PNG_FORMAT_GRAY, 64, 64, noise);
     for (int i = 0; i < COUNT(archives); i++) {
-        size_t size;
         write_archive(archives[i], (const char *[]){"set/a.png"}, 1, "");
         const unsigned char *bytes = read_bytes(archives[i], &size);
         for (size_t kept = 0; kept < sizeof noise; kept += 97) {
@@ -121,6 +121,11 @@ START_TEST(a_bad_path_or_archive_is_named) {
             EXPECT_ERROR(load("cut", 0), FORMAT, "cut: ");
         }
     }
+    const unsigned char *tar = read_bytes("set.tar", &size);
+    size_t end = (size_t)((const unsigned char *)memmem(tar, size, "IEND", 4) - tar) + 8;
+    write_bytes("set.tar", tar, (end + 511) / 512 * 512); /* a whole entry, and no more */
+    EXPECT_ERROR(load("set.tar", 0), FORMAT,
+                 "set.tar: the archive cannot be read: it is damaged or cut");
     write_text("set/b.png", "<html>");
     write_archive("set.zip", (const char *[]){"set/a.png", "set/b.png"}, 2, "");
     EXPECT_ERROR(load("set.zip", 0), FORMAT, "set.zip: set/b.png: it is not a PNG or a JPEG");

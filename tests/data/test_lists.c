@@ -19,7 +19,7 @@ START_TEST(lists_give_classes_and_splits_in_a_folder_or_an_archive) {
     write_text("set/test.csv", "filename,label\n1.jpg,owl\n../set/images/1.jpg,crow\n");
     const char *names[] = {"set/images/1.jpg",
                            "set/images/2 b.jpg",
-                           "set/images/" CAFE ".jpg",
+                           "set/images/caf\xC3\xA9.jpg",
                            "set/images/unlisted.jpg",
                            "set/test/owl/1.jpg",
                            "set/train.csv",
@@ -79,6 +79,7 @@ START_TEST(a_bad_list_is_refused_with_its_line) {
         {"filename,label\n\n", "it lists no images"},
         {"filename,label\r\n\r\n1.jpg,\r\n", "line 3 has \"1.jpg\", but no label"},
         {"filename,label\n1.jpg,\"a\nb\"\n,b\n", "line 4 has \"b\", but no file name"},
+        {"1.jpg,Crow.\n2 b.jpg,crow\n", "line 1 has the label \"Crow.\" and line 2 \"crow\""},
         {"filename,label\n1.jpg,crow, hooded\n", "line 2 has more cells"},
         {"filename,label\n1.jpg,\"a\n2 b.jpg,a\n", "line 2 has a quote that is never closed"}};
     for (int i = 0; i < COUNT(cases); i++) {

@@ -2,7 +2,7 @@
 
 void write_seeds(void) {
     static const char narrow[] =
-        "\x6A\0\0\0\0\0\0\0"
+        "\x69\0\0\0\0\0\0\0"
         "{\"h\":{\"dtype\":\"F16\",\"shape\":[2],\"data_offsets\":[0,4]},"
         "\"u\":{\"dtype\":\"U8\",\"shape\":[],\"data_offsets\":[4,5]}}1234";
     write_seed("corpus/narrow", narrow, sizeof narrow);
