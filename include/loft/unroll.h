@@ -15,11 +15,12 @@ LOFT_BEGIN_API
  *
  * Under a budget it is called again, out of order, and must do the same for the same index. loft
  * sees to the context, to dropout, and to the parameters, buffers and modes of all models, which a
- * later call sees as the first did. It is an error to change a parameter, its stored gradient or
- * an optimizer from outside the step, to truncate the context, or to start another unroll. */
+ * later call sees as the first did. It is an error to change a parameter, its stored gradient, an
+ * optimizer or another context from outside the step, to truncate, or to start another budget. */
 typedef loft_tensor loft_unroll_fn(loft_inner inner, int64_t index, void *user);
 
-/* With neither `states` nor `bytes`, every step's graph is stored. With both, both hold. */
+/* With neither `states` nor `bytes`, every step's graph is stored. With both, both hold. An
+ * adapt-only context stores nothing, and ignores them. */
 typedef struct loft_unroll {
     size_t size;
     loft_unroll_fn *step;
@@ -31,15 +32,18 @@ typedef struct loft_unroll {
     /* Stores as many as fit in this much, beside the room to work on one step. Both are sized from
      * the first step. */
     int64_t bytes;
+    size_t
+        user_size; /* if not 0, the step gets the unroll's own copy of this many bytes at `user` */
 } loft_unroll;
 
 /* Runs the steps, and returns the sum of their losses, or LOFT_NONE if none has one. The context
  * then goes on as after a plain loop.
  *
  * Under a budget, it fails for a context with `keep_past`, and for too few bytes, saying how many
- * it needs; a failure leaves the context as it was. `user` and the handles that the step reads
- * must last until the last backward pass. That pass fails once the context has closed, if it is to
- * make a graph of its own, and if a step has not repeated its results exactly. */
+ * it needs; a failure leaves the context as it was. `user`, unless it is copied, and the handles
+ * that the step reads must last until the last backward pass. That pass fails once the context has
+ * closed, if it is to make a graph of its own, and if a step has not repeated its results exactly.
+ */
 loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll);
 
 LOFT_END_API

@@ -4,7 +4,7 @@
  * Each must end in the state that the one after it was reversed from. If all do, the steps that
  * were differentiated form one run from the first state to the last, so that is the whole check. */
 #include "core/ops/ops.h"
-#include "meta/checkpoints.h"
+#include "meta/sweep.h"
 
 #include <inttypes.h>
 

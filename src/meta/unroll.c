@@ -1,7 +1,7 @@
 /* An unroll's first sweep, which finds what its steps read and leaves them in the graph. */
 #include "core/device.h"
 #include "core/ops/fusion.h"
-#include "meta/checkpoints.h"
+#include "meta/sweep.h"
 
 #include <inttypes.h>
 
@@ -26,6 +26,8 @@ static void destroy_unroll(void *object) {
     lf_list_free(&unroll->past);
     lf_ref_release(unroll->stage.sum);
     lf_journal_free(&unroll->stage.journal);
+    if (unroll->options.user_size)
+        lf_pool_give(unroll->options.user, unroll->options.user_size);
     lf_pool_give(unroll, sizeof *unroll);
 }
 
@@ -125,6 +127,8 @@ static loft_tensor run_under_budget(lf_unroll *unroll) {
     *place = first;
     if (!lf_enter_steps(unroll))
         return LOFT_NONE;
+    if (unroll->options.steps == 1 && unroll->options.bytes > 0) /* only to measure the step */
+        lf_object_release(lf_reach(unroll, 1, watch_step));
     unroll->last = lf_reach(unroll, unroll->options.steps - 1, watch_step);
     if (unroll->last)
         enter_graph(unroll);
@@ -144,6 +148,8 @@ static bool read_unroll(loft_unroll *given, const loft_unroll *unroll, const lf_
         return false;
     if (!given->step)
         LF_FAIL(ARGUMENT, "the unroll has no step function");
+    else if (given->user_size && !given->user)
+        LF_FAIL(ARGUMENT, "`user` is null, but has a size");
     else if (given->steps < 0 || given->steps > MOST_STEPS)
         LF_FAIL(ARGUMENT, "%" PRId64 " steps is outside 0 to %" PRId64, given->steps, MOST_STEPS);
     else if (given->states < 0 || given->bytes < 0)
@@ -167,6 +173,8 @@ loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll) {
     lf_journal_init(&own->stage.journal);
     own->stage.context = context;
     own->options = given;
+    if (given.user_size && (own->options.user = lf_new(given.user_size)))
+        memcpy(own->options.user, given.user, given.user_size);
     own->inner = inner;
     own->device = lf_device_here();
     loft_tensor sum;

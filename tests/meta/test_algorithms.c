@@ -84,6 +84,25 @@ START_TEST(options_turn_maml_into_its_relatives) {
 }
 END_TEST
 
+START_TEST(maml_has_the_bits_of_a_loop_written_by_hand) {
+    LOFT_SCOPE(scope);
+    loft_module model = loft_model_conv4(
+        LOFT_DIMS(1, 20, 20), 3, LOFT_OPTIONS(loft_model_options, .width = 4, .strided = true));
+    loft_params params = loft_module_params(model);
+    loft_tensor x = loft_cast(randn(1, LOFT_DIMS(3, 1, 20, 20)), LOFT_F32), y = loft_arange(3);
+    loft_meta meta = loft_meta_new("maml", model, 1, 0.4, NULL);
+    loft_meta_train(meta, x, y, loft_sin(x), y);
+    loft_params grads = loft_params_stored_grads(params);
+    loft_params_clear_grads(params);
+    LOFT_INNER(inner, model, loft_sgd(params, 0.4));
+    loft_inner_step(inner, loft_cross_entropy(loft_inner_forward(inner, x), y));
+    loft_tensor logits = loft_inner_forward(inner, loft_sin(x));
+    loft_backward(loft_cross_entropy(logits, y));
+    EXPECT_TABLES(grads, loft_params_stored_grads(params), 0);
+    EXPECT_CLOSE(loft_meta_predict(meta, x, y, loft_sin(x), 1), logits, 0);
+}
+END_TEST
+
 static loft_tensor train_task(loft_task *task, void *user) {
     const trial *t = user;
     loft_tensor xs = loft_task_input(task, 0);
@@ -202,6 +221,7 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_matches_pytorch_in_both_norm_modes, 0, 2 * ALGORITHMS);
     tcase_add_test(tests, options_turn_maml_into_its_relatives);
+    tcase_add_test(tests, maml_has_the_bits_of_a_loop_written_by_hand);
     tcase_add_loop_test(tests, a_batch_in_lanes_equals_its_tasks_in_turn, 0, ALGORITHMS);
     tcase_add_loop_test(tests, only_batch_statistics_let_queries_see_each_other, 0, 3);
     tcase_add_test(tests, calibrating_sets_the_running_statistics);

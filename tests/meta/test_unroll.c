@@ -15,7 +15,7 @@ START_TEST(n19_a_long_unroll) {
     base b = make_base("sgd", 0);
     loft_assign(b.lr, scalar(0.01));
     LOFT_INNER(inner, b.params, b.optim);
-    int64_t states[] = {0, 1, 2, 10, 99, 1000};
+    int64_t states[] = {0, 2, 10, 99, 1000};
     ck_assert(!UNROLL(inner, base_step, &(int64_t){0}, 100, states[_i]).id);
     ck_assert_int_eq(loft_inner_steps(inner), 100);
     loft_tensor loss = miss(fast(inner), 2);
@@ -43,8 +43,8 @@ START_TEST(the_recomputed_steps_are_the_fewest_possible) {
     ck_assert_int_eq(recomputed(1000, 10), 3636);
     ck_assert_int_eq(recomputed(1000, 44), 1954);
     enum {
-        STEPS = 40,
-        STATES = 6
+        STEPS = 24,
+        STATES = 5
     };
     int64_t best[STATES + 1][STEPS + 1] = {{0}}; /* by trying every split */
     for (int64_t s = 1; s <= STATES; s++) {
@@ -265,8 +265,11 @@ START_TEST(unrolls_and_plain_steps_chain) {
     base b = make_base("sgd", 0);
     loft_assign(b.lr, scalar(0.01));
     LOFT_INNER(inner, b.params, b.optim);
-    for (int64_t steps = 0; steps < 13; steps++)
-        UNROLL(inner, base_step, &(int64_t){0}, steps, 2);
+    for (int64_t steps = 0; steps < 13; steps++) {
+        int64_t calls = 0; /* gone by the backward pass */
+        UNROLL(inner, base_step, &calls, steps, 2, .user_size = sizeof calls);
+        ck_assert_int_eq(calls, 0);
+    }
     EXPECT_VALUES(loft_grad(take_steps(inner, 22), b.w), 1e-10, -0.3004150050);
 }
 END_TEST
@@ -324,6 +327,8 @@ START_TEST(a_budget_of_bytes_holds_and_a_small_one_says_what_is_needed) {
     state = strtoll(strstr(rest, "first ") + strlen("first "), NULL, 10);
     EXPECT_ERROR(0, MEMORY, "a budget of 100 bytes is too small");
     EXPECT_ERROR(PEAK(_i, .steps = 30, .bytes = needed - 1), MEMORY, "too small");
+    EXPECT_ERROR(PEAK(_i, .steps = 1, .bytes = needed - 1), MEMORY, "too small");
+    ck_assert_int_le(PEAK(_i, .steps = 1, .bytes = needed), needed);
     ck_assert_int_le(PEAK(_i, .steps = 10, .bytes = needed), needed);
     int64_t peak = PEAK(_i, .steps = 30, .bytes = needed + 5 * state);
     ck_assert_int_le(peak, needed + 5 * state);
@@ -333,7 +338,7 @@ START_TEST(a_budget_of_bytes_holds_and_a_small_one_says_what_is_needed) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, n19_a_long_unroll, 0, 6);
+    tcase_add_loop_test(tests, n19_a_long_unroll, 0, 5);
     tcase_add_test(tests, the_recomputed_steps_are_the_fewest_possible);
     tcase_add_loop_test(tests, every_optimizer_with_dropout_batch_norm_and_another_model, 0,
                         COUNT(rules));

@@ -151,6 +151,7 @@ START_TEST(bad_options_are_named) {
     faulty f = make_faulty(NO_FAULT);
     LOFT_INNER_WITH(inner, f.base.params, f.base.optim, .keep_past = true);
     EXPECT_ERROR(loft_inner_unroll(inner, NULL), ARGUMENT, "no step function");
+    EXPECT_ERROR(UNROLL(inner, step, .user_size = 8), ARGUMENT, "`user` is null");
     EXPECT_ERROR(UNROLL(inner, step, &f, -1), ARGUMENT, "-1 steps");
     EXPECT_ERROR(UNROLL(inner, step, &f, INT64_MAX), ARGUMENT, "outside 0 to");
     EXPECT_ERROR(UNROLL(inner, step, &f, 3, -1), ARGUMENT, "at least 1 state");

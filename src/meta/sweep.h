@@ -3,8 +3,8 @@
  * All steps but the last stand in the graph as one wide node, whose inputs are the tensors from
  * outside that they read, and whose ports are the state that they leave. The last step has an
  * ordinary graph, since it would be the first to be run again. */
-#ifndef LF_CHECKPOINTS_H
-#define LF_CHECKPOINTS_H
+#ifndef LF_SWEEP_H
+#define LF_SWEEP_H
 
 #include "core/pass.h"
 #include "loft/unroll.h"

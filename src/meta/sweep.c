@@ -1,4 +1,4 @@
-#include "meta/checkpoints.h"
+#include "meta/sweep.h"
 
 #include "loft/ops.h"
 
