@@ -1,6 +1,6 @@
 # Programs on the public API alone.
-add_library(example_common STATIC common/flags.c common/job.c common/output.c common/plot.c
-            common/progress.c)
+add_library(example_common STATIC common/fashion.c common/flags.c common/job.c common/output.c
+            common/plot.c common/progress.c)
 target_include_directories(example_common PUBLIC .)
 target_link_libraries(example_common PUBLIC loft-data)
 
@@ -25,3 +25,10 @@ endforeach()
 
 add_executable(loft-resnet18 reweight/pretrained.c)
 target_link_libraries(loft-resnet18 PRIVATE loft-data)
+
+foreach(example schedule clean distill)
+  add_executable(loft-${example} ${example}/main.c)
+  target_link_libraries(loft-${example} PRIVATE example_common)
+endforeach()
+pkg_check_modules(PNG REQUIRED IMPORTED_TARGET libpng)
+target_link_libraries(loft-distill PRIVATE PkgConfig::PNG)
