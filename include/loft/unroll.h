@@ -32,8 +32,8 @@ typedef struct loft_unroll {
     /* Stores as many as fit in this much, beside the room to work on one step. Both are sized from
      * the first step. */
     int64_t bytes;
-    size_t
-        user_size; /* if not 0, the step gets the unroll's own copy of this many bytes at `user` */
+    /* If not 0, the step gets the unroll's own copy of this many bytes at `user`. */
+    size_t user_size;
 } loft_unroll;
 
 /* Runs the steps, and returns the sum of their losses, or LOFT_NONE if none has one. The context
@@ -42,8 +42,7 @@ typedef struct loft_unroll {
  * Under a budget, it fails for a context with `keep_past`, and for too few bytes, saying how many
  * it needs; a failure leaves the context as it was. `user`, unless it is copied, and the handles
  * that the step reads must last until the last backward pass. That pass fails once the context has
- * closed, if it is to make a graph of its own, and if a step has not repeated its results exactly.
- */
+ * closed, if it is to make a graph of its own, and if a step has not repeated itself. */
 loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll);
 
 LOFT_END_API
