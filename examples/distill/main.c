@@ -45,7 +45,7 @@ static void learn(distilling *d) {
         loft_module_init(d->student, key);
         LOFT_INNER_WITH(inner, d->student, d->sgd, .start = LOFT_START_DETACHED);
         teach(d, inner);
-        labelled real = random_rows(d->train, key, BATCH);
+        labelled real = random_rows(d->train, key, d->demo.quick ? BATCH / 10 : BATCH);
         loft_tensor loss = loft_cross_entropy(loft_inner_forward(inner, real.pixels), real.labels);
         loft_backward(loss);
         loft_optim_step(adam);
@@ -93,7 +93,7 @@ static void write_images(FILE *file, const void *contents) {
 int main(int argc, char **argv) {
     distilling d = {start_demo("loft-distill", "Distils Fashion-MNIST into ten images.",
                                (demo){.iterations = 1000, .steps = 100, .states = 16},
-                               (demo){.iterations = 10, .steps = 10, .states = 3}, argc, argv)};
+                               (demo){.iterations = 20, .steps = 10, .states = 3}, argc, argv)};
     LOFT_SCOPE(program);
     d.train = load_fashion(d.demo.data, "train", 1);
     d.test = load_fashion(d.demo.data, "t10k", 1);
