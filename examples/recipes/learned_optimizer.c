@@ -36,7 +36,7 @@ static loft_tensor solve(loft_task *task, void *user) {
         loft_normal(loft_key_fold(key, 0), LOFT_F32, LOFT_DIMS(UNKNOWNS, UNKNOWNS), 0, 1);
     loft_tensor target = loft_normal(loft_key_fold(key, 1), LOFT_F32, LOFT_DIMS(UNKNOWNS), 0, 1);
     loft_tensor start = loft_full_like(target, 0), total = loft_scalar(LOFT_F32, 0);
-    LOFT_INNER_WITH(inner, loft_params_from((const char *[]){"x"}, &start, 1), t->optim);
+    LOFT_INNER(inner, loft_params_from((const char *[]){"x"}, &start, 1), t->optim);
     for (int step = 0;; step++) {
         loft_tensor loss =
             loft_mse(loft_matmul(matrix, loft_params_at(loft_inner_params(inner), 0)), target);
