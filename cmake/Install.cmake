@@ -56,3 +56,6 @@ foreach(plugin cuda mpi)
     install(TARGETS loft-${plugin} DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT ${plugin})
   endif()
 endforeach()
+if(TARGET loft-cuda) # CMake counts nvcc's own folder as one of the system's, and leaves it out
+  set_property(TARGET loft-cuda APPEND PROPERTY INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
+endif()
