@@ -8,7 +8,7 @@
 
 #include "core/backend.h"
 
-/* Returned by a tuned kernel that has written nothing. */
+/* Returned by a tuned kernel that has left its inputs as they were. */
 #define LF_DECLINED LOFT_ERROR_ARGUMENT
 
 typedef loft_status lf_cpu_kernel(const lf_launch *launch);

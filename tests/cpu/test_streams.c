@@ -147,6 +147,35 @@ START_TEST(pools_match_the_reference) {
 }
 END_TEST
 
+START_TEST(gathers_match_the_reference) {
+    for (int seed = 0; seed < 200; seed++) {
+        start_case(seed);
+        int64_t shape[3], taken[3], listed[3];
+        int axis = (int)draw_whole(0, 2), lanes = (int)draw_whole(1, 2);
+        for (int i = 0; i < 3; i++) {
+            shape[i] = draw_whole(1, 5);
+            taken[i] = draw_whole(1, i == axis ? 7 : shape[i]);
+            listed[i] = i == axis || seed % 5 == 0 ? taken[i] : 1;
+        }
+        lf_array *index = new_array(LOFT_I64, 1, 3, listed, NULL);
+        for (int64_t i = 0; i < lf_array_count(index); i++)
+            set_element(index, i, (double)draw_whole(0, shape[axis] - 1));
+        for (int i = 0; i < 3; i++) {
+            index->stride[i] *= listed[i] > 1;
+            index->shape[i] = taken[i];
+        }
+        const lf_array *x = (seed % 3 ? new_array(float_type(seed), lanes, 3, shape, NULL)
+                                      : new_scattered(float_type(seed), lanes, 3, shape));
+        check_against_reference(&(lf_launch){LF_KERNEL_GATHER,
+                                             lanes,
+                                             &(lf_attrs){.axis = axis},
+                                             {x, index},
+                                             {new_array(x->dtype, lanes, 3, taken, NULL)}},
+                                0);
+    }
+}
+END_TEST
+
 static lf_array *sometimes(lf_array *array) {
     return draw_whole(0, 2) ? array : NULL;
 }
@@ -246,6 +275,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, sums_match_the_reference);
     tcase_add_loop_test(tests, large_maps_and_sums_do_not_depend_on_threads, 0, 4);
     tcase_add_test(tests, pools_match_the_reference);
+    tcase_add_test(tests, gathers_match_the_reference);
     tcase_add_test(tests, norms_match_the_reference);
     tcase_add_test(tests, the_variance_survives_a_large_mean);
     tcase_add_test(tests, cross_entropy_matches_the_reference);

@@ -5,6 +5,7 @@ extern const lf_cpu_kernels TUNED(kernels);
 const lf_cpu_kernels TUNED(kernels) = {{
     [LF_KERNEL_MAP] = TUNED(map),
     [LF_KERNEL_SUM] = TUNED(sum),
+    [LF_KERNEL_GATHER] = TUNED(gather),
     [LF_KERNEL_MATMUL] = TUNED(matmul),
     [LF_KERNEL_CONV] = TUNED(conv),
     [LF_KERNEL_CONV_INPUT] = TUNED(conv_input),
