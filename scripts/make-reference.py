@@ -9,7 +9,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PLUMBING = re.compile(
-    r"^(#ifndef LOFT_\w*H(PP)?\n#define .*|#include .*|LOFT_(BEGIN|END)_API|/\* clang-format .*)\n"
+    r"^(#ifndef LOFT_\w*H(PP)?\n#define .*|#include .*|LOFT_(BEGIN|END)_API_|/\* clang-format .*)\n"
     r"|^#endif\n\Z",
     re.MULTILINE,
 )

@@ -9,7 +9,7 @@
 #include "loft/implicit.h"
 #include "loft/module.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 typedef struct loft_meta {
     uint64_t id;
@@ -73,6 +73,6 @@ loft_tensor loft_meta_predict(loft_meta meta, loft_tensor support_x, loft_tensor
 loft_status loft_meta_calibrate(loft_meta meta, loft_tensor support_x, loft_tensor support_y,
                                 loft_tensor query_x, int64_t steps);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

@@ -6,7 +6,9 @@
  * Failure. A function that fails records the thread's error (see error.h) and returns the null
  * handle or a status. While an error is pending, functions that compute or change anything do
  * nothing. Any function can fail for a stale handle, for lack of memory, or because no scope is
- * open; declarations name only their other failures. */
+ * open; declarations name only their other failures.
+ *
+ * A macro whose name ends in an underscore serves the headers, and is no part of the API. */
 #ifndef LOFT_BASE_H
 #define LOFT_BASE_H
 
@@ -15,22 +17,22 @@
 #include <stdint.h>
 
 #ifdef __GNUC__
-#define LOFT_EXPORT_PUSH _Pragma("GCC visibility push(default)")
-#define LOFT_EXPORT_POP _Pragma("GCC visibility pop")
+#define LOFT_EXPORT_PUSH_ _Pragma("GCC visibility push(default)")
+#define LOFT_EXPORT_POP_ _Pragma("GCC visibility pop")
 #else
-#define LOFT_EXPORT_PUSH
-#define LOFT_EXPORT_POP
+#define LOFT_EXPORT_PUSH_
+#define LOFT_EXPORT_POP_
 #endif
 
 /* clang-format off */
 #ifdef __cplusplus
-#define LOFT_BEGIN_API extern "C" { LOFT_EXPORT_PUSH
-#define LOFT_END_API LOFT_EXPORT_POP }
-#define LOFT_LITERAL(type, ...) (type{__VA_ARGS__})
+#define LOFT_BEGIN_API_ extern "C" { LOFT_EXPORT_PUSH_
+#define LOFT_END_API_ LOFT_EXPORT_POP_ }
+#define LOFT_LITERAL_(type, ...) (type{__VA_ARGS__})
 #else
-#define LOFT_BEGIN_API LOFT_EXPORT_PUSH
-#define LOFT_END_API LOFT_EXPORT_POP
-#define LOFT_LITERAL(type, ...) ((type){__VA_ARGS__})
+#define LOFT_BEGIN_API_ LOFT_EXPORT_PUSH_
+#define LOFT_END_API_ LOFT_EXPORT_POP_
+#define LOFT_LITERAL_(type, ...) ((type){__VA_ARGS__})
 #endif
 
 /* Handles: a slot and its generation. Copy them freely. An id of 0 is the null handle. */
@@ -44,8 +46,8 @@ typedef struct loft_hook { uint64_t id; } loft_hook;
 /* clang-format on */
 
 /* Null handles, for arguments that may be left out. */
-#define LOFT_NONE LOFT_LITERAL(loft_tensor, 0)
-#define LOFT_NO_PARAMS LOFT_LITERAL(loft_params, 0)
+#define LOFT_NONE LOFT_LITERAL_(loft_tensor, 0)
+#define LOFT_NO_PARAMS LOFT_LITERAL_(loft_params, 0)
 
 /* A pointer to an option struct, in C: LOFT_OPTIONS(loft_conv_options, .stride = 2).
  * Every option struct starts with its size, zero is each field's default, and a null pointer
@@ -87,11 +89,11 @@ typedef struct loft_dims {
 
 /* LOFT_DIMS(2, 3) is the list {2, 3}. The empty list is the shape of a scalar, and as a list of
  * axes it means all of them. */
-#define LOFT_DIMS(...) LOFT_LITERAL(loft_dims, LOFT_COUNT_DIMS(__VA_ARGS__), {__VA_ARGS__})
-#define LOFT_SCALAR LOFT_LITERAL(loft_dims, 0, {0})
+#define LOFT_DIMS(...) LOFT_LITERAL_(loft_dims, LOFT_COUNT_DIMS_(__VA_ARGS__), {__VA_ARGS__})
+#define LOFT_SCALAR LOFT_LITERAL_(loft_dims, 0, {0})
 #define LOFT_ALL_AXES LOFT_SCALAR
 
-#define LOFT_COUNT_DIMS(...) LOFT_NINTH(__VA_ARGS__, 8, 7, 6, 5, 4, 3, 2, 1, 0)
-#define LOFT_NINTH(a, b, c, d, e, f, g, h, ninth, ...) ninth
+#define LOFT_COUNT_DIMS_(...) LOFT_NINTH_(__VA_ARGS__, 8, 7, 6, 5, 4, 3, 2, 1, 0)
+#define LOFT_NINTH_(a, b, c, d, e, f, g, h, ninth, ...) ninth
 
 #endif

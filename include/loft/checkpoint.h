@@ -9,7 +9,7 @@
 #include "loft/module.h"
 #include "loft/optim.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* A list of parts. No scope owns it: free it with loft_checkpoint_free, which ignores null. */
 typedef struct loft_checkpoint loft_checkpoint;
@@ -51,6 +51,6 @@ loft_status loft_checkpoint_save(const loft_checkpoint *checkpoint, const char *
  * format, a part that is missing or does not fit, and settings that differ, naming each. */
 loft_status loft_checkpoint_load(const loft_checkpoint *checkpoint, const char *path);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

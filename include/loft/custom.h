@@ -4,17 +4,17 @@
 
 #include "loft/base.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 #define LOFT_MAX_OP_INPUTS 8
 
-typedef loft_tensor loft_function(const loft_tensor *inputs, int count, void *user);
+typedef loft_tensor loft_op_fn(const loft_tensor *inputs, int count, void *user);
 
 /* Sets grads[i], of inputs[i]'s shape, where wanted[i]. Leaving one LOFT_NONE says that this
  * derivative does not exist, which fails the pass. */
-typedef void loft_derivative(const loft_tensor *inputs, int count, loft_tensor output,
-                             loft_tensor grad_output, const bool *wanted, loft_tensor *grads,
-                             void *user);
+typedef void loft_derivative_fn(const loft_tensor *inputs, int count, loft_tensor output,
+                                loft_tensor grad_output, const bool *wanted, loft_tensor *grads,
+                                void *user);
 
 /* `forward` records no graph, so it can read its inputs and compute in plain C. A `derivative`
  * that is written with ops, custom ones included, serves every order. If it reads tensors out
@@ -22,8 +22,8 @@ typedef void loft_derivative(const loft_tensor *inputs, int count, loft_tensor o
 typedef struct loft_op {
     size_t size;
     const char *name;
-    loft_function *forward;
-    loft_derivative *derivative; /* null if there is none */
+    loft_op_fn *forward;
+    loft_derivative_fn *derivative; /* null if there is none */
 } loft_op;
 
 /* `op`, its name and `user` must outlive the result's graph. */
@@ -38,9 +38,9 @@ typedef struct loft_check_options {
 
 /* Compares f's derivatives with finite differences, at every element of its float inputs, which
  * must be float64. Fails with LOFT_ERROR_GRADIENT, naming the order, input and element. */
-loft_status loft_check_grad(loft_function *f, const loft_tensor *inputs, int count, void *user,
+loft_status loft_check_grad(loft_op_fn *f, const loft_tensor *inputs, int count, void *user,
                             const loft_check_options *options);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

@@ -6,7 +6,7 @@
 #include "loft/params.h"
 #include "loft/random.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* The tensors of a safetensors file, in the order of its header. Half floats become float32, and
  * integers int64. */
@@ -122,6 +122,6 @@ typedef struct loft_episode {
 loft_episode loft_sample_episode(const loft_dataset *dataset, loft_key key,
                                  const loft_episode_options *options);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

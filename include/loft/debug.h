@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* Each is off unless the environment variable beside it is 1. */
 typedef enum loft_switch {
@@ -25,6 +25,6 @@ loft_status loft_profile_print(FILE *stream);
 /* Writes the graph behind x in Graphviz's DOT language, with shapes and saved bytes. */
 loft_status loft_graph_print(loft_tensor x, FILE *stream);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

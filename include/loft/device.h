@@ -8,14 +8,14 @@
 
 #include "loft/module.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* Valid for the life of the process. Zero is the CPU. */
 typedef struct loft_device {
     int id;
 } loft_device;
 
-#define LOFT_CPU_DEVICE LOFT_LITERAL(loft_device, 0)
+#define LOFT_CPU_DEVICE LOFT_LITERAL_(loft_device, 0)
 
 /* "cpu", "cuda" or "cuda:N". Fails, and returns the CPU, for no driver, an old one or no such
  * device. */
@@ -61,6 +61,6 @@ loft_replay loft_replay_record(loft_replay_fn *step, loft_params inputs, void *u
 /* The step's results for other inputs of the same names, shapes and types, without a graph. */
 loft_params loft_replay_run(loft_replay replay, loft_params inputs);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

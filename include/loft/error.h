@@ -6,7 +6,7 @@
 
 #include "loft/base.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 typedef struct loft_error {
     loft_status status;
@@ -42,6 +42,6 @@ void loft_print_error(const loft_error *error, void *user);
 /* Replaces the handler for the whole process. Null records errors silently. */
 void loft_set_error_handler(loft_error_handler *handler, void *user);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

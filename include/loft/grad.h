@@ -4,7 +4,7 @@
 
 #include "loft/base.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* A parameter, starting from x's value: a leaf that loft_backward stores a gradient in, and that
  * loft_assign and optimizers change. Its handles always read its latest value. Floats only. */
@@ -54,6 +54,6 @@ typedef loft_tensor loft_grad_hook(loft_tensor grad, void *user);
  * outside. */
 loft_hook loft_on_grad(loft_tensor x, loft_grad_hook *hook, void *user);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

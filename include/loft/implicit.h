@@ -5,7 +5,7 @@
 
 #include "loft/params.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* Returns a loss with one element. It can read any other tensor: those are the hyperparameters. */
 typedef loft_tensor loft_objective_fn(loft_params weights, void *user);
@@ -46,6 +46,6 @@ typedef struct loft_solver_report {
  * can be null. */
 loft_tensor loft_implicit_loss(const loft_implicit *problem, loft_solver_report *report);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "loft/random.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 typedef struct loft_init_options {
     size_t size;
@@ -18,6 +18,6 @@ typedef struct loft_init_options {
 loft_tensor loft_init_kaiming(loft_key key, loft_tensor like, const loft_init_options *options);
 loft_tensor loft_init_xavier(loft_key key, loft_tensor like, const loft_init_options *options);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

@@ -10,7 +10,7 @@
 #include "loft/optim.h"
 #include "loft/scope.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 typedef enum loft_inner_mode {
     LOFT_SECOND_ORDER,
@@ -71,7 +71,7 @@ void loft_inner_cleanup(const loft_inner *inner);
         loft_module: loft_inner_open,                                                              \
         loft_params: loft_inner_open_params,                                                       \
         loft_inner: loft_inner_open_nested)(source, optim,                                         \
-            LOFT_OPTIONS(loft_inner_options, .name = LOFT_PLACE(inner), __VA_ARGS__))
+            LOFT_OPTIONS(loft_inner_options, .name = LOFT_PLACE_(inner), __VA_ARGS__))
 /* clang-format on */
 #endif
 
@@ -126,6 +126,6 @@ loft_status loft_inner_write_back(loft_inner inner, unsigned parts);
  */
 loft_module loft_inner_snapshot(loft_inner inner);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

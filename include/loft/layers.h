@@ -6,7 +6,7 @@
 #include "loft/module.h"
 #include "loft/ops.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* Children named "0", "1", ..., applied in turn, and after them any that you add by name. */
 loft_module loft_nn_sequential(const loft_module *layers, int count);
@@ -135,6 +135,6 @@ loft_module loft_nn_softplus(void);
 loft_module loft_nn_sigmoid(void);
 loft_module loft_nn_tanh(void);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "loft/base.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* logits [N,C], and int64 labels [N] or probabilities [N,C] -> [N]. Fails for a label outside
  * [0, C). */
@@ -36,6 +36,6 @@ loft_tensor loft_bce_with_logits(loft_tensor logits, loft_tensor target);
 loft_tensor loft_kl_div_each(loft_tensor log_q, loft_tensor p);
 loft_tensor loft_kl_div(loft_tensor log_q, loft_tensor p);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

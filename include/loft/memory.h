@@ -9,7 +9,7 @@
 
 #include <stdio.h>
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* A block has one kind. With several holders, it is the earliest here that applies. */
 typedef enum loft_memory_kind {
@@ -82,6 +82,6 @@ typedef struct loft_allocator {
  * default. Fails while any block from the present allocator is in use. */
 loft_status loft_memory_set_allocator(const loft_allocator *allocator);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "loft/module.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* A sequential of linear layers from sizes[0] to sizes[count - 1], with an activation between
  * them, such as loft_nn_tanh. Null is ReLU. */
@@ -39,6 +39,6 @@ loft_module loft_model_cifar_resnet(int depth, int64_t channels, int64_t classes
 loft_module loft_model_resnet12(int64_t channels, int64_t classes,
                                 const loft_model_options *options);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

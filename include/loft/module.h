@@ -6,7 +6,7 @@
 #include "loft/params.h"
 #include "loft/random.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* Which statistics batch norm uses. The default is BATCH in training mode, else RUNNING. */
 typedef enum loft_norm_mode {
@@ -143,6 +143,6 @@ loft_key loft_call_key(loft_call *call);
 /* Zeroes each element with probability p and scales up the rest, if this call has dropout on. */
 loft_tensor loft_call_dropout(loft_call *call, loft_tensor x, double p);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

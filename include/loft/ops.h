@@ -8,7 +8,7 @@
 
 #include "loft/base.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* Arithmetic. add, sub, mul, neg and the first two with whole numbers take int64 too. */
 loft_tensor loft_add(loft_tensor x, loft_tensor y);
@@ -152,6 +152,6 @@ loft_tensor loft_avg_pool2d(loft_tensor x, int kernel, const loft_window_options
  * of x in every derivative. weight and bias are [C] or LOFT_NONE. Fails for one value a channel. */
 loft_tensor loft_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, double eps);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

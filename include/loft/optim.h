@@ -26,7 +26,7 @@
 
 #include "loft/params.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* An optimizer for a table of parameters. With LOFT_NO_PARAMS it serves only in contexts, where
  * it adapts every entry. Fails for an unknown rule, listing the known ones. */
@@ -120,6 +120,6 @@ loft_status loft_update_set_state(loft_update *update, const char *name, loft_te
 const char *loft_update_name(loft_update *update);
 int64_t loft_update_step(loft_update *update);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

@@ -9,7 +9,7 @@
 
 #include "loft/grad.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* The names are copied. Fails if two are equal. */
 loft_params loft_params_from(const char *const *names, const loft_tensor *tensors, int count);
@@ -81,6 +81,6 @@ loft_params loft_params_clip_norm(loft_params x, double limit);
 loft_tensor loft_params_flatten(loft_params x);
 loft_params loft_params_unflatten(loft_tensor vector, loft_params like);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

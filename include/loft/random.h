@@ -5,7 +5,7 @@
 
 #include "loft/base.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* The fields are private, but they can be stored and restored. */
 typedef struct loft_key {
@@ -33,6 +33,6 @@ loft_tensor loft_categorical(loft_key key, loft_tensor logits);
 /* int64 [count]: 0 to count - 1 in random order. Fails for a key that differs between lanes. */
 loft_tensor loft_permutation(loft_key key, int64_t count);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

@@ -9,7 +9,7 @@
 
 #include "loft/base.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 typedef struct loft_ranks {
     int rank, count;
@@ -31,6 +31,6 @@ loft_status loft_ranks_agree(int64_t *number);
  * expected another meeting gets an error. It works while an error is pending. */
 loft_status loft_ranks_close(void);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

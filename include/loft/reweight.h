@@ -8,7 +8,7 @@
 #include "loft/module.h"
 #include "loft/optim.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 typedef struct loft_reweighting {
     size_t size;
@@ -32,6 +32,6 @@ typedef loft_tensor loft_weigh_fn(loft_tensor x, loft_tensor each, void *user);
 loft_params loft_reweight_grads(const loft_reweighting *problem, loft_weigh_fn *weigh, void *user,
                                 loft_params params);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

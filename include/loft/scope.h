@@ -8,7 +8,7 @@
 
 #include "loft/base.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* Opens a scope, also while an error is pending. `name` is copied, appears in errors and in the
  * memory report, and can be null. */
@@ -25,8 +25,8 @@ loft_status loft_scope_close(loft_scope scope);
 void loft_scope_cleanup(const loft_scope *scope);
 
 /* Declare a scope that stays open until the end of the block, however the block is left. */
-#define LOFT_SCOPE(name) LOFT_GUARD(loft_scope, name) = loft_scope_open(LOFT_PLACE(name))
-#define LOFT_NO_GRAD(name) LOFT_GUARD(loft_scope, name) = loft_scope_open_no_grad(LOFT_PLACE(name))
+#define LOFT_SCOPE(name) LOFT_GUARD(loft_scope, name) = loft_scope_open(LOFT_PLACE_(name))
+#define LOFT_NO_GRAD(name) LOFT_GUARD(loft_scope, name) = loft_scope_open_no_grad(LOFT_PLACE_(name))
 
 /* Hands a tensor or table, with its graph, to the scope around the innermost one, and returns the
  * handle to use there. Fails in the outermost scope, and does nothing in a task's own. */
@@ -47,15 +47,18 @@ loft_status loft_release_id(uint64_t id);
 #define loft_is_valid(handle) loft_is_valid_id((handle).id)
 bool loft_is_valid_id(uint64_t id);
 
+/* The same for any call that opens a scope or context:
+ * LOFT_GUARD(loft_inner, inner) = loft_inner_open(model, sgd, &options). */
 #define LOFT_GUARD(type, name) __attribute__((cleanup(type##_cleanup), unused)) const type name
-#ifdef __FILE_NAME__
-#define LOFT_PLACE(name) #name " at " __FILE_NAME__ ":" LOFT_TEXT(__LINE__)
-#else
-#define LOFT_PLACE(name) #name " at " __FILE__ ":" LOFT_TEXT(__LINE__)
-#endif
-#define LOFT_TEXT(number) LOFT_TEXT_EXPANDED(number)
-#define LOFT_TEXT_EXPANDED(number) #number
 
-LOFT_END_API
+#ifdef __FILE_NAME__
+#define LOFT_PLACE_(name) #name " at " __FILE_NAME__ ":" LOFT_TEXT_(__LINE__)
+#else
+#define LOFT_PLACE_(name) #name " at " __FILE__ ":" LOFT_TEXT_(__LINE__)
+#endif
+#define LOFT_TEXT_(number) LOFT_TEXT_EXPANDED_(number)
+#define LOFT_TEXT_EXPANDED_(number) #number
+
+LOFT_END_API_
 
 #endif

@@ -10,7 +10,7 @@
 #include "loft/params.h"
 #include "loft/random.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* Valid only during the task's function. */
 typedef struct loft_task loft_task;
@@ -53,6 +53,6 @@ loft_tensor loft_task_input(loft_task *task, int index);
 /* The batch's key, made this task's own. */
 loft_key loft_task_key(loft_task *task);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

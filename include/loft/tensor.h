@@ -7,7 +7,7 @@
 
 #include <stdio.h>
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* `data` holds as many elements of `dtype` as `shape` has. */
 loft_tensor loft_from_data(loft_dtype dtype, loft_dims shape, const void *data);
@@ -37,6 +37,6 @@ loft_status loft_read(loft_tensor x, loft_dtype dtype, void *out, int64_t count)
  */
 loft_status loft_print(loft_tensor x, FILE *stream);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "loft/base.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 #define LOFT_MAX_THREADS 1024
 
@@ -14,6 +14,6 @@ loft_status loft_set_threads(int count);
 
 int loft_threads(void);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

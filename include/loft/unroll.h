@@ -8,7 +8,7 @@
 
 #include "loft/inner.h"
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 
 /* Takes the step numbered `index`, from 0, in a scope of its own. Returns a loss to add to the
  * unroll's sum, or LOFT_NONE.
@@ -45,6 +45,6 @@ typedef struct loft_unroll {
  * closed, if it is to make a graph of its own, and if a step has not repeated itself. */
 loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll);
 
-LOFT_END_API
+LOFT_END_API_
 
 #endif

@@ -11,7 +11,7 @@
 #include <math.h>
 
 typedef struct subject {
-    loft_function *f;
+    loft_op_fn *f;
     void *user;
     int count;
     loft_check_options options;
@@ -75,7 +75,7 @@ static bool check_element(const subject *s, const loft_tensor *inputs, int order
     return !lf_status();
 }
 
-loft_status loft_check_grad(loft_function *f, const loft_tensor *inputs, int count, void *user,
+loft_status loft_check_grad(loft_op_fn *f, const loft_tensor *inputs, int count, void *user,
                             const loft_check_options *options) {
     LF_FRAME(lf_status());
     frame.records = true;

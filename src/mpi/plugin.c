@@ -48,9 +48,9 @@ static int share_of_cpus(MPI_Comm machine) {
     return share < 1 ? 1 : (int)share;
 }
 
-LOFT_BEGIN_API
+LOFT_BEGIN_API_
 lf_mpi_open loft_mpi_open;
-LOFT_END_API
+LOFT_END_API_
 
 bool loft_mpi_open(int version, lf_world *world) {
     if (version != LF_MPI_VERSION)

@@ -17,7 +17,7 @@
 
 typedef struct row {
     const char *name, *text;
-    loft_function *f;
+    loft_op_fn *f;
 } row;
 
 #define ROW(name, ...) {#name, #__VA_ARGS__, row_##name},
