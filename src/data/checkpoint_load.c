@@ -87,8 +87,8 @@ static void check_part(lf_source source, loft_params file, const lf_part *part) 
     if (part->kind == LF_VALUES_PART)
         check_entry(source, file, "", part->name, part->dtype, LOFT_DIMS(part->count));
     if (lf_is_counted(part) && check_entry(source, file, "", part->name, LOFT_I64, LOFT_SCALAR) &&
-        stored_count(file, part) < 0)
-        LF_REFUSE(source, FORMAT, "the count of \"%s\" is negative", part->name);
+        (uint64_t)stored_count(file, part) > UINT64_C(1) << 62)
+        LF_REFUSE(source, FORMAT, "the count of \"%s\" is negative or over 2^62", part->name);
     if (part->kind == LF_MODULE_PART || part->kind == LF_PARAMS_PART)
         check_tensors(source, stored_tensors(source, file, part), part);
     if (part->kind == LF_OPTIM_PART) { /* only the optimizer knows what fits it */

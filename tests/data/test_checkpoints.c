@@ -159,6 +159,8 @@ START_TEST(a_file_that_does_not_fit_is_named_and_changes_nothing) {
     EXPECT_ERROR(loft_checkpoint_load(r.parts, "x"), ARGUMENT, "\"3.bias.step\" is not an int64");
     save_edited("x", table_of_one("model", loft_scalar(LOFT_I64, -1)), "1");
     EXPECT_ERROR(loft_checkpoint_load(r.parts, "x"), FORMAT, "\"model\" is negative");
+    save_edited("x", table_of_one("optimizer", loft_scalar(LOFT_I64, 0x1.8p62)), "1");
+    EXPECT_ERROR(loft_checkpoint_load(r.parts, "x"), FORMAT, "or over 2^62");
     EXPECT_ERROR(loft_checkpoint_load(r.parts, "absent"), IO, "absent: No such file");
     loft_checkpoint_add_key(r.parts, "another key", &r.key);
     EXPECT_ERROR(loft_checkpoint_load(r.parts, "saved"), FORMAT, "it has no \"another key\"");
