@@ -16,7 +16,7 @@ enum {
 };
 
 /* What only testing depends on can change when a run resumes. So can its length, unless the
- * algorithm has a schedule. */
+ * algorithm has a schedule. The default --bn counts as not set. */
 static void list_settings(const experiment *e, job *j) {
     const settings *s = &e->settings;
     setting_texts texts = describe_settings(s);

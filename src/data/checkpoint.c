@@ -4,7 +4,6 @@
 #include "data/safetensors.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
@@ -187,43 +186,34 @@ static bool write_parts(lf_source source, const loft_checkpoint *checkpoint, sna
     return fine;
 }
 
-/* The folder that holds the file, links followed, and the file's name in it. Null if the folder
- * cannot be listed. */
-static DIR *open_folder(const char *path, char resolved[PATH_MAX], const char **name) {
-    if (!realpath(path, resolved))
-        snprintf(resolved, PATH_MAX, "%s", path);
-    char *slash = strrchr(resolved, '/');
-    *name = slash ? slash + 1 : resolved;
+/* A process that is killed while it saves leaves its draft, and those would fill the disk. They
+ * are beside the file, links followed. */
+static void remove_drafts(const char *path) {
+    char place[PATH_MAX];
+    if (!realpath(path, place))
+        snprintf(place, sizeof place, "%s", path);
+    char *slash = strrchr(place, '/');
+    const char *name = slash ? slash + 1 : place;
     if (slash)
         *slash = '\0';
-    return opendir(!slash ? "." : slash == resolved ? "/" : resolved);
-}
-
-/* A process that is killed while it saves leaves its draft, and those would fill the disk. */
-static void remove_drafts(DIR *folder, const char *name) {
+    DIR *folder = opendir(!slash ? "." : slash == place ? "/" : place);
+    if (!folder)
+        return;
     for (const struct dirent *file; (file = readdir(folder));)
         if (!strncmp(file->d_name, name, strlen(name)) &&
             fnmatch(".[0-9]*-*[0-9].part", file->d_name + strlen(name), 0) == 0)
             unlinkat(dirfd(folder), file->d_name, 0);
+    closedir(folder);
 }
 
 loft_status loft_checkpoint_save(const loft_checkpoint *checkpoint, const char *path) {
     lf_source source = {__func__, path};
     if (!checkpoint || !path)
         return loft_fail(LOFT_ERROR_ARGUMENT, __func__, "it needs a checkpoint and a path");
-    char resolved[PATH_MAX];
-    const char *name;
-    DIR *folder = open_folder(path, resolved, &name);
-    if (folder)
-        remove_drafts(folder, name);
+    remove_drafts(path);
     loft_scope scope = loft_scope_open(NULL);
     snapshot *shots = lf_data_allocate(source, (size_t)checkpoint->count, sizeof *shots);
     bool saved = scope.id && shots && write_parts(source, checkpoint, shots);
-    /* The new name is on the disk only when its folder is. Some file systems cannot sync one. */
-    if (saved && folder && fsync(dirfd(folder)) != 0 && errno != EINVAL)
-        saved = lf_refuse_errno(source);
-    if (folder)
-        closedir(folder);
     free(shots);
     loft_scope_cleanup(&scope);
     return saved ? LOFT_OK : loft_error_status();
