@@ -1,6 +1,6 @@
 # Programs on the public API alone.
-add_library(example_common STATIC common/fashion.c common/flags.c common/job.c common/output.c
-            common/plot.c common/progress.c)
+add_library(example_common STATIC common/demo.c common/fashion.c common/flags.c common/job.c
+            common/output.c common/plot.c common/progress.c)
 target_include_directories(example_common PUBLIC .)
 target_link_libraries(example_common PUBLIC loft-data)
 

@@ -1,6 +1,6 @@
 /* loft-clean: finds the wrong half of a training set's labels. Each example has a weight, which
  * learns from a clean validation set: through the training, and then implicitly. */
-#include "common/fashion.h"
+#include "common/demo.h"
 #include "common/plot.h"
 #include "common/progress.h"
 

@@ -1,5 +1,5 @@
 /* loft-distill: learns ten images, one for each class, that teach a new network Fashion-MNIST. */
-#include "common/fashion.h"
+#include "common/demo.h"
 #include "common/progress.h"
 #include "loft/data.h"
 

@@ -58,7 +58,7 @@ static settings read_settings(int argc, char **argv) {
 }
 
 /* The rows of batch number `step`. Each epoch is shuffled anew. */
-static loft_tensor rows_at(const examples *from, int64_t step, loft_key key) {
+static loft_tensor rows_at(const labelled *from, int64_t step, loft_key key) {
     int64_t count = loft_numel(from->labels), batches = (count - 1) / BATCH_SIZE + 1;
     loft_tensor order = loft_permutation(loft_key_fold(key, (uint64_t)(step / batches)), count);
     return loft_slice(order, 0, step % batches * BATCH_SIZE, (step % batches + 1) * BATCH_SIZE, 1);
@@ -140,7 +140,7 @@ static void train(const problem *p, const settings *s, loft_key key, job *j, tal
 }
 
 /* In percent. */
-static double accuracy_on(const problem *p, const examples *set) {
+static double accuracy_on(const problem *p, const labelled *set) {
     double right = 0;
     int64_t count = loft_numel(set->labels);
     for (int64_t first = 0; first < count && !loft_error_status(); first += BATCH_SIZE) {

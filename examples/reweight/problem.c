@@ -1,15 +1,10 @@
 /* The presets' data and models. */
-#include "common/output.h"
 #include "reweight/reweight.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
-
-#define DEBIAN_FOLDER "/usr/share/datasets/fashion-mnist"
 
 enum {
-    SIDE = 28,
     SNEAKER = 7,
     ANKLE_BOOT = 9,
     SNEAKERS = 25,
@@ -18,44 +13,15 @@ enum {
     NOISY_SIZE = TRAINING_SIZE * 2 / 5
 };
 
-static path find_file(const char *folder, const char *part, const char *kind) {
-    char name[64];
-    path found;
-    for (int form = 0; form < 4; form++) {
-        snprintf(name, sizeof name, "%s-%s%cidx%c-ubyte%s", part, kind, form / 2 ? '.' : '-',
-                 kind[0] == 'i' ? '3' : '1', form % 2 ? ".gz" : "");
-        found = path_in(folder, name);
-        if (access(found.text, F_OK) == 0)
-            return found;
-    }
-    loft_fail(LOFT_ERROR_IO, "loft-reweight",
-              "%s has no %s-%s file: install Debian's dataset-fashion-mnist, or give --data "
-              "a folder with the four files from github.com/zalandoresearch/fashion-mnist",
-              folder, part, kind);
-    return found;
-}
-
-static examples load_part(const char *folder, const char *part) {
-    examples all;
-    path images = find_file(folder, part, "images");
-    loft_idx_load(images.text, find_file(folder, part, "labels").text, &all.pixels, &all.labels);
-    if (loft_size(all.pixels, 2) != SIDE || loft_size(all.pixels, 3) != SIDE)
-        loft_fail(LOFT_ERROR_FORMAT, "loft-reweight", "%s: the images are not 28 x 28",
-                  images.text);
-    if (loft_numel(all.labels) == 0 || loft_item(loft_max(all.labels)) > 9)
-        loft_fail(LOFT_ERROR_FORMAT, "loft-reweight", "%s: its labels are not 0 to 9", images.text);
-    all.pixels = loft_flatten(all.pixels, 1);
-    return all;
-}
-
-static examples take_rows(const examples *from, loft_tensor rows) {
-    return (examples){loft_index_select(from->pixels, 0, rows),
+static labelled take_rows(const labelled *from, loft_tensor rows) {
+    return (labelled){loft_index_select(from->pixels, 0, rows),
                       loft_index_select(from->labels, 0, rows)};
 }
 
-batch take_batch(const examples *from, loft_tensor rows) {
-    examples taken = take_rows(from, rows);
-    return (batch){loft_reshape(taken.pixels, LOFT_DIMS(-1, 1, SIDE, SIDE)), taken.labels};
+batch take_batch(const labelled *from, loft_tensor rows) {
+    labelled taken = take_rows(from, rows);
+    return (batch){loft_reshape(taken.pixels, LOFT_DIMS(-1, 1, FASHION_SIDE, FASHION_SIDE)),
+                   taken.labels};
 }
 
 static loft_tensor list(const int64_t *numbers, int64_t count) {
@@ -63,7 +29,7 @@ static loft_tensor list(const int64_t *numbers, int64_t count) {
 }
 
 /* Draws up to `most` rows with this label, or with any if it is negative; returns how many. */
-static int64_t draw_rows(int64_t *rows, int64_t most, const examples *from, int64_t label,
+static int64_t draw_rows(int64_t *rows, int64_t most, const labelled *from, int64_t label,
                          loft_key key) {
     int64_t count = loft_error_status() ? 0 : loft_numel(from->labels), found = 0;
     int64_t *order = calloc((size_t)(2 * count + 1), sizeof *order), *labels = order + count;
@@ -76,7 +42,7 @@ static int64_t draw_rows(int64_t *rows, int64_t most, const examples *from, int6
     return found;
 }
 
-static void draw_exactly(int64_t *rows, int64_t count, const examples *from, int64_t label,
+static void draw_exactly(int64_t *rows, int64_t count, const labelled *from, int64_t label,
                          loft_key key) {
     int64_t found = draw_rows(rows, count, from, label, key);
     if (found < count)
@@ -89,13 +55,13 @@ static void draw_exactly(int64_t *rows, int64_t count, const examples *from, int
                   found);
 }
 
-static examples as_two_classes(examples e) {
+static labelled as_two_classes(labelled e) {
     e.labels = loft_cast(loft_equal(e.labels, loft_scalar(LOFT_I64, ANKLE_BOOT)), LOFT_I64);
     return e;
 }
 
 /* The sneakers come first. The test set has as many of each class. */
-static void make_imbalanced(problem *p, const examples *train, const examples *test, loft_key key) {
+static void make_imbalanced(problem *p, const labelled *train, const labelled *test, loft_key key) {
     draw_exactly(p->origin, SNEAKERS, train, SNEAKER, key);
     draw_exactly(p->origin + SNEAKERS, TRAINING_SIZE - SNEAKERS, train, ANKLE_BOOT, key);
     p->train = as_two_classes(take_rows(train, list(p->origin, TRAINING_SIZE)));
@@ -112,7 +78,7 @@ static void make_imbalanced(problem *p, const examples *train, const examples *t
 }
 
 /* The rows are in random order, so the first 40% are a random choice. Each gets another label. */
-static void make_noisy(problem *p, const examples *train, const examples *test, loft_key key) {
+static void make_noisy(problem *p, const labelled *train, const labelled *test, loft_key key) {
     int64_t rows[TRAINING_SIZE + CLEAN_SIZE] = {0}, labels[TRAINING_SIZE];
     draw_exactly(rows, TRAINING_SIZE + CLEAN_SIZE, train, -1, key);
     p->train = take_rows(train, list(rows, TRAINING_SIZE));
@@ -132,20 +98,19 @@ static void make_noisy(problem *p, const examples *train, const examples *test, 
 
 void load_data(problem *p, const char *folder, loft_key key) {
     LOFT_SCOPE(data);
-    folder = folder ? folder : DEBIAN_FOLDER;
-    examples train = load_part(folder, "train"), test = load_part(folder, "t10k");
+    labelled train = load_fashion(folder, "train", 1), test = load_fashion(folder, "t10k", 1);
     p->classes = p->preset == IMBALANCE ? 2 : 10;
     (p->preset == IMBALANCE ? make_imbalanced : make_noisy)(p, &train, &test, key);
     loft_read(p->train.labels, LOFT_I64, p->label, TRAINING_SIZE);
-    examples *sets[] = {&p->train, &p->clean, &p->test};
+    labelled *sets[] = {&p->train, &p->clean, &p->test};
     for (int i = 0; i < 3; i++)
-        *sets[i] = (examples){loft_yield(sets[i]->pixels), loft_yield(sets[i]->labels)};
+        *sets[i] = (labelled){loft_yield(sets[i]->pixels), loft_yield(sets[i]->labels)};
 }
 
 void move_data(problem *p, loft_device device) {
-    examples *sets[] = {&p->train, &p->clean, &p->test};
+    labelled *sets[] = {&p->train, &p->clean, &p->test};
     for (int i = 0; i < 3; i++)
-        *sets[i] = (examples){loft_to(sets[i]->pixels, device), loft_to(sets[i]->labels, device)};
+        *sets[i] = (labelled){loft_to(sets[i]->pixels, device), loft_to(sets[i]->labels, device)};
 }
 
 static loft_tensor binary_loss_each(loft_tensor logits, loft_tensor labels) {

@@ -2,6 +2,7 @@
 #ifndef EXAMPLES_REWEIGHT_H
 #define EXAMPLES_REWEIGHT_H
 
+#include "common/fashion.h"
 #include "loft/data.h"
 #include "loft/loft.h"
 
@@ -22,15 +23,10 @@ typedef enum method {
     ENCODER
 } method;
 
-/* Pixels are [N,784]. Labels are int64 [N]. */
-typedef struct examples {
-    loft_tensor pixels, labels;
-} examples;
-
 typedef struct problem {
     preset preset;
     int64_t classes;
-    examples train, clean, test;
+    labelled train, clean, test;
     /* Of each training example: its place in the file, its label there, and the one trained on. */
     int64_t origin[TRAINING_SIZE], true_label[TRAINING_SIZE], label[TRAINING_SIZE];
     loft_module model;
@@ -49,7 +45,7 @@ typedef struct batch {
     loft_tensor x, y;
 } batch;
 
-batch take_batch(const examples *from, loft_tensor rows);
+batch take_batch(const labelled *from, loft_tensor rows);
 
 /* A method, with its own network if it has one. */
 typedef struct weigher {

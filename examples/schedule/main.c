@@ -1,5 +1,5 @@
 /* loft-schedule: learns a rate schedule from the gradient through a whole training run. */
-#include "common/fashion.h"
+#include "common/demo.h"
 #include "common/plot.h"
 #include "common/progress.h"
 
