@@ -49,7 +49,7 @@ static void measure(const job *j, double seconds) {
     for (; (runs < FEWEST_RUNS || (total < seconds && runs < MOST_RUNS)) && !loft_error_status();
          runs++)
         total += times[runs] = time_one_run(j);
-    if (loft_error_status())
+    if (runs == 0 || loft_error_status())
         return;
     qsort(times, (size_t)runs, sizeof *times, ascending);
     const workload *w = j->workload;

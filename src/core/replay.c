@@ -4,15 +4,15 @@
 #include "core/table.h"
 #include "core/variable.h"
 
-typedef struct replay {
+typedef struct recording {
     lf_object object;
     lf_backend *backend;
     void *graph;
     lf_table *inputs, *outputs; /* the values at those addresses */
-} replay;
+} recording;
 
 static void destroy_replay(void *object) {
-    replay *r = object;
+    recording *r = object;
     lf_object_release(r->inputs);
     lf_object_release(r->outputs);
     if (r->graph)
@@ -43,7 +43,7 @@ typedef struct loan {
 } loan;
 
 /* Gives the step the fixed copies: as a variable's value, or else in its table. */
-static loft_params lend(const replay *r, const lf_table *given, loan *loans) {
+static loft_params lend(const recording *r, const lf_table *given, loan *loans) {
     lf_table *table = lf_table_new();
     for (int i = 0; i < given->count; i++) {
         lf_ref ref = given->entries[i].ref, fixed = r->inputs->entries[i].ref;
@@ -69,7 +69,7 @@ static void give_back(const loan *loans, int count) {
     }
 }
 
-static lf_table *run_step(const replay *r, loft_replay_fn *step, const lf_table *given,
+static lf_table *run_step(const recording *r, loft_replay_fn *step, const lf_table *given,
                           void *user) {
     size_t bytes = (size_t)given->count * sizeof(loan);
     loan *loans = lf_status() ? NULL : lf_new(bytes);
@@ -100,7 +100,7 @@ loft_replay loft_replay_record(loft_replay_fn *step, loft_params inputs, void *u
     if (!step || lf_in_task())
         LF_FAIL(ARGUMENT, "it needs a function, and cannot be called in a task");
     lf_table *given = lf_use_table(inputs);
-    replay *r =
+    recording *r =
         lf_table_wrap(lf_object_retain(given)).id ? lf_object_new(sizeof *r, destroy_replay) : NULL;
     uint64_t id = lf_wrap_object(r, LF_REPLAY);
     if (!id || !r || !step || !(r->backend = gpu_of(given))->device ||
@@ -116,9 +116,9 @@ loft_replay loft_replay_record(loft_replay_fn *step, loft_params inputs, void *u
     return (loft_replay){lf_hand_out(&frame, id)};
 }
 
-loft_params loft_replay_run(loft_replay handle, loft_params inputs) {
+loft_params loft_replay_run(loft_replay replay, loft_params inputs) {
     LF_FRAME(LOFT_NO_PARAMS);
-    const replay *r = lf_find_object(handle.id, LF_REPLAY);
+    const recording *r = lf_find_object(replay.id, LF_REPLAY);
     const lf_table *given = lf_use_table(inputs);
     if (!r || !given || !lf_check_alike(r->inputs, given))
         return LOFT_NO_PARAMS;

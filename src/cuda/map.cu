@@ -59,7 +59,7 @@ struct arithmetic {
         case LF_MAP_MUL:
             return times(times(a, x), y);
         case LF_MAP_MINIMUM:
-            return x <= y || x != x ? x : y;
+            return x <= y || x != x ? x : y; // NOLINT(misc-redundant-expression)
         case LF_MAP_MAXIMUM:
             return beats(y, x) ? y : x;
         case LF_MAP_GATE:

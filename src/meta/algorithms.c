@@ -60,8 +60,8 @@ static void meta_sgd_step(lf_episode *e) {
 /* MAML++ (Antoniou et al. 2019): each step has its own rate for each tensor, its own batch-norm
  * parameters, which do not adapt, and early in the training its own query loss. */
 
-#define ANNEALING 0.1 /* the share of the training in which the losses' weight moves to the last   \
-                       */
+/* The share of the training in which the losses' weight moves to the last step. */
+#define ANNEALING 0.1
 
 static bool is_of_batch_norm(const lf_episode *e, const char *name) {
     size_t length = layer_length(name);

@@ -51,7 +51,7 @@ int lf_check_setting(const lf_rule *rule, const char *name, lf_held value) {
 }
 
 bool lf_check_setting_fits(const char *setting, lf_held value, const lf_entry *weight) {
-    const lf_value *given = lf_current(value.ref).value, *own = lf_current(weight->ref).value;
+    const lf_value *given = lf_current(value.ref).value, *own = lf_value_of(weight->ref);
     return !given || lf_broadcasts_to(lf_shape_of(&given->array), lf_shape_of(&own->array)) ||
            !LF_FAIL(SHAPE, "%s has the shape %s, which does not broadcast to \"%s\" %s", setting,
                     LF_SHAPE_TEXT(&given->array), weight->name, LF_SHAPE_TEXT(&own->array));

@@ -31,8 +31,8 @@ END_TEST
 START_TEST(a_training_run_ends_as_on_the_cpu) {
     const char *commands[] = {
         "loft-maml --iterations 5 --test-tasks 30",
-        "loft-maml --preset omniglot-5w1s --data set --iterations 1 --tasks 2 --ways 2 "
-        "--test-tasks 2 --test-steps 1",
+        ("loft-maml --preset omniglot-5w1s --data set --iterations 1 --tasks 2 --ways 2 "
+         "--test-tasks 2 --test-steps 1"),
         "loft-reweight --preset imbalance --method ren --data data --iterations 1"};
     enter_scratch_folder();
     write_classes();
