@@ -28,6 +28,14 @@ endif()
 set(loft_flags_avx2 -mavx2 -mfma)
 set(loft_flags_avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
 
+# Sanitized AVX-512 kernels take minutes to compile, in vain on a machine that cannot run them.
+if(LOFT_SANITIZE)
+  file(STRINGS /proc/cpuinfo loft_has_avx512 REGEX avx512f LIMIT_COUNT 1)
+  if(NOT loft_has_avx512)
+    list(APPEND loft_flags_avx512 -O0 -g0 -fno-sanitize=all)
+  endif()
+endif()
+
 file(GLOB loft_tuned_sources CONFIGURE_DEPENDS src/cpu/tuned/*.c)
 foreach(set ${loft_instruction_sets})
   foreach(bits 32 64)
