@@ -19,7 +19,11 @@ static void destroy_table(void *object) {
 }
 
 lf_table *lf_table_new(void) {
-    return lf_object_new(sizeof(lf_table), destroy_table);
+    static lf_entry none[1];
+    lf_table *table = lf_object_new(sizeof *table, destroy_table);
+    if (table)
+        table->entries = none;
+    return table;
 }
 
 /* Leaves in `key` the name's key: its hash, or the next free one if another name has that. */

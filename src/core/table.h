@@ -13,7 +13,7 @@ typedef struct lf_entry {
 typedef struct lf_table {
     lf_object object;
     int count;
-    lf_entry *entries; /* list.items */
+    lf_entry *entries; /* list.items, but never null, so that entries + count is defined */
     lf_list list;
     lf_index places; /* by the hash of the name */
     bool kept;       /* its values count as kept */

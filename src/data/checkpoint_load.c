@@ -19,7 +19,8 @@ static void check_version(lf_source source) {
 
 static void check_settings(lf_source source, const loft_checkpoint *checkpoint) {
     char list[sizeof(loft_error){0}.message] = "", stored[LF_LONGEST_SETTING + 1];
-    for (const lf_part *p = checkpoint->parts; p < checkpoint->parts + checkpoint->count; p++) {
+    for (int place = 0; place < checkpoint->count; place++) {
+        const lf_part *p = &checkpoint->parts[place];
         size_t length = strlen(list);
         if (p->kind == LF_SETTING_PART &&
             loft_safetensors_metadata(source.path, p->prefix, stored, sizeof stored) == LOFT_OK &&
@@ -103,7 +104,8 @@ static void check_part(lf_source source, loft_params file, const lf_part *part) 
 /* In one assignment, which is all or none. */
 static void assign_tensors(lf_source source, const loft_checkpoint *checkpoint, loft_params file) {
     loft_params targets = loft_params_from(NULL, NULL, 0), values = targets;
-    for (const lf_part *p = checkpoint->parts; p < checkpoint->parts + checkpoint->count; p++) {
+    for (int place = 0; place < checkpoint->count; place++) {
+        const lf_part *p = &checkpoint->parts[place];
         if (p->kind != LF_MODULE_PART && p->kind != LF_PARAMS_PART)
             continue;
         targets = loft_params_merge(targets, loft_params_rename(lf_part_tensors(p), "", p->prefix));
