@@ -26,7 +26,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND loft_instruction_sets avx2 avx512)
 endif()
 set(loft_flags_avx2 -mavx2 -mfma)
-set(loft_flags_avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
+if(NOT loft_flags_avx512) # scripts/check-avx512 gives others
+  set(loft_flags_avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
+endif()
 
 # Sanitized AVX-512 kernels take minutes to compile, in vain on a machine that cannot run them.
 if(LOFT_SANITIZE)
