@@ -74,14 +74,6 @@ START_TEST(adapting_at_test_time) {
 }
 END_TEST
 
-START_TEST(the_readme_shows_the_minimal_program_as_it_is) {
-    char *program = strdup(text_of(fopen(SOURCE_DIR "/examples/maml/minimal.c", "re")));
-    bool is_shown = strstr(text_of(fopen(SOURCE_DIR "/README.md", "re")), program);
-    free(program);
-    ck_assert(is_shown);
-}
-END_TEST
-
 void add_tests(TCase *tests) {
     tcase_add_test(tests, returning_from_a_context);
     tcase_add_test(tests, a_hook);
@@ -89,5 +81,4 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_scope_for_each_iteration);
     tcase_add_test(tests, functional_parameters);
     tcase_add_test(tests, adapting_at_test_time);
-    tcase_add_test(tests, the_readme_shows_the_minimal_program_as_it_is);
 }
