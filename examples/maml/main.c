@@ -80,8 +80,8 @@ static void test(const experiment *e, loft_key key) {
     report_memory(s->memory);
     printf(s->family == SINE ? "mean squared error %.4f +- %.4f" : "accuracy %.2f%% +- %.2f", mean,
            ci95);
-    printf(" (95%% interval) on %" PRId64 " unseen tasks, after %" PRId64 " steps\n", s->test_tasks,
-           s->test_steps);
+    printf(" (95%% interval) on %" PRId64 " unseen tasks, after %" PRId64 " step%s\n",
+           s->test_tasks, s->test_steps, s->test_steps == 1 ? "" : "s");
     if (s->json)
         printf("{\"preset\": \"%s\", \"algorithm\": \"%s\", \"iterations\": %" PRId64
                ", \"seed\": %" PRId64 ", \"%s\": %.6g, \"ci95\": %.6g}\n",
