@@ -32,6 +32,7 @@ typedef struct loft_meta_options {
     const char *rule;  /* of the inner optimizer; default sgd, or for reptile adam with beta1 0 */
     double proximity;  /* imaml's lambda; default 2 */
     int64_t solver_iterations; /* imaml's, of conjugate gradient; default 5 */
+    double damping;            /* imaml's: it solves with (1 + damping) I + H / lambda */
 } loft_meta_options;
 
 /* `algorithm` is "maml", "fomaml", "anil", "meta-sgd", "maml++", "reptile" or "imaml". Training

@@ -200,7 +200,8 @@ static loft_meta_result train_imaml(lf_episode *e) {
     result.loss = loft_implicit_loss(
         LOFT_OPTIONS(loft_implicit, .weights = loft_params_map(e->adapted, same_name_in, &all),
                      .inner_loss = imaml_inner, .outer_loss = imaml_outer, .user = &state,
-                     .iterations = e->options.solver_iterations, .lenient = true),
+                     .iterations = e->options.solver_iterations, .damping = e->options.damping,
+                     .lenient = true),
         &result.solver);
     result.prediction = state.prediction;
     loft_backward(result.loss);

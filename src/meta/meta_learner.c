@@ -55,6 +55,8 @@ static bool read_options(loft_meta_options *given, const loft_meta_options *opti
         LF_FAIL(ARGUMENT, "%d is not a loft_query_norm", (int)given->norm);
     else if (!(given->proximity >= 0 && isfinite(given->proximity)) || given->solver_iterations < 0)
         LF_FAIL(ARGUMENT, "the proximity or the solver's iterations are negative or not finite");
+    else if (!(given->damping >= 0 && isfinite(given->damping)))
+        LF_FAIL(ARGUMENT, "the damping is negative or not finite");
     else if (given->norm == LOFT_QUERY_NORM_RUNNING &&
              loft_params_count(loft_module_buffers(model)) == 0)
         LF_FAIL(ARGUMENT, "the model keeps no running statistics to normalise queries with");

@@ -196,6 +196,21 @@ START_TEST(imaml_reports_its_solver) {
 }
 END_TEST
 
+/* With y = w x at w = x = 1 and a target of 0, the gradient and the Hessian are both 2. */
+START_TEST(imaml_damps_its_system) {
+    LOFT_SCOPE(scope);
+    loft_module model =
+        seeded(loft_nn_linear(1, 1, LOFT_OPTIONS(loft_linear_options, .no_bias = true)), 1);
+    loft_tensor w = loft_params_at(loft_module_params(model), 0), x = COLUMN(1), y = COLUMN(0);
+    loft_assign(w, x);
+    loft_meta_options options = {sizeof options, loft_mse, .proximity = 2, .damping = 3};
+    loft_meta_train(loft_meta_new("imaml", model, 0, 0.1, &options), x, y, x, y);
+    EXPECT_VALUES(loft_stored_grad(w), 1e-12, 2 / (1 + 3 + 2.0 / 2));
+    options.damping = -1;
+    EXPECT_ERROR(loft_meta_new("imaml", model, 0, 0.1, &options), ARGUMENT, "damping is negative");
+}
+END_TEST
+
 START_TEST(bad_input_is_named) {
     LOFT_SCOPE(scope);
     trial t = set_up(names[_i], LOFT_QUERY_NORM_BATCH);
@@ -228,5 +243,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, what_is_learned_starts_from_the_rate_and_the_model);
     tcase_add_test(tests, late_in_training_maml_plus_has_only_its_last_loss);
     tcase_add_test(tests, imaml_reports_its_solver);
+    tcase_add_test(tests, imaml_damps_its_system);
     tcase_add_loop_test(tests, bad_input_is_named, 0, ALGORITHMS);
 }
