@@ -48,8 +48,8 @@ static void apply_algorithm(settings *s) {
         s->inner_lr = s->family == MINI_IMAGENET ? 1e-3 : 0.01;
         s->tasks = 5;
     } else if (s->algorithm == IMAML) {
-        s->inner_steps = s->test_steps = 16;
-        s->inner_lr = is_omniglot ? 0.1 : s->inner_lr;
+        s->inner_steps = s->test_steps = 10;
+        s->inner_lr = is_omniglot ? 0.2 : s->inner_lr;
         s->tasks = is_omniglot ? 8 : s->tasks;
     }
 }
