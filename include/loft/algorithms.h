@@ -42,6 +42,10 @@ typedef struct loft_meta_options {
 loft_meta loft_meta_new(const char *algorithm, loft_module model, int64_t steps, double lr,
                         const loft_meta_options *options);
 
+/* Another handle to the same meta-learner, which no scope owns. Threads can predict with it at
+ * once. */
+loft_meta loft_meta_keep(loft_meta meta);
+
 /* The live parameters for the outer optimizer; and all that a checkpoint must store, which
  * loft_params_assign restores. The model's entries have their own names. meta-sgd adds "lr.NAME",
  * shaped as the weight NAME. maml++ adds "lr.NAME" [steps], and for batch norm "per_step.NAME"

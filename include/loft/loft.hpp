@@ -74,8 +74,8 @@ class inner {
     const loft_inner handle_;
 };
 
-/* Keeps a tensor, table, module or optimizer, as loft_keep does, and releases it. It can be moved,
- * which leaves the null handle behind. */
+/* Keeps a tensor, table, module, optimizer or meta-learner, as loft_keep does, and releases it. It
+ * can be moved, which leaves the null handle behind. */
 template <class Handle> class kept {
   public:
     kept() noexcept = default;
@@ -106,6 +106,9 @@ template <class Handle> class kept {
     }
     static loft_optim keep(loft_optim optim) noexcept {
         return loft_optim_keep(optim);
+    }
+    static loft_meta keep(loft_meta meta) noexcept {
+        return loft_meta_keep(meta);
     }
 
     Handle handle_{};

@@ -151,6 +151,14 @@ static meta_learner *use_learner(loft_meta meta) {
     return lf_status() ? NULL : lf_find_object(meta.id, LF_META);
 }
 
+loft_meta loft_meta_keep(loft_meta meta) {
+    LF_ENTER();
+    meta_learner *found = use_learner(meta);
+    if (found && lf_realm_here()->lanes > 1)
+        LF_FAIL(SCOPE, "a meta-learner cannot be kept from lanes");
+    return (loft_meta){lf_status() ? 0 : lf_keep_object(lf_object_retain(found), LF_META)};
+}
+
 loft_status loft_meta_set_progress(loft_meta meta, double progress) {
     LF_ENTER();
     meta_learner *found = use_learner(meta);

@@ -74,6 +74,53 @@ START_TEST(threads_that_share_a_model_get_the_bits_of_one_at_a_time) {
 }
 END_TEST
 
+typedef struct request {
+    loft_meta meta;
+    uint64_t seed;
+    loft_status status;
+    double answer[6 * 2];
+} request;
+
+static void *predict(void *user) {
+    request *r = user;
+    LOFT_SCOPE(scope);
+    loft_tensor x = randn(r->seed, LOFT_DIMS(6, 3)), y = randn(r->seed + 1, LOFT_DIMS(6, 2));
+    loft_read(loft_meta_predict(r->meta, x, y, x, 2), LOFT_F64, r->answer, COUNT(r->answer));
+    r->status = loft_clear_error();
+    return NULL;
+}
+
+START_TEST(threads_predict_with_a_meta_learner_that_has_outlived_its_scope) {
+    static const char *const algorithms[] = {"maml", "meta-sgd", "maml++", "reptile", "imaml"};
+    request together[THREADS], alone[THREADS];
+    loft_meta kept;
+    {
+        LOFT_SCOPE(making);
+        loft_module model = LOFT_SEQUENTIAL(loft_nn_linear(3, 8, NULL), loft_nn_batch_norm(8, NULL),
+                                            loft_nn_linear(8, 2, NULL));
+        loft_meta meta = loft_meta_new(algorithms[_i], seeded(model, 1), 2, 0.1,
+                                       LOFT_OPTIONS(loft_meta_options, .loss = loft_mse));
+        kept = loft_meta_keep(meta);
+        for (int i = 0; i < THREADS; i++) {
+            alone[i] = (request){meta, 2 * (uint64_t)i};
+            together[i] = (request){kept, alone[i].seed};
+            predict(&alone[i]);
+        }
+    }
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, predict, &together[i]), 0);
+    for (int i = 0; i < THREADS; i++) {
+        pthread_join(threads[i], NULL);
+        ck_assert(together[i].status == LOFT_OK && alone[i].status == LOFT_OK);
+        ck_assert_mem_eq(together[i].answer, alone[i].answer, sizeof alone[i].answer);
+    }
+    loft_release(kept);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, threads_predict_with_a_meta_learner_that_has_outlived_its_scope, 0,
+                        5);
     tcase_add_test(tests, threads_that_share_a_model_get_the_bits_of_one_at_a_time);
 }
