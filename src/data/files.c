@@ -197,6 +197,32 @@ static bool resolve_links(lf_source source, lf_listing *listing, int64_t first,
     return true;
 }
 
+/* The length of the one folder that the sorted files from `first` on are all in; or 0. */
+static int top_folder_length(const lf_listing *listing, int64_t first) {
+    const char *name = listing->files[first].name, *last = listing->files[listing->count - 1].name;
+    size_t length = strcspn(name, "/");
+    return name[length] && !strncmp(name, last, length + 1) ? (int)length : 0;
+}
+
+/* Names the files as unpacking would: in a folder named as the archive is, unless they are in one
+ * already. A name such as "test.zip" is kept even then, so that the split is not lost. */
+static bool put_in_folder(lf_source source, const lf_listing *listing, int64_t first) {
+    char *stem = lf_plain_name(source, lf_last_part(source.path), "CP1252");
+    while (stem && lf_has_extension(stem, ".zip.tar.gz.tgz"))
+        *strrchr(stem, '.') = '\0';
+    int top = top_folder_length(listing, first);
+    loft_split split = stem ? lf_split_in(stem, (int)strlen(stem)) : LOFT_SPLIT_NONE;
+    bool is_needed = !top || (split && split != lf_split_in(listing->files[first].name, top));
+    bool fine = stem;
+    for (int64_t i = first; fine && is_needed && i < listing->count; i++) {
+        char *name = lf_data_text(source, "%s/%s", stem, listing->files[i].name);
+        free(listing->files[i].name);
+        fine = (listing->files[i].name = name);
+    }
+    free(stem);
+    return fine;
+}
+
 static bool list_archive(lf_source source, lf_listing *listing) {
     lf_archive archive;
     lf_listing links = {0};
@@ -211,7 +237,8 @@ static bool list_archive(lf_source source, lf_listing *listing) {
     }
     uselocale(before);
     lf_archive_close(&archive);
-    fine = fine && resolve_links(source, listing, first, &links);
+    fine = fine && resolve_links(source, listing, first, &links) &&
+           (listing->count == first || put_in_folder(source, listing, first));
     lf_listing_free(&links);
     return fine;
 }
@@ -224,7 +251,7 @@ bool lf_list_files(lf_source source, lf_listing *listing) {
         return list_folder(source, listing);
     if (!S_ISREG(status.st_mode))
         return LF_REFUSE(source, IO, "it is not a folder or a file");
-    if (lf_has_extension(source.path, ".csv.tsv"))
+    if (lf_has_extension(source.path, ".csv.tsv.txt"))
         return add_from_disk(source, listing, LF_LIST_FILE, lf_last_part(source.path));
     if (starts_as_image(source.path))
         return add_from_disk(source, listing, LF_IMAGE_FILE, lf_last_part(source.path));

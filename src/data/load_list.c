@@ -126,7 +126,7 @@ static bool add_row(void *user, int line, const char *written, const char *label
         LF_REFUSE(r->source, IO, "line %d names \"%.200s\", which is not beside it or in images/",
                   line, written);
     char *plain_file = image >= 0 ? lf_plain_name(r->source, file, "UTF-8") : NULL;
-    char *plain_label = plain_file ? lf_plain_name(r->source, label, "UTF-8") : NULL;
+    char *plain_label = plain_file ? lf_composed(r->source, label, "UTF-8") : NULL;
     const char *list = lf_last_part(r->stem);
     bool fine =
         plain_label && lf_add_example(r->source, r->dataset,

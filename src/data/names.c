@@ -41,15 +41,19 @@ bool lf_is_utf8(const char *bytes, size_t size) {
     return true;
 }
 
+char *lf_composed(lf_source source, const char *text, const char *encoding) {
+    if (!lf_is_utf8(text, strlen(text)))
+        return lf_to_utf8(source, text, strlen(text), encoding);
+    char *composed = (char *)utf8proc_NFC((const uint8_t *)text);
+    if (!composed)
+        LF_REFUSE(source, MEMORY, "out of memory for a name");
+    return composed;
+}
+
 char *lf_plain_name(lf_source source, const char *path, const char *encoding) {
     while (path[strspn(path, ".")] == '/' && strspn(path, ".") <= 2)
         path = strchr(path, '/') + 1;
-    if (!lf_is_utf8(path, strlen(path)))
-        return lf_to_utf8(source, path, strlen(path), encoding);
-    char *name = (char *)utf8proc_NFC((const uint8_t *)path);
-    if (!name)
-        LF_REFUSE(source, MEMORY, "out of memory for a name");
-    return name;
+    return lf_composed(source, path, encoding);
 }
 
 const char *lf_last_part(const char *path) {

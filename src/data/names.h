@@ -10,8 +10,11 @@ char *lf_to_utf8(lf_source source, const char *bytes, size_t size, const char *e
 
 bool lf_is_utf8(const char *bytes, size_t size);
 
-/* A path as loft compares it, for free(): composed UTF-8, since macOS takes accents apart, with no
- * "./", "../" or "/" in front. One that is not UTF-8 is taken to be in `encoding`. */
+/* A text as loft compares it, for free(): composed UTF-8, since macOS takes accents apart. One that
+ * is not UTF-8 is taken to be in `encoding`. */
+char *lf_composed(lf_source source, const char *text, const char *encoding);
+
+/* The same for a path, without any "./", "../" or "/" in front. */
 char *lf_plain_name(lf_source source, const char *path, const char *encoding);
 
 /* What follows the last slash; and the length of what precedes it. */

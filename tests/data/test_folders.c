@@ -65,11 +65,11 @@ START_TEST(the_nearest_folder_above_a_class_gives_its_split) {
     for (int i = 0; i < COUNT(names); i++)
         write_dot(names[i], i);
     write_archive("all.tgz", names, COUNT(names), "");
-    ck_assert_str_eq(describe("all.tgz"), "test/Train/a (train): 1.png=0\n"
-                                          "test/Train/b/test (train): 1.png=1\n"
-                                          "test/a (test): 1.png=2\n"
-                                          "test/validation/a (val): 1.png=3\n"
-                                          "vehicles/train: 1.png=4\n");
+    ck_assert_str_eq(describe("all.tgz"), "all/test/Train/a (train): 1.png=0\n"
+                                          "all/test/Train/b/test (train): 1.png=1\n"
+                                          "all/test/a (test): 1.png=2\n"
+                                          "all/test/validation/a (val): 1.png=3\n"
+                                          "all/vehicles/train: 1.png=4\n");
     ck_assert_str_eq(describe("test/validation"), "validation/a (val): 1.png=3\n");
 }
 END_TEST
@@ -84,9 +84,28 @@ START_TEST(images_need_no_class_folder_and_archives_can_share_one) {
     mkdir("packed", 0700);
     write_archive("packed/1.zip", (const char *[]){"c.png"}, 1, "");
     write_archive("packed/2.tar.gz", (const char *[]){"query/a.png"}, 1, "");
-    ck_assert_str_eq(describe("packed"), ": c.png=3\nquery: a.png=2\n");
+    ck_assert_str_eq(describe("packed"), "1: c.png=3\nquery: a.png=2\n");
     write_dot("packed/query/a.png", 4); /* unpacked beside them */
     ck_assert_str_eq(describe("packed"), "packed/query: a.png=4\n");
+}
+END_TEST
+
+START_TEST(an_archive_is_named_as_its_unpacked_folder_would_be) {
+    enter_scratch_folder();
+    const char *names[] = {"a/1.png", "b/1.png"};
+    write_dot(names[0], 1);
+    write_dot(names[1], 2);
+    mkdir("both", 0700);
+    write_archive("both/greek.zip", names, 2, "");
+    write_archive("both/Test.tar.gz", names, 2, "");
+    ck_assert_str_eq(describe("both"), "Test/a (test): 1.png=1\nTest/b (test): 1.png=2\n"
+                                       "greek/a: 1.png=1\ngreek/b: 1.png=2\n");
+    write_dot("images/a/1.png", 3);
+    write_dot("val/a/1.png", 4);
+    write_archive("val.zip", (const char *[]){"images/a/1.png"}, 1, "");
+    ck_assert_str_eq(describe("val.zip"), "val/images/a (val): 1.png=3\n");
+    write_archive("val.zip", (const char *[]){"val/a/1.png"}, 1, "");
+    ck_assert_str_eq(describe("val.zip"), "val/a (val): 1.png=4\n");
 }
 END_TEST
 
@@ -129,9 +148,9 @@ START_TEST(a_bad_path_or_archive_is_named) {
     write_text("set/b.png", "<html>");
     write_archive("set.zip", (const char *[]){"set/a.png", "set/b.png"}, 2, "");
     EXPECT_ERROR(load("set.zip", 0), FORMAT, "set.zip: set/b.png: it is not a PNG or a JPEG");
-    write_text("text/readme.txt", "Pictures of birds");
+    write_text("text/readme.md", "Pictures of birds");
     EXPECT_ERROR(load("text", 0), FORMAT, "text: it has no PNG or JPEG");
-    EXPECT_ERROR(load("text/readme.txt", 0), FORMAT,
+    EXPECT_ERROR(load("text/readme.md", 0), FORMAT,
                  "it is not a folder, a CSV list or a whole zip");
     EXPECT_ERROR(load("absent", 0), IO, "absent: No such file");
     ck_assert_int_eq(mkfifo("pipe", 0600), 0);
@@ -255,6 +274,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, names_from_windows_become_utf8);
     tcase_add_test(tests, the_nearest_folder_above_a_class_gives_its_split);
     tcase_add_test(tests, images_need_no_class_folder_and_archives_can_share_one);
+    tcase_add_test(tests, an_archive_is_named_as_its_unpacked_folder_would_be);
     tcase_add_test(tests, links_are_followed_or_refused);
     tcase_add_test(tests, a_bad_path_or_archive_is_named);
     tcase_add_test(tests, limits_are_met_before_anything_is_read);

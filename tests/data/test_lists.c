@@ -67,6 +67,8 @@ START_TEST(a_list_reads_the_same_however_it_was_saved) {
     }
     write_text("set/birds.csv", "filename,label\n1.jpg,\"=a, \"\"b\"\"\"\n");
     ck_assert_str_eq(describe("set/birds.csv"), "birds/=a, \"b\": 1.jpg=1\n");
+    write_text("set/signs.txt", "filename\tlabel\n1.jpg\t/\n2 b.jpg\t./x\n");
+    ck_assert_str_eq(describe("set/signs.txt"), "signs/./x: 2 b.jpg=2\nsigns//: 1.jpg=1\n");
 }
 END_TEST
 
