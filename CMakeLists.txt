@@ -1,5 +1,8 @@
 cmake_minimum_required(VERSION 3.16)
-project(loft VERSION 0.1.0 LANGUAGES C DESCRIPTION "Gradients through training loops")
+file(STRINGS include/loft/base.h loft_version_lines REGEX "define LOFT_VERSION_")
+string(REGEX MATCHALL "[0-9]+" loft_version "${loft_version_lines}")
+list(JOIN loft_version . loft_version)
+project(loft VERSION ${loft_version} LANGUAGES C DESCRIPTION "Gradients through training loops")
 
 # As a part of another project, loft is its two libraries, and leaves that project's settings alone.
 string(COMPARE EQUAL "${PROJECT_SOURCE_DIR}" "${CMAKE_SOURCE_DIR}" loft_is_top)

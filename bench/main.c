@@ -100,7 +100,7 @@ int main(int argc, char **argv) {
         {"--steps", "N", "inner steps, in place of the workload's", .whole = &j.steps, .least = 1,
          .most = 1e6},
         {"--states", "N", "checkpoints long-unroll, with N stored states", .whole = &j.states,
-         .least = 1, .most = 1e6},
+         .most = 1e6},
         {"--lanes", "N", "tasks to run at once; default: all on a GPU, else 13 for sine and 1",
          .whole = &j.lanes, .least = 1, .most = 1024},
         {"--device", "NAME", "cpu, the default, cuda or cuda:N", .text = &device},
@@ -148,6 +148,6 @@ int main(int argc, char **argv) {
         dump(&j, file);
     else
         measure(&j, seconds);
-    report_memory(memory);
+    report_memory(memory, stdout);
     return exit_status();
 }

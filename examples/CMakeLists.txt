@@ -1,11 +1,12 @@
 # Programs on the public API alone.
 add_library(example_common STATIC common/demo.c common/fashion.c common/flags.c common/job.c
-            common/output.c common/plot.c common/progress.c)
+            common/model.c common/output.c common/plot.c common/progress.c)
 target_include_directories(example_common PUBLIC .)
 target_link_libraries(example_common PUBLIC loft-data)
 
-add_executable(loft-maml maml/main.c maml/presets.c maml/images.c maml/learner.c maml/model_file.c
-               maml/tasks.c maml/predict.c maml/pictures.c)
+add_executable(loft-maml maml/main.c maml/presets.c maml/settings.c maml/images.c maml/seen.c
+               maml/learner.c maml/model_file.c maml/tasks.c maml/result.c maml/predict.c
+               maml/pictures.c)
 add_executable(loft-oracle oracle/main.c oracle/spec.c oracle/net.c)
 add_executable(loft-reweight reweight/main.c reweight/problem.c reweight/methods.c reweight/weights.c)
 foreach(program loft-maml loft-oracle loft-reweight)

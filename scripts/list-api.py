@@ -46,6 +46,7 @@ def present_api() -> set[str]:
     nodes = json.loads(clang("-fsyntax-only", "-Xclang", "-ast-dump=json"))["inner"]
     lines = {line for n in nodes if n.get("name", "").startswith("loft_") for line in describe(n)}
     macros = re.findall(r"^#define ((?:LOFT|loft)_\w+(?:\(.*?\)| \d+$)?)", clang("-E", "-dM"), re.M)
+    macros = [macro.split()[0] if macro.startswith("LOFT_VERSION") else macro for macro in macros]
     return lines | {f"macro {macro}" for macro in macros if not re.match(r"\w+_H?\b", macro)}
 
 

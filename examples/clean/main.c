@@ -4,6 +4,7 @@
 #include "common/plot.h"
 #include "common/progress.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 enum {
@@ -113,6 +114,18 @@ static void distribution(const cleaning *c, loft_tensor group, double *percentag
     loft_read(loft_mul_scalar(shares, 100), LOFT_F64, percentages, PERCENTILES);
 }
 
+/* `contents` is [3, count]: whether each label is wrong, and its weight by each method. */
+static void write_weights(FILE *file, const void *contents) {
+    const loft_tensor *columns = contents;
+    fputs("index,corrupted,unrolled,implicit\n", file);
+    for (int64_t i = 0; i < loft_size(*columns, 1); i++) {
+        LOFT_SCOPE(example);
+        double row[3] = {0};
+        loft_read(loft_select(*columns, 1, i), LOFT_F64, row, 3);
+        fprintf(file, "%" PRId64 ",%g,%.6g,%.6g\n", i, row[0], row[1], row[2]);
+    }
+}
+
 /* Every other label moves to one of the nine wrong classes. */
 static void spoil_labels(cleaning *c) {
     loft_tensor pair = loft_cast(loft_arange(2), LOFT_F32);
@@ -143,9 +156,11 @@ int main(int argc, char **argv) {
     c.logits = loft_mul_scalar(loft_sub(is_right, c.is_wrong), 100);
     report(&c, "told which:");
     double levels[PERCENTILES], curves[4][PERCENTILES];
+    loft_tensor columns[3] = {c.is_wrong};
     for (int i = 0; i < 2; i++) {
         learn(&c, i == 0 ? by_unrolling : implicitly);
         report(&c, i == 0 ? "by unrolling:" : "implicitly:");
+        columns[1 + i] = loft_sigmoid(c.logits);
         distribution(&c, is_right, curves[i]);
         distribution(&c, c.is_wrong, curves[2 + i]);
     }
@@ -158,7 +173,10 @@ int main(int argc, char **argv) {
                       {"wrong, unrolled", levels, curves[2], PERCENTILES},
                       {"right, implicit", levels, curves[1], PERCENTILES, DASHED},
                       {"wrong, implicit", levels, curves[3], PERCENTILES, DASHED}}};
-    if (c.demo.out)
+    if (c.demo.out) {
+        loft_tensor weights = loft_stack(columns, 3, 0);
+        write_file(c.demo.out, "clean.csv", write_weights, &weights);
         write_file(c.demo.out, "clean.svg", write_chart, &picture);
+    }
     return exit_status();
 }

@@ -28,7 +28,8 @@ demo start_demo(const char *name, const char *about, demo full, demo quick, int 
     const flag flags[] = {
         {"--data", "DIR", "Fashion-MNIST's IDX files; default: Debian's dataset-fashion-mnist",
          .text = &d.data},
-        {"--out", "DIR", "gets the result and its picture", .text = &d.out},
+        {"--out", "DIR", "gets the result and its picture, in place of earlier ones",
+         .text = &d.out},
         {"--quick", NULL, "a small run, to see that it works", .on = &d.quick},
         {"--iterations", "N", "outer steps", .whole = &d.iterations, .most = 1e9},
         {"--steps", "N", "inner steps", .whole = &d.steps, .least = 1, .most = 1e9},
@@ -45,6 +46,7 @@ demo start_demo(const char *name, const char *about, demo full, demo quick, int 
     d.steps = given_or(d.steps, preset->steps);
     d.states = given_or(d.states, preset->states);
     d.key = loft_key_from((uint64_t)seed);
+    print_errors_plainly();
     loft_set_threads((int)threads);
     loft_set_default_device(loft_device_open(device));
     prepare_folder(d.out);

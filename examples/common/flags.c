@@ -1,6 +1,9 @@
 #include "common/flags.h"
 
+#include "loft/base.h"
+
 #include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,6 +51,13 @@ static _Noreturn void print_help(const command *program) {
         if (f->choices)
             printf("%25s%s\n", "", list_of(f->choices));
     }
+    printf("  %-22s %s\n", "--version", "prints loft's version");
+    exit(EXIT_SUCCESS);
+}
+
+static _Noreturn void print_version(const command *program) {
+    printf("%s %d.%d.%d\n", program->name, LOFT_VERSION_MAJOR, LOFT_VERSION_MINOR,
+           LOFT_VERSION_PATCH);
     exit(EXIT_SUCCESS);
 }
 
@@ -56,9 +66,13 @@ static void read_number(const flag *f, const char *value) {
     errno = 0;
     int64_t whole = f->whole ? strtoll(value, &end, 10) : 0;
     double number = f->whole ? (double)whole : strtod(value, &end);
-    if (end == value || *end || errno || !(number >= f->least && number <= f->most))
-        refuse_usage("%s is \"%s\", not a %snumber from %.15g to %.15g", f->name, value,
-                     f->whole ? "whole " : "", f->least, f->most);
+    bool fits = end != value && !*end && !errno && number >= f->least && number <= f->most;
+    if (!fits && f->whole)
+        refuse_usage("%s is \"%s\", not a whole number from %.0f to %" PRId64, f->name, value,
+                     f->least, f->most < 0x1p63 ? (int64_t)f->most : INT64_MAX);
+    if (!fits)
+        refuse_usage("%s is \"%s\", not a number from %.15g to %.15g", f->name, value, f->least,
+                     f->most);
     if (f->whole)
         *f->whole = whole;
     else
@@ -91,6 +105,8 @@ int read_flags(const command *program, int argc, char **argv) {
             f++;
         if (!strcmp(word, "--help") || !strcmp(word, "-h"))
             print_help(program);
+        else if (!strcmp(word, "--version"))
+            print_version(program);
         else if (word[0] != '-' && program->operands)
             argv[operands++] = argv[i];
         else if (!f->name)
@@ -99,8 +115,10 @@ int read_flags(const command *program, int argc, char **argv) {
             refuse_usage("%s takes no value", f->name);
         else if (f->on)
             *f->on = true;
-        else
-            read_value(f, word[length] ? word + length + 1 : argv[++i]);
+        else if (word[length])
+            read_value(f, word + length + 1);
+        else /* a flag is no value: the value has gone missing, as an empty shell variable does */
+            read_value(f, ++i < argc && strncmp(argv[i], "--", 2) != 0 ? argv[i] : NULL);
     }
     return operands;
 }

@@ -29,8 +29,8 @@ typedef struct command {
     const flag *flags;                   /* they end with an empty one */
 } command;
 
-/* Takes "--name value" and "--name=value", and answers --help. Moves the operands to the front of
- * argv, and returns their number. */
+/* Takes "--name value" and "--name=value", and answers --help and --version. Moves the operands to
+ * the front of argv, and returns their number. */
 int read_flags(const command *program, int argc, char **argv);
 
 /* The place of `word` among choices that end with null. */

@@ -76,6 +76,7 @@ void job_open(job *j, job_settings settings) {
         refuse_usage("--resume needs --out, the folder of the run");
     j->writes = settings.out && ranks.rank == 0;
     j->is_compared = settings.out || ranks.count > 1;
+    print_errors_plainly();
     loft_set_threads(settings.threads ? (int)settings.threads : ranks.cpus);
     j->device = open_device(settings.device);
     j->state = loft_checkpoint_new();

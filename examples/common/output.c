@@ -79,10 +79,19 @@ void write_json_text(FILE *file, const char *text) {
     fputc('"', file);
 }
 
-void report_memory(bool wanted) {
+static void print_error(const loft_error *error, void *user) {
+    (void)user;
+    fprintf(stderr, "%s: %s\n", error->function, error->message);
+}
+
+void print_errors_plainly(void) {
+    loft_set_error_handler(print_error, NULL);
+}
+
+void report_memory(bool wanted, FILE *stream) {
     loft_memory_report report = loft_memory_snapshot();
     if (wanted)
-        loft_memory_print(&report, stdout);
+        loft_memory_print(&report, stream);
 }
 
 int exit_status(void) {

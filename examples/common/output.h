@@ -24,8 +24,11 @@ void write_file(const char *folder, const char *name, write_fn *write, const voi
 void write_csv_text(FILE *file, const char *text);
 void write_json_text(FILE *file, const char *text);
 
+/* Without their scopes, which are places in the source. */
+void print_errors_plainly(void);
+
 /* Prints the memory report, if `wanted`. */
-void report_memory(bool wanted);
+void report_memory(bool wanted, FILE *stream);
 
 /* For main to return: a failure if an error is pending or standard output could not be written. */
 int exit_status(void);

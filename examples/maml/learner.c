@@ -1,11 +1,6 @@
 /* The presets' models, and the algorithms' outer optimizers. */
 #include "maml/maml.h"
 
-/* A pull of 2 keeps these networks from fitting a mean loss. The damping is for the curvature near
- * zero that a few steps leave. */
-#define IMAML_PROXIMITY 0.4
-#define IMAML_DAMPING 10
-
 static loft_module make_pooled_net(int64_t ways, bool no_running_stats) {
     loft_module layers[14], *next = layers;
     for (int block = 0; block < 3; block++) {
@@ -42,7 +37,7 @@ void make_learner(experiment *e, loft_key key) {
     e->meta = loft_meta_new(algorithm_names[s->algorithm], e->model, s->inner_steps, s->inner_lr,
                             LOFT_OPTIONS(loft_meta_options, .norm = (loft_query_norm)s->bn,
                                          .loss = s->family == SINE ? loft_mse : NULL,
-                                         .proximity = IMAML_PROXIMITY, .damping = IMAML_DAMPING));
+                                         .proximity = s->proximity, .damping = s->damping));
     if (s->load)
         load_model(e);
 }

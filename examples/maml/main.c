@@ -2,7 +2,6 @@
 #include "maml/maml.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
 
 /* What the run's key is folded with. */
@@ -33,13 +32,18 @@ static void list_settings(const experiment *e, job *j) {
     job_setting(j, "--load", "%s", model);
 }
 
-/* An iteration's number picks its tasks, so that is all the position that the sampler has. */
+static loft_params learned_besides_weights(const experiment *e) {
+    bool has_per_step = e->settings.algorithm == MAML_PLUS_PLUS && e->settings.family != SINE;
+    return loft_params_select(loft_meta_state(e->meta), has_per_step ? "lr.*|per_step.*" : "lr.*");
+}
+
+/* An iteration's number picks its tasks, so that is all the position that the sampler has. A
+ * loaded model's numbers go on from where it stopped. */
 static void train(const experiment *e, loft_key key, job *j) {
     loft_optim outer = make_optimizer(e);
     loft_checkpoint_add_module(j->state, "model", e->model);
-    if (e->settings.algorithm == META_SGD || e->settings.algorithm == MAML_PLUS_PLUS)
-        loft_checkpoint_add_params(j->state, "learned",
-                                   loft_params_select(loft_meta_state(e->meta), "lr.*|per_step.*"));
+    if (learns_rates(&e->settings))
+        loft_checkpoint_add_params(j->state, "learned", learned_besides_weights(e));
     loft_checkpoint_add_optim(j->state, "optimizer", outer);
     loft_checkpoint_add_key(j->state, "key", &key);
     job_start(j, e->settings.iterations, e->settings.family != SINE);
@@ -49,7 +53,8 @@ static void train(const experiment *e, loft_key key, job *j) {
     while (job_continues(j)) {
         LOFT_SCOPE(iteration);
         set_progress(e, outer, j->log.done);
-        loft_tensor scores = run_training_batch(e, loft_key_fold(key, (uint64_t)j->log.done));
+        uint64_t number = (uint64_t)(e->settings.loaded_iterations + j->log.done);
+        loft_tensor scores = run_training_batch(e, loft_key_fold(key, number));
         loft_optim_step(outer);
         double means[2] = {0};
         loft_read(loft_mean_over(scores, LOFT_DIMS(0), false), LOFT_F64, means, 2);
@@ -65,30 +70,6 @@ static void save(const experiment *e, const progress *log, loft_key key) {
         draw_sine_fit(e, key);
 }
 
-static void test(const experiment *e, loft_key key) {
-    LOFT_SCOPE(testing);
-    const settings *s = &e->settings;
-    loft_tensor scores =
-        loft_cast(loft_select(run_test_batch(e, key), 1, s->family != SINE), LOFT_F64);
-    double mean = loft_item(loft_mean(scores));
-    double ci95 = 1.96 * sqrt(loft_item(loft_var_over(scores, LOFT_ALL_AXES, 1, false)) /
-                              (double)s->test_tasks);
-    if (!isfinite(mean + ci95))
-        loft_fail(LOFT_ERROR_NONFINITE, "testing", "adapting diverged: lower --inner-lr");
-    if (loft_error_status())
-        return;
-    report_memory(s->memory);
-    printf(s->family == SINE ? "mean squared error %.4f +- %.4f" : "accuracy %.2f%% +- %.2f", mean,
-           ci95);
-    printf(" (95%% interval) on %" PRId64 " unseen tasks, after %" PRId64 " step%s\n",
-           s->test_tasks, s->test_steps, s->test_steps == 1 ? "" : "s");
-    if (s->json)
-        printf("{\"preset\": \"%s\", \"algorithm\": \"%s\", \"iterations\": %" PRId64
-               ", \"seed\": %" PRId64 ", \"%s\": %.6g, \"ci95\": %.6g}\n",
-               s->preset, algorithm_names[s->algorithm], s->iterations, s->seed,
-               s->family == SINE ? "mse" : "accuracy", mean, ci95);
-}
-
 static void train_and_test(experiment *e, loft_key key, job *j) {
     load_classes(e, loft_key_fold(key, FOR_SPLIT));
     if (j->is_compared)
@@ -102,7 +83,7 @@ static void train_and_test(experiment *e, loft_key key, job *j) {
     if (job_is_done(j) && j->writes)
         save(e, &j->log, loft_key_fold(key, FOR_PICTURE));
     if (job_is_done(j))
-        test(e, loft_key_fold(key, FOR_TESTING));
+        test(e, loft_key_fold(key, FOR_TESTING), j->writes);
     free_classes(e);
 }
 
@@ -115,7 +96,7 @@ int main(int argc, char **argv) {
     e.device = j.device;
 
     LOFT_SCOPE(program);
-    if (e.settings.support)
+    if (e.settings.support.count > 0)
         predict(&e, loft_key_fold(key, FOR_WEIGHTS));
     else
         train_and_test(&e, key, &j);

@@ -11,6 +11,8 @@ enum {
     MOST_LANES = 4096
 };
 
+#define DIVERGED "adapting diverged: lower --inner-lr or --test-steps"
+
 typedef enum family {
     SINE,
     OMNIGLOT,
@@ -28,28 +30,36 @@ typedef enum algorithm {
     IMAML
 } algorithm;
 
-extern const char *const algorithm_names[];
+extern const char *const algorithm_names[], *const bn_names[];
 
 typedef struct settings {
     const char *preset;
     family family;
     int64_t ways, shots, queries, tasks, inner_steps, test_steps, iterations;
-    double inner_lr, outer_lr;
+    double inner_lr, outer_lr, proximity, damping;
     int algorithm, bn; /* an algorithm and a loft_query_norm */
     int64_t test_tasks, seed, lanes;
-    word_list data, test_data;
-    const char *load, *support, *query;
+    word_list data, test_data, support, query;
+    const char *load;
+    int64_t loaded_iterations; /* that the model of --load has been trained for */
     job_settings job;
     bool json, memory;
 } settings;
 
+static inline bool learns_rates(const settings *s) {
+    return s->algorithm == META_SGD || s->algorithm == MAML_PLUS_PLUS;
+}
+
+settings default_settings(int preset, int algorithm_number);
+
+/* A refusal starts with `source`: the program, or the file that the words are from. */
+void apply_flags(settings *s, int *preset, const char *source, int argc, char **argv);
+
 settings read_settings(int argc, char **argv);
 
-/* Those that training depends on, as the values of their flags. A model's file has the first ones.
- */
+/* Those that a model's file stores, as the values of their flags; "" for one that has no use. */
 enum {
-    MODEL_SETTINGS = 10,
-    SETTINGS = 12
+    SETTINGS = 14
 };
 
 typedef struct setting_texts {
@@ -66,6 +76,19 @@ typedef struct task_source {
     int64_t class_count;
 } task_source;
 
+/* The classes that a model has been trained on. Free `prints`, which are sorted. */
+typedef struct seen_classes {
+    uint64_t *prints;
+    size_t count;
+} seen_classes;
+
+bool has_seen(const seen_classes *seen, const loft_dataset *images, int64_t class_number);
+void add_seen(seen_classes *seen, const task_source *source);
+
+/* As text, for free(), or null; and adding those of such a text, false if it is none. */
+char *describe_seen(const seen_classes *seen);
+bool parse_seen(seen_classes *seen, const char *text);
+
 typedef struct experiment {
     settings settings;
     loft_device device; /* the default one, too */
@@ -73,21 +96,30 @@ typedef struct experiment {
     loft_meta meta;
     loft_dataset *images, *test_images; /* of --data and --test-data, or null */
     task_source train, test;
+    seen_classes seen;
 } experiment;
 
 /* At the preset's size; null for no paths. */
-loft_dataset *load_images(const settings *s, const char *const *paths, int count);
+loft_dataset *load_images(const settings *s, const word_list *paths);
 
-/* Sets the images and the sources. Without a given split, `key` picks one. */
+/* Sets the images, the sources and the classes seen, of which none is tested on. Without a given
+ * split or a model that has seen some of the classes, `key` picks one. */
 void load_classes(experiment *e, loft_key key);
 void free_classes(experiment *e);
 
 /* Gives the job the training images as a setting. */
 void list_data(const experiment *e, job *j);
 
-/* Writing model.safetensors, and reading --load. A setting that the file lacks is "". */
+/* What a file lacks is "" or 0. */
+typedef struct model_facts {
+    setting_texts settings;
+    int64_t iterations;
+} model_facts;
+
+/* Writing model.safetensors, and reading --load. */
 void save_model(const experiment *e);
-setting_texts read_model_settings(const char *file);
+model_facts read_model_facts(const char *file);
+void read_seen(seen_classes *seen, const char *file);
 void load_model(const experiment *e);
 
 /* Sets the model and the meta-learner, from --load or else from `key`. */
@@ -110,6 +142,9 @@ void calibrate(const experiment *e, loft_key key);
 /* The wave that `key` picks, at x. */
 loft_tensor sine_wave(loft_key key, loft_tensor x);
 loft_episode draw_sine_task(const settings *s, loft_key key);
+
+/* Tests on unseen tasks and prints the result. If `writes`, it also goes to result.json. */
+void test(const experiment *e, loft_key key, bool writes);
 
 /* Adapts to --support, and prints a class for each image of --query. */
 void predict(experiment *e, loft_key key);

@@ -1,31 +1,58 @@
-/* model.safetensors: the meta-learner's state, with the settings as metadata. */
-#include "common/output.h"
+/* model.safetensors: the meta-learner's state, with metadata. docs/programs.md has the format. */
+#include "common/model.h"
 #include "maml/maml.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+
+#define SEEN_KEY "trained-classes"
 
 void save_model(const experiment *e) {
-    setting_texts texts = describe_settings(&e->settings);
-    const char *metadata[2 * SETTINGS + 1] = {0}, **next = metadata;
-    for (int i = 0; i < MODEL_SETTINGS; i++) {
-        *next++ = setting_names[i] + strlen("--");
-        *next++ = texts.of[i];
+    const settings *s = &e->settings;
+    setting_texts texts = describe_settings(s);
+    char *seen = describe_seen(&e->seen);
+    const char *metadata[2 * SETTINGS + 3] = {SEEN_KEY, seen}, **next = metadata + 2;
+    for (int i = 0; i < SETTINGS; i++) {
+        if (*texts.of[i]) {
+            *next++ = setting_names[i] + strlen("--");
+            *next++ = texts.of[i];
+        }
     }
-    loft_safetensors_save(path_in(e->settings.job.out, "model.safetensors").text,
-                          loft_meta_state(e->meta),
-                          LOFT_OPTIONS(loft_save_options, .metadata = metadata));
+    if (seen)
+        write_model(s->job.out, "loft-maml", s->loaded_iterations + s->iterations,
+                    loft_meta_state(e->meta), metadata);
+    free(seen);
 }
 
-setting_texts read_model_settings(const char *file) {
-    setting_texts texts = {0};
-    loft_safetensors_metadata(file, "loft.checkpoint", texts.of[0], sizeof texts.of[0]);
-    if (*texts.of[0])
-        loft_fail(LOFT_ERROR_FORMAT, "--load",
-                  "%s is a checkpoint, for --resume: give the run's model.safetensors", file);
-    for (int i = 0; i < MODEL_SETTINGS; i++)
-        loft_safetensors_metadata(file, setting_names[i] + strlen("--"), texts.of[i],
-                                  sizeof texts.of[i]);
-    return texts;
+model_facts read_model_facts(const char *file) {
+    model_facts facts = {.iterations = check_model(file, "loft-maml")};
+    for (int i = 0; i < SETTINGS; i++)
+        loft_safetensors_metadata(file, setting_names[i] + strlen("--"), facts.settings.of[i],
+                                  sizeof facts.settings.of[i]);
+    return facts;
+}
+
+void read_seen(seen_classes *seen, const char *file) {
+    struct stat status;
+    size_t room = !loft_error_status() && stat(file, &status) == 0 ? (size_t)status.st_size : 1;
+    char *text = malloc(room);
+    if (!text)
+        loft_fail(LOFT_ERROR_MEMORY, "--load", "out of memory for the classes of %s", file);
+    else if (loft_safetensors_metadata(file, SEEN_KEY, text, room) == LOFT_OK &&
+             !parse_seen(seen, text))
+        loft_fail(LOFT_ERROR_FORMAT, "--load", "%s: its " SEEN_KEY " are damaged", file);
+    free(text);
+}
+
+/* `fault` stands between the file and the name of an entry. */
+static void refuse_entry(const settings *s, const char *fault, const char *name) {
+    loft_fail(LOFT_ERROR_FORMAT, "--load",
+              "%s %s \"%s\", so it does not fit --preset %s --algorithm %s --bn %s --inner-steps "
+              "%" PRId64,
+              s->load, fault, name, s->preset, algorithm_names[s->algorithm], bn_names[s->bn],
+              s->inner_steps);
 }
 
 typedef struct loading {
@@ -47,8 +74,7 @@ static loft_tensor stored_value(const char *name, loft_tensor own, void *user) {
     const loading *l = user;
     const settings *s = &l->experiment->settings;
     if (loft_params_find(l->stored, name) < 0) {
-        loft_fail(LOFT_ERROR_FORMAT, "--load", "%s has no \"%s\", which %s needs with %s", s->load,
-                  name, s->preset, algorithm_names[s->algorithm]);
+        refuse_entry(s, "has no", name);
         return LOFT_NONE;
     }
     loft_tensor x = loft_cast(loft_params_get(l->stored, name), loft_dtype_of(own));
@@ -60,23 +86,20 @@ static loft_tensor stored_value(const char *name, loft_tensor own, void *user) {
     loft_dims shape = loft_shape(x), wanted = loft_shape(own);
     if (shape.count != wanted.count ||
         memcmp(shape.at, wanted.at, (size_t)shape.count * sizeof *shape.at) != 0)
-        loft_fail(LOFT_ERROR_SHAPE, "--load", "%s: \"%s\" does not have the shape that %s needs",
-                  s->load, name, s->preset);
+        refuse_entry(s, "has another shape of", name);
     return x;
 }
 
 /* Running statistics that this --bn has no use for are left out. */
 void load_model(const experiment *e) {
     LOFT_GUARD(loft_scope, scope) = loft_scope_open_no_grad(NULL);
-    const char *file = e->settings.load;
-    loading l = {e, loft_safetensors_load(file)};
+    loading l = {e, loft_safetensors_load(e->settings.load)};
     loft_params state = loft_meta_state(e->meta), values = loft_params_map(state, stored_value, &l);
     for (int i = 0; !loft_error_status() && i < loft_params_count(l.stored); i++) {
         const char *name = loft_params_name(l.stored, i);
         if (loft_params_find(state, name) < 0 && !strstr(name, ".running_") &&
             !strstr(name, ".num_batches_tracked"))
-            loft_fail(LOFT_ERROR_FORMAT, "--load", "%s has \"%s\", which %s does not have with %s",
-                      file, name, e->settings.preset, algorithm_names[e->settings.algorithm]);
+            refuse_entry(&e->settings, "has an extra", name);
     }
     loft_params_assign(state, values);
 }

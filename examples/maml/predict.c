@@ -52,16 +52,39 @@ static answer *classify(const experiment *e, const loft_dataset *support,
                                  loft_max_over(loft_softmax(logits, 1), LOFT_DIMS(1), false)};
         loft_tensor rows = loft_stack(columns, 2, 1);
         if (!isfinite(loft_item(loft_sum(logits))))
-            loft_fail(LOFT_ERROR_NONFINITE, "--support", "adapting diverged: lower --inner-lr");
+            loft_fail(LOFT_ERROR_NONFINITE, "--support", DIVERGED);
         loft_read(rows, LOFT_F64, answers + first, loft_numel(rows));
     }
     return answers;
 }
 
-/* Without the folder that was given. */
-static const char *label_of(const loft_dataset *set, int64_t class_number) {
-    const char *name = loft_dataset_name(set, class_number), *slash = strchr(name, '/');
-    return slash ? slash + 1 : name;
+/* The length of what all the classes' names start with and is no part of a label: the folder that
+ * was given, and a split's folder or list. The names are sorted. */
+static size_t shared_start(const loft_dataset *set) {
+    const char *first = loft_dataset_name(set, 0),
+               *last = loft_dataset_name(set, loft_dataset_classes(set) - 1);
+    size_t length = 0;
+    for (int folders = loft_dataset_split(set, 0) ? 2 : 1; folders > 0; folders--) {
+        size_t end = length + strcspn(first + length, "/") + 1;
+        if (end < strlen(first) && end < strlen(last) && !strncmp(first, last, end))
+            length = end;
+    }
+    return length;
+}
+
+/* An image beside the class folders would be a class of its own, named for their folder. */
+static void check_support(const settings *s, const loft_dataset *support) {
+    const char *first = loft_dataset_name(support, 0),
+               *last = loft_dataset_name(support, s->ways - 1);
+    size_t length = strlen(first);
+    bool holds_the_others = !strncmp(last, first, length) && last[length] == '/';
+    if (s->ways < 2)
+        loft_fail(LOFT_ERROR_ARGUMENT, "--support",
+                  "%s has one class: it needs a folder of images for each of two or more",
+                  s->support.at[0]);
+    else if (length == 0 || (holds_the_others && !strchr(first, '/')))
+        loft_fail(LOFT_ERROR_ARGUMENT, "--support", "%s is in no class's folder",
+                  loft_dataset_file(support, 0, 0));
 }
 
 static void print_answer(const char *query, const char *label, double probability, bool as_json) {
@@ -77,14 +100,15 @@ static void print_answers(const answer *answers, const loft_dataset *support,
                           const loft_dataset *queries, bool as_json) {
     fputs(as_json ? "{\"predictions\": [" : "query,class,probability\n", stdout);
     const answer *next = answers;
+    size_t shared = shared_start(support);
     for (int64_t c = 0; c < loft_dataset_classes(queries); c++) {
         const char *folder = loft_dataset_name(queries, c);
         for (int64_t i = 0; i < loft_dataset_count(queries, c); i++, next++) {
             const char *file = loft_dataset_file(queries, c, i);
             fputs(as_json && next > answers ? ", " : "", stdout);
             print_answer(*folder ? path_in(folder, file).text : file,
-                         label_of(support, (int64_t)next->class_number), next->probability,
-                         as_json);
+                         loft_dataset_name(support, (int64_t)next->class_number) + shared,
+                         next->probability, as_json);
         }
     }
     fputs(as_json ? "]}\n" : "", stdout);
@@ -93,19 +117,17 @@ static void print_answers(const answer *answers, const loft_dataset *support,
 void predict(experiment *e, loft_key key) {
     LOFT_GUARD(loft_scope, scope) = loft_scope_open(NULL);
     settings *s = &e->settings;
-    loft_dataset *support = load_images(s, &s->support, 1), *queries = load_images(s, &s->query, 1);
-    if (!loft_error_status() && (s->ways = loft_dataset_classes(support)) < 2)
-        loft_fail(LOFT_ERROR_ARGUMENT, "--support",
-                  "%s has one class: it needs a folder of images for each of two or more",
-                  s->support);
+    loft_dataset *support = load_images(s, &s->support), *queries = load_images(s, &s->query);
+    if (!loft_error_status()) {
+        s->ways = loft_dataset_classes(support);
+        check_support(s, support);
+    }
     loft_set_default_device(e->device);
     make_learner(e, key);
     answer *answers = loft_error_status() ? NULL : classify(e, support, queries);
     if (answers && !loft_error_status()) {
-        print_answers(answers, support, queries, false);
-        report_memory(s->memory);
-        if (s->json)
-            print_answers(answers, support, queries, true);
+        print_answers(answers, support, queries, s->json);
+        report_memory(s->memory, stderr);
     }
     free(answers);
     loft_dataset_free(support);

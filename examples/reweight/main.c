@@ -1,4 +1,5 @@
 #include "common/job.h"
+#include "common/model.h"
 #include "common/output.h"
 #include "reweight/reweight.h"
 
@@ -43,7 +44,7 @@ static settings read_settings(int argc, char **argv) {
         {"--iterations", "N", "default 2000 for imbalance, 3000 for noise", .whole = &s.iterations,
          .most = 1e12},
         {"--seed", "S", "fixes the whole run; default 1", .whole = &s.seed, .most = 0x1p63},
-        JOB_FLAGS(&s.job, "the model, metrics, the examples' weights and pictures"),
+        JOB_FLAGS(&s.job, "the model, the result, metrics, the examples' weights and pictures"),
         {"--json", NULL, "ends the output with the result as JSON", .on = &s.json},
         {"--memory", NULL, "prints the memory report", .on = &s.memory},
         {0}};
@@ -151,21 +152,47 @@ static double accuracy_on(const problem *p, const labelled *set) {
     return 100 * right / (double)count;
 }
 
+typedef struct result {
+    const settings *settings;
+    double accuracy, ci95, fitted;
+} result;
+
+static void write_result(FILE *file, const void *contents) {
+    const result *r = contents;
+    const settings *s = r->settings;
+    fprintf(file,
+            "{\"preset\": \"%s\", \"method\": \"%s\", \"iterations\": %" PRId64
+            ", \"seed\": %" PRId64
+            ", \"accuracy\": %.6g, \"ci95\": %.6g, \"train_accuracy\": %.6g}\n",
+            preset_names[s->preset], method_names[s->method], s->iterations, s->seed, r->accuracy,
+            r->ci95, r->fitted);
+}
+
 static void report(const problem *p, const settings *s) {
-    double accuracy = accuracy_on(p, &p->test), fitted = accuracy_on(p, &p->train);
+    double accuracy = accuracy_on(p, &p->test);
     int64_t count = loft_numel(p->test.labels);
-    double ci95 = 1.96 * sqrt(accuracy * (100 - accuracy) / (double)count);
+    result r = {s, accuracy, 1.96 * sqrt(accuracy * (100 - accuracy) / (double)count),
+                accuracy_on(p, &p->train)};
     if (loft_error_status())
         return;
-    report_memory(s->memory);
+    report_memory(s->memory, stdout);
     printf("accuracy %.2f%% +- %.2f (95%% interval) on %" PRId64
            " test images; %.2f%% of the training labels are fitted\n",
-           accuracy, ci95, count, fitted);
+           accuracy, r.ci95, count, r.fitted);
     if (s->json)
-        printf("{\"preset\": \"%s\", \"method\": \"%s\", \"seed\": %" PRId64
-               ", \"accuracy\": %.6g, \"ci95\": %.6g, "
-               "\"train_accuracy\": %.6g}\n",
-               preset_names[s->preset], method_names[s->method], s->seed, accuracy, ci95, fitted);
+        write_result(stdout, &r);
+    if (s->job.out)
+        write_file(s->job.out, "result.json", write_result, &r);
+}
+
+static void save(const problem *p, const settings *s, const progress *log, const tally *t) {
+    char seed[32];
+    snprintf(seed, sizeof seed, "%" PRId64, s->seed);
+    write_model(s->job.out, "loft-reweight", s->iterations, loft_module_state(p->model),
+                (const char *[]){"preset", preset_names[s->preset], "method",
+                                 method_names[s->method], "seed", seed, NULL});
+    progress_save(log, s->job.out, method_names[s->method]);
+    save_weights(p, t->weight, s->job.out);
 }
 
 int main(int argc, char **argv) {
@@ -186,12 +213,8 @@ int main(int argc, char **argv) {
     make_model(&p, s.iterations, loft_key_fold(key, FOR_MODEL));
     train(&p, &s, key, &j, &weights);
     loft_module_set_training(p.model, false);
-    if (j.writes && job_is_done(&j)) {
-        loft_safetensors_save(path_in(s.job.out, "model.safetensors").text,
-                              loft_module_state(p.model), NULL);
-        progress_save(&j.log, s.job.out, method_names[s.method]);
-        save_weights(&p, weights.weight, s.job.out);
-    }
+    if (j.writes && job_is_done(&j))
+        save(&p, &s, &j.log, &weights);
     if (job_is_done(&j))
         report(&p, &s);
     return job_close(&j);

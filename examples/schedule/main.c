@@ -89,7 +89,14 @@ static void test(training *t, const char *name) {
                sum.accuracy / runs);
 }
 
-static void draw(const training *t) {
+static void write_rates(FILE *file, const void *contents) {
+    const series *learned = contents;
+    fputs("step,rate\n", file);
+    for (int i = 0; i < learned->count; i++)
+        fprintf(file, "%.10g,%.6g\n", learned->x[i], learned->y[i]);
+}
+
+static void save(const training *t) {
     double steps[KNOTS], rates[KNOTS], first[KNOTS];
     loft_read(loft_exp(t->log_rates), LOFT_F64, rates, KNOTS);
     for (int i = 0; i < KNOTS; i++) {
@@ -100,6 +107,7 @@ static void draw(const training *t) {
                      "step",
                      "rate",
                      {{"learned", steps, rates, KNOTS}, {"at first", steps, first, KNOTS, DASHED}}};
+    write_file(t->demo.out, "schedule.csv", write_rates, &picture.lines[0]);
     write_file(t->demo.out, "schedule.svg", write_chart, &picture);
 }
 
@@ -129,6 +137,6 @@ int main(int argc, char **argv) {
     learn(&t);
     test(&t, "learned:");
     if (t.demo.out)
-        draw(&t);
+        save(&t);
     return exit_status();
 }

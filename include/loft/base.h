@@ -16,6 +16,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define LOFT_VERSION_MAJOR 0
+#define LOFT_VERSION_MINOR 1
+#define LOFT_VERSION_PATCH 0
+
 #ifdef __GNUC__
 #define LOFT_EXPORT_PUSH_ _Pragma("GCC visibility push(default)")
 #define LOFT_EXPORT_POP_ _Pragma("GCC visibility pop")

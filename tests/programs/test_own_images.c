@@ -2,6 +2,7 @@
 #include "loft/data.h"
 #include "programs/inputs.h"
 #include "programs/run.h"
+#include "support/pictures.h"
 
 #define IMAGES "loft-maml --preset omniglot-5w1s --ways 2 --tasks 1 --test-tasks 2 --test-steps 1"
 
@@ -23,7 +24,40 @@ START_TEST(a_given_split_is_used_and_else_the_published_share) {
     run_ok("mkdir set/test && mv 1 2 3 set/test");
     expect_classes("--data set", 10, 3);
     expect_classes("--data set --test-data set/val", 10, 4);
+    expect_classes("--data set/val --data set/test", 4, 3);
+    expect_classes("--data set/test", 0, 3);
+    run_ok("mkdir eval && mv 4 5 eval");
+    expect_classes("--data set/train --data eval", 10, 2);
     expect_refusal("rm set/test/2/0.png; " IMAGES " --data set", "\"set/test/2\" has 1 image");
+}
+END_TEST
+
+/* The run trains on 17 of the 24 classes. */
+START_TEST(a_model_is_never_tested_on_a_class_that_it_has_trained_on) {
+    enter_scratch_folder();
+    write_classes();
+#define LOADED "--load a/model.safetensors"
+    run_ok(IMAGES " --data set --iterations 1 --out a && mv set moved");
+    expect_classes(LOADED " --data moved --seed 3", 17, 7);
+    const outcome *all = run("loft-maml --test-tasks 2 " LOADED " --test-data moved");
+    ck_assert_int_eq(all->status, 0);
+    EXPECT_TEXT(all->err, "trains on them: 17 classes");
+    run_ok("for i in a b c d; do mkdir moved/$i && cp moved/0/0.png moved/$i && cp moved/1/0.png "
+           "moved/$i/1.png; done");
+    expect_classes(LOADED " --data moved", 17, 11);
+    expect_refusal(IMAGES " --data moved --test-data moved", "and 0 unseen ones to test on");
+}
+END_TEST
+
+/* Stored models have these numbers, so the formula of docs/programs.md must stay. */
+START_TEST(a_class_has_the_documented_fingerprint) {
+    enter_scratch_folder();
+    write_classes();
+    write_png("one/black/0.png", PNG_FORMAT_GRAY, 2, 2, (uint8_t[4]){0});
+    run_ok(IMAGES " --data one --test-data set/1 --test-data set/2 --iterations 0 --out a");
+    char text[32];
+    loft_safetensors_metadata("a/model.safetensors", "trained-classes", text, sizeof text);
+    ck_assert_str_eq(text, "bf183c7153bb20f6");
 }
 END_TEST
 
@@ -41,7 +75,10 @@ START_TEST(a_saved_model_gives_the_result_of_its_run) {
     run_ok(command);
     expect_refusal("loft-maml --load a/checkpoint.safetensors", "is a checkpoint, for --resume");
     expect_refusal("loft-maml --load a/model.safetensors --data set --algorithm maml++",
-                   _i ? "\"lr.0.weight\" does not have the shape" : "has no \"lr.0.weight\"");
+                   _i ? "has another shape of \"lr.0.weight\"" : "has no \"lr.0.weight\"");
+    if (_i)
+        expect_refusal("loft-maml --load a/model.safetensors --data set --inner-lr 0",
+                       "has learned its rates");
 }
 END_TEST
 
@@ -53,13 +90,15 @@ START_TEST(it_predicts_the_class_of_each_query_and_names_stay_text) {
                   "i=0 && for name in '=1+1' 'a \"b\", c' 'größe\\'; do mkdir \"s/$name\" && "
                   "mv set/$i/0.png \"s/$name\" && mv set/$i/1.png q/$i.png; i=$((i+1)); done");
 #define PREDICT "loft-maml --load a/model.safetensors --test-steps 4"
-    const char *out = run_ok(PREDICT " --support s --query q/ --json");
+    const char *out = run_ok(PREDICT " --support s --query q/ --memory && " PREDICT
+                                     " --support s --query q --json");
     const char *parts[] = {"query,class,probability\nq/0.png,'=1+1,0.",
                            "\nq/1.png,\"a \"\"b\"\", c\",0.",
                            "\nq/2.png,größe\\,0.",
                            "\n{\"predictions\": [{\"query\": \"q/0.png\", \"class\": \"=1+1\", ",
                            "\"class\": \"a \\\"b\\\", c\", ",
                            "\"class\": \"größe\\\\\", \"probability\": 0."};
+    ck_assert(!strstr(out + 1, "query,class") && !strstr(out, "parameters"));
     for (int i = 0; i < COUNT(parts); i++)
         EXPECT_TEXT(out, parts[i]);
     double among_others = number_after(out, "größe\\,");
@@ -68,13 +107,34 @@ START_TEST(it_predicts_the_class_of_each_query_and_names_stay_text) {
         number_after(run_ok(PREDICT " --support s --query q/2.png"), "größe\\,"), among_others,
         2e-4);
     expect_refusal(PREDICT " --support q --query q", "q has one class");
+    expect_refusal(PREDICT " --support s --query q --shots 5", "leave out --ways, --shots");
+    expect_refusal("cp -r s stray; cp q/0.png stray; " PREDICT " --support stray --query q",
+                   "0.png is in no class's folder");
     expect_refusal(PREDICT " --support s", "all of --load, --support and --query");
     expect_refusal("echo >q/3.png; " PREDICT " --support s --query q", "q/3.png");
     expect_refusal("loft-maml --load q/0.png --support s --query q", "q/0.png: it is not");
 }
 END_TEST
 
+START_TEST(a_label_loses_only_the_folders_that_all_have) {
+    enter_scratch_folder();
+    write_classes();
+    run_ok(IMAGES " --data set --iterations 0 --out a && mkdir -p s/train/Greek s/train/Latin && "
+                  "cp -r set/0 s/train/Greek/a && cp -r set/1 s/train/Latin/a");
+    const char *supports[] = {"s", "s/train", "s/train/Greek --support s/train/Latin"};
+    char command[256];
+    snprintf(command, sizeof command,
+             PREDICT " --support %s --query set/0/0.png --query set/1/1.png", supports[_i]);
+    const char *out = run_ok(command);
+    EXPECT_TEXT(out, "\n0.png,Greek/a,");
+    EXPECT_TEXT(out, "\n1.png,Latin/a,");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_model_is_never_tested_on_a_class_that_it_has_trained_on);
+    tcase_add_test(tests, a_class_has_the_documented_fingerprint);
+    tcase_add_loop_test(tests, a_label_loses_only_the_folders_that_all_have, 0, 3);
     tcase_add_test(tests, a_given_split_is_used_and_else_the_published_share);
     tcase_add_loop_test(tests, a_saved_model_gives_the_result_of_its_run, 0, 2);
     tcase_add_test(tests, it_predicts_the_class_of_each_query_and_names_stay_text);

@@ -112,9 +112,9 @@ START_TEST(the_images_can_move_but_not_change) {
     enter_scratch_folder();
     write_classes();
 #define IMAGES "loft-maml --preset omniglot-5w1s --iterations 0 --test-tasks 2 --test-steps 0"
-    run_ok(IMAGES " --data set --test-data set" RESUMED " && mv set moved");
-    run_ok(IMAGES " --data moved --test-data moved" RESUMED " && cp moved/0/0.png moved/7/1.png");
-    expect_refusal(IMAGES " --data moved --test-data moved" RESUMED, "--data was 24 training cl");
+    run_ok(IMAGES " --data set" RESUMED " && mv set moved");
+    run_ok(IMAGES " --data moved" RESUMED " && for c in moved/*; do cp $c/0.png $c/1.png; done");
+    expect_refusal(IMAGES " --data moved" RESUMED, "--data was 17 training cl");
 }
 END_TEST
 

@@ -31,6 +31,7 @@ START_TEST(the_learned_schedule_beats_its_start) {
     const char *out = run_ok("loft-schedule --quick --data data --out out");
     ck_assert_double_lt(figure_in(out, "learned:", "loss"), figure_in(out, "0.01:", "loss"));
     EXPECT_TEXT(text_of(fopen("out/schedule.svg", "re")), "</svg>");
+    ck_assert_double_gt(number_after(text_of(fopen("out/schedule.csv", "re")), "\n30,"), 0);
 }
 END_TEST
 
@@ -40,6 +41,8 @@ START_TEST(both_methods_find_the_wrong_labels) {
     ck_assert_double_gt(figure_in(out, "by unrolling:", "F1"), 0.95);
     ck_assert_double_gt(figure_in(out, "implicitly:", "F1"), 0.95);
     EXPECT_TEXT(text_of(fopen("out/clean.svg", "re")), "</svg>");
+    const char *weights = text_of(fopen("out/clean.csv", "re"));
+    ck_assert(number_after(weights, "\n0,0,") > 0.5 && number_after(weights, "\n199,1,") < 0.5);
 }
 END_TEST
 

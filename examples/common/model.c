@@ -1,0 +1,48 @@
+#include "common/model.h"
+
+#include "common/output.h"
+#include "loft/data.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define VERSION_KEY "loft.model"
+#define VERSION "1"
+
+enum {
+    OWN_WORDS = 6,
+    MOST_WORDS = OWN_WORDS + 2 * 32
+};
+
+void write_model(const char *folder, const char *program, int64_t iterations, loft_params state,
+                 const char *const *metadata) {
+    char count[32];
+    snprintf(count, sizeof count, "%" PRId64, iterations);
+    const char *all[MOST_WORDS + 1] = {VERSION_KEY, VERSION,      "program",
+                                       program,     "iterations", count};
+    for (int i = OWN_WORDS; i < MOST_WORDS && *metadata; i++)
+        all[i] = *metadata++;
+    loft_safetensors_save(path_in(folder, "model.safetensors").text, state,
+                          LOFT_OPTIONS(loft_save_options, .metadata = all));
+}
+
+int64_t check_model(const char *file, const char *program) {
+    char text[256], *end;
+    if (loft_safetensors_metadata(file, "loft.checkpoint", text, sizeof text) == LOFT_OK && *text)
+        loft_fail(LOFT_ERROR_FORMAT, "--load",
+                  "%s is a checkpoint, for --resume: give the run's model.safetensors", file);
+    if (loft_safetensors_metadata(file, VERSION_KEY, text, sizeof text) != LOFT_OK || !*text)
+        return 0;
+    if (strcmp(text, VERSION) != 0)
+        loft_fail(LOFT_ERROR_FORMAT, "--load",
+                  "%s is a model of format %s, newer than this loft's format " VERSION, file, text);
+    if (loft_safetensors_metadata(file, "program", text, sizeof text) == LOFT_OK &&
+        strcmp(text, program) != 0)
+        loft_fail(LOFT_ERROR_FORMAT, "--load", "%s is a model of %s", file, text);
+    loft_safetensors_metadata(file, "iterations", text, sizeof text);
+    int64_t iterations = strtoll(text, &end, 10);
+    if (*end || iterations < 0 || iterations > INT64_MAX / 2)
+        loft_fail(LOFT_ERROR_FORMAT, "--load", "%s: its count of iterations is damaged", file);
+    return loft_error_status() ? 0 : iterations;
+}

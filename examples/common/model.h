@@ -1,0 +1,15 @@
+/* What the programs' model files have in common. docs/programs.md has the format. */
+#ifndef EXAMPLES_MODEL_H
+#define EXAMPLES_MODEL_H
+
+#include "loft/loft.h"
+
+/* Writes model.safetensors. `metadata` is as in loft_save_options, with up to 32 keys. */
+void write_model(const char *folder, const char *program, int64_t iterations, loft_params state,
+                 const char *const *metadata);
+
+/* Returns the iterations that a model has been trained for, or 0 if it does not say. Fails for a
+ * checkpoint, another program's model and a newer format. */
+int64_t check_model(const char *file, const char *program);
+
+#endif

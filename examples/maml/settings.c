@@ -1,0 +1,116 @@
+/* A run's settings as text, and how the preset, a loaded model and the flags combine into them. */
+#include "maml/maml.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Each group holds under fewer changes than the one before. */
+enum {
+    FOR_ANY_PRESET = 4,
+    FOR_ANY_ALGORITHM = 7
+};
+
+const char *const setting_names[SETTINGS] = {
+    "--preset",   "--algorithm", "--bn",          "--seed",       "--ways",
+    "--shots",    "--queries",   "--inner-steps", "--test-steps", "--tasks",
+    "--inner-lr", "--outer-lr",  "--proximity",   "--damping"};
+
+/* With no more digits than it takes to read the same number back. */
+static void describe_number(char *text, size_t size, double number) {
+    for (int digits = 6; digits <= 17 && (digits == 6 || strtod(text, NULL) != number); digits++)
+        snprintf(text, size, "%.*g", digits, number);
+}
+
+setting_texts describe_settings(const settings *s) {
+    setting_texts texts = {0};
+    const size_t size = sizeof texts.of[0];
+    const char *words[] = {s->preset, algorithm_names[s->algorithm], bn_names[s->bn]};
+    int64_t wholes[] = {s->seed,        s->ways,       s->shots, s->queries,
+                        s->inner_steps, s->test_steps, s->tasks};
+    double numbers[] = {s->inner_lr, s->outer_lr, s->proximity, s->damping};
+    int next = 0;
+    for (int i = 0; i < 3; i++)
+        snprintf(texts.of[next++], size, "%s", words[i]);
+    for (int i = 0; i < 7; i++)
+        snprintf(texts.of[next++], size, "%" PRId64, wholes[i]);
+    for (int i = 0; i < (s->algorithm == IMAML ? 4 : 2); i++)
+        describe_number(texts.of[next++], size, numbers[i]);
+    return texts;
+}
+
+/* The first `count` of a model's settings, as if they were flags. A refusal names the file. */
+static void apply_stored(settings *s, int *preset, const char *file, setting_texts *stored,
+                         int count) {
+    char *words[2 * SETTINGS + 1] = {0};
+    int length = 1;
+    for (int i = 0; i < count; i++) {
+        if (*stored->of[i]) {
+            words[length++] = (char *)setting_names[i];
+            words[length++] = stored->of[i];
+        }
+    }
+    apply_flags(s, preset, file, length, words);
+}
+
+/* `asked` has the flags alone, and a number that was not given is 0 or, if it can be 0, -1. */
+static void check_prediction(const settings *s, const settings *asked) {
+    if (!(s->support.count && s->query.count && s->load))
+        refuse_usage("to predict, it needs all of --load, --support and --query");
+    if (s->data.count || s->test_data.count || s->job.out || s->iterations > 0)
+        refuse_usage("--support only prints predictions: leave out --data, --iterations and --out");
+    if (asked->ways || asked->shots || asked->queries || asked->tasks || asked->test_tasks ||
+        asked->outer_lr >= 0)
+        refuse_usage("--support and --query are the task: leave out --ways, --shots, --queries, "
+                     "--tasks, --test-tasks and --outer-lr");
+}
+
+static void check_settings(const settings *s, const settings *asked) {
+    bool has_data = s->data.count > 0 || s->test_data.count > 0;
+    bool predicts = s->support.count > 0 || s->query.count > 0;
+    if (predicts)
+        check_prediction(s, asked);
+    if (s->algorithm != IMAML && (asked->proximity > 0 || asked->damping >= 0))
+        refuse_usage("--proximity and --damping are for --algorithm imaml");
+    if (s->load && learns_rates(s) && asked->inner_lr >= 0)
+        refuse_usage("a model of %s has learned its rates: leave out --inner-lr",
+                     algorithm_names[s->algorithm]);
+    if (s->family == SINE && (has_data || predicts || s->ways != 1 || s->bn))
+        refuse_usage(
+            "the sine preset has no data, ways or batch norm: choose another with --preset");
+    if (s->family != SINE && s->data.count == 0 && !predicts && (!has_data || s->iterations > 0))
+        refuse_usage("%s needs --data: %s", s->preset,
+                     s->family == MINI_IMAGENET
+                         ? "a folder or archive with a folder for each class, or with CSV lists"
+                         : "images_background.zip and images_evaluation.zip, which "
+                           "scripts/get-omniglot downloads");
+}
+
+/* Each of these overrides those before it: the preset, the algorithm, the model, the flags. The
+ * flags are read first too, since they name the others. */
+settings read_settings(int argc, char **argv) {
+    const char *program = "loft-maml";
+    int preset = 0;
+    settings asked = {.inner_lr = -1, .outer_lr = -1, .damping = -1}, trained = {0};
+    apply_flags(&asked, &preset, program, argc, argv);
+    model_facts model = asked.load ? read_model_facts(asked.load) : (model_facts){0};
+    apply_stored(&trained, &preset, asked.load, &model.settings, FOR_ANY_PRESET);
+    int trained_preset = preset;
+    asked.algorithm = trained.algorithm;
+    apply_flags(&asked, &preset, program, argc, argv);
+
+    settings s = default_settings(preset, asked.algorithm);
+    s.iterations = asked.load ? 0 : s.iterations;
+    s.loaded_iterations = model.iterations;
+    apply_stored(&s, &preset, asked.load, &model.settings,
+                 preset != trained_preset               ? FOR_ANY_PRESET
+                 : asked.algorithm != trained.algorithm ? FOR_ANY_ALGORITHM
+                                                        : SETTINGS);
+    /* The user's queries can be few or alike, and one's class should not depend on the others. */
+    s.bn = asked.support.count && s.bn == LOFT_QUERY_NORM_BATCH && s.family != SINE
+               ? LOFT_QUERY_NORM_SUPPORT
+               : s.bn;
+    apply_flags(&s, &preset, program, argc, argv);
+    if (!loft_error_status())
+        check_settings(&s, &asked);
+    return s;
+}
