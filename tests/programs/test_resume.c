@@ -129,6 +129,21 @@ START_TEST(a_finished_run_can_be_lengthened) {
 }
 END_TEST
 
+/* tests/api/run-1 is `loft-maml --iterations 3 --out run-1`, from release 0.1.0. */
+START_TEST(a_run_of_the_first_release_still_loads_and_resumes) {
+    enter_scratch_folder();
+    run_ok("cp -r '" SOURCE_DIR "/tests/api/run-1' run && loft-maml --load run/model.safetensors "
+           "--test-tasks 2 --out loaded");
+    LOFT_SCOPE(scope);
+    loft_params stored = loft_safetensors_load(SOURCE_DIR "/tests/api/run-1/model.safetensors");
+    EXPECT_TABLES(loft_safetensors_load("loaded/model.safetensors"), stored, 0);
+    const outcome *resumed = run("loft-maml --iterations 3 --test-tasks 2 --out run --resume");
+    ck_assert_int_eq(resumed->status, 0);
+    EXPECT_TEXT(resumed->err, "resuming after iteration 3");
+    EXPECT_TABLES(loft_safetensors_load("run/model.safetensors"), stored, 0);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, maml_ends_as_if_it_had_been_left_alone, 0, 2);
     tcase_add_loop_test(tests, every_algorithm_resumes, 0, 3);
@@ -136,4 +151,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_run_is_never_overwritten_or_mixed_with_another);
     tcase_add_test(tests, the_images_can_move_but_not_change);
     tcase_add_test(tests, a_finished_run_can_be_lengthened);
+    tcase_add_test(tests, a_run_of_the_first_release_still_loads_and_resumes);
 }
