@@ -46,10 +46,11 @@ loft_meta loft_meta_new(const char *algorithm, loft_module model, int64_t steps,
  * once. */
 loft_meta loft_meta_keep(loft_meta meta);
 
-/* The live parameters for the outer optimizer; and all that a checkpoint must store, which
- * loft_params_assign restores. The model's entries have their own names. meta-sgd adds "lr.NAME",
- * shaped as the weight NAME. maml++ adds "lr.NAME" [steps], and for batch norm "per_step.NAME"
- * [steps, C], which it learns in place of NAME. These work while an error is pending. */
+/* The live parameters for the outer optimizer; and all its tensors, which loft_params_assign
+ * restores. To resume exactly, also restore the model's loft_module_draws and the progress. The
+ * model's entries have their own names. meta-sgd adds "lr.NAME", shaped as the weight NAME. maml++
+ * adds "lr.NAME" [steps], and for batch norm "per_step.NAME" [steps, C], which it learns in place
+ * of NAME. These work while an error is pending. */
 loft_params loft_meta_params(loft_meta meta);
 loft_params loft_meta_state(loft_meta meta);
 

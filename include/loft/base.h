@@ -91,9 +91,9 @@ typedef struct loft_dims {
     int64_t at[LOFT_MAX_RANK];
 } loft_dims;
 
-/* LOFT_DIMS(2, 3) is the list {2, 3}. The empty list is the shape of a scalar, and as a list of
- * axes it means all of them. */
-#define LOFT_DIMS(...) LOFT_LITERAL_(loft_dims, LOFT_COUNT_DIMS_(__VA_ARGS__), {__VA_ARGS__})
+/* LOFT_DIMS(2, 3) is the list {2, 3}, and LOFT_DIMS() does not compile. The other two are the empty
+ * list: the shape of a scalar, and as a list of axes all of them. */
+#define LOFT_DIMS(...) LOFT_LITERAL_(loft_dims, LOFT_COUNT_DIMS_(__VA_ARGS__), {+__VA_ARGS__})
 #define LOFT_SCALAR LOFT_LITERAL_(loft_dims, 0, {0})
 #define LOFT_ALL_AXES LOFT_SCALAR
 

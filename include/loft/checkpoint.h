@@ -29,7 +29,8 @@ loft_status loft_checkpoint_add_module(loft_checkpoint *checkpoint, const char *
 loft_status loft_checkpoint_add_optim(loft_checkpoint *checkpoint, const char *name,
                                       loft_optim optim);
 
-/* A table of parameters or buffers, such as learned rates. */
+/* A table of parameters or buffers, such as learned rates. Fails for other tensors, such as kept
+ * ones. */
 loft_status loft_checkpoint_add_params(loft_checkpoint *checkpoint, const char *name,
                                        loft_params params);
 
@@ -47,8 +48,9 @@ loft_status loft_checkpoint_add_setting(loft_checkpoint *checkpoint, const char 
  * a path. It works while an error is pending, and returns LOFT_OK if it has saved. */
 loft_status loft_checkpoint_save(const loft_checkpoint *checkpoint, const char *path);
 
-/* Restores all the parts or none; the file can have others too. Fails for a damaged file, a newer
- * format, a part that is missing or does not fit, and settings that differ, naming each. */
+/* Restores all the parts or none; the file can have others too. Fails for a file that is cut short
+ * or malformed, a newer format, a part that is missing or does not fit, and settings that differ,
+ * naming each. */
 loft_status loft_checkpoint_load(const loft_checkpoint *checkpoint, const char *path);
 
 LOFT_END_API_

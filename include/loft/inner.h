@@ -42,12 +42,13 @@ typedef struct loft_inner_options {
     void *user;
     double clip_value, clip_norm;
     bool keep_past; /* hold the weights of every step, for loft_inner_params_at */
-    loft_key key;   /* for dropout; by default each context of a model has another */
+    loft_key key;   /* for dropout, as it is; by default each context and task has another */
 } loft_inner_options;
 
-/* Open a context on a model; on a table of any float tensors, leaves or not, which the optimizer
- * matches by identity or else by name; or on another context's present weights and buffers. Each
- * fails if nothing would adapt. */
+/* Open a context on a model; on a table of any float tensors, leaves or not, each of which the
+ * optimizer matches by identity or else by name; or on another context's present weights and
+ * buffers. The context copies the optimizer's settings and schedule. Each fails if nothing would
+ * adapt. */
 loft_inner loft_inner_open(loft_module model, loft_optim optim, const loft_inner_options *options);
 loft_inner loft_inner_open_params(loft_params params, loft_optim optim,
                                   const loft_inner_options *options);
@@ -98,7 +99,8 @@ int64_t loft_inner_steps(loft_inner inner);
 
 /* All the weights, adapted or not: now, and after `step` steps. A context holds those of step 0,
  * or of its last truncation, and with `keep_past` those of every step since. An adapt-only one
- * holds none but the latest. */
+ * holds none but the latest. An unroll under a budget loses them if it replaces them before it
+ * steps. */
 loft_params loft_inner_params(loft_inner inner);
 loft_params loft_inner_params_at(loft_inner inner, int64_t step);
 

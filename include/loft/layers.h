@@ -8,7 +8,8 @@
 
 LOFT_BEGIN_API_
 
-/* Children named "0", "1", ..., applied in turn, and after them any that you add by name. */
+/* Children named "0", "1", ..., applied in turn, and after them any that you add by name. It takes
+ * one input: to give layers a mask, write a module. */
 loft_module loft_nn_sequential(const loft_module *layers, int count);
 
 /* In C: LOFT_SEQUENTIAL(loft_nn_linear(1, 40, NULL), loft_nn_relu(), ...). The order in which C
@@ -39,7 +40,7 @@ loft_module loft_nn_conv2d(int64_t in, int64_t out, int kernel, const loft_conv_
 typedef struct loft_batch_norm_options {
     size_t size;
     double eps;      /* default 1e-5 */
-    double momentum; /* default 0.1 */
+    double momentum; /* default 0.1; LOFT_NORM_RUNNING leaves the statistics as they are */
     bool no_affine;
     bool no_running_stats;
 } loft_batch_norm_options;
@@ -79,7 +80,8 @@ typedef struct loft_recurrent_options {
 } loft_recurrent_options;
 
 /* Batch first: [N,T,in] -> [N,T,directions hidden]. Further inputs are the initial h, and an
- * LSTM's c, each [layers directions,N,hidden]. weight_ih_l0, weight_hh_l0, bias_ih_l0, ... */
+ * LSTM's c, each [layers directions,N,hidden]. weight_ih_l0, weight_hh_l0, bias_ih_l0, ... To carry
+ * an LSTM's c from one call to the next, use its cell. */
 loft_module loft_nn_lstm(int64_t in, int64_t hidden, const loft_recurrent_options *options);
 loft_module loft_nn_gru(int64_t in, int64_t hidden, const loft_recurrent_options *options);
 
@@ -97,7 +99,8 @@ typedef struct loft_attention_options {
 
 /* Batch first. The inputs are queries [N,L,features], keys and values [N,S,features], each by
  * default the one before, and an optional mask that broadcasts to [N,heads,L,S]: bool to hide where
- * it is true, or a float to add. in_proj_weight, in_proj_bias and out_proj. */
+ * it is true, or a float to add. A query that sees no key attends to none. in_proj_weight,
+ * in_proj_bias and out_proj. */
 loft_module loft_nn_multihead_attention(int64_t features, int64_t heads,
                                         const loft_attention_options *options);
 

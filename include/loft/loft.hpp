@@ -20,7 +20,8 @@ template <class Options> constexpr Options options() noexcept {
 /* Opens a scope, and closes it unless loft_scope_close has. It converts to its handle. */
 class scope {
   public:
-    explicit scope(const char *name = nullptr) noexcept : scope(loft_scope_open(name)) {
+    [[nodiscard]] explicit scope(const char *name = nullptr) noexcept
+        : scope(loft_scope_open(name)) {
     }
     scope(const scope &) = delete;
     scope &operator=(const scope &) = delete;
@@ -42,23 +43,24 @@ class scope {
 /* A scope in which ops record no graph. */
 class no_grad : public scope {
   public:
-    explicit no_grad(const char *name = nullptr) noexcept : scope(loft_scope_open_no_grad(name)) {
+    [[nodiscard]] explicit no_grad(const char *name = nullptr) noexcept
+        : scope(loft_scope_open_no_grad(name)) {
     }
 };
 
 /* The same for an inner context, on a model, a table or another context. */
 class inner {
   public:
-    inner(loft_module model, loft_optim optim,
-          const loft_inner_options &with = options<loft_inner_options>()) noexcept
+    [[nodiscard]] inner(loft_module model, loft_optim optim,
+                        const loft_inner_options &with = options<loft_inner_options>()) noexcept
         : handle_(loft_inner_open(model, optim, &with)) {
     }
-    inner(loft_params params, loft_optim optim,
-          const loft_inner_options &with = options<loft_inner_options>()) noexcept
+    [[nodiscard]] inner(loft_params params, loft_optim optim,
+                        const loft_inner_options &with = options<loft_inner_options>()) noexcept
         : handle_(loft_inner_open_params(params, optim, &with)) {
     }
-    inner(loft_inner outer, loft_optim optim,
-          const loft_inner_options &with = options<loft_inner_options>()) noexcept
+    [[nodiscard]] inner(loft_inner outer, loft_optim optim,
+                        const loft_inner_options &with = options<loft_inner_options>()) noexcept
         : handle_(loft_inner_open_nested(outer, optim, &with)) {
     }
     inner(const inner &) = delete;
@@ -74,8 +76,9 @@ class inner {
     const loft_inner handle_;
 };
 
-/* Keeps a tensor, table, module, optimizer or meta-learner, as loft_keep does, and releases it. It
- * can be moved, which leaves the null handle behind. */
+/* Keeps a tensor, table, module, optimizer or meta-learner, as loft_keep does, and releases it. A
+ * kept tensor or table is a copy of its values. It can be moved, which leaves the null handle
+ * behind. */
 template <class Handle> class kept {
   public:
     kept() noexcept = default;

@@ -26,12 +26,13 @@ typedef enum loft_dropout_mode {
 
 typedef struct loft_forward_options {
     size_t size;
-    loft_params params; /* used in place of the parameters and buffers with these names */
+    loft_params params; /* in place of the parameters and buffers with these names; ties hold */
     loft_norm_mode norm;
     loft_dropout_mode dropout;
 } loft_forward_options;
 
-/* Runs the module in a scope of its own. Inputs after the first can be LOFT_NONE. */
+/* Runs the module in a scope of its own. Inputs after the first can be LOFT_NONE. A stock layer
+ * fails for an input that it has no use for. */
 loft_tensor loft_forward(loft_module module, loft_tensor x);
 loft_tensor loft_forward_with(loft_module module, const loft_tensor *inputs, int count,
                               const loft_forward_options *options);
@@ -49,8 +50,8 @@ loft_module loft_module_child(loft_module module, const char *path);
  * Without it, weights depend on how many modules the thread has made before. */
 loft_status loft_module_init(loft_module module, loft_key key);
 
-/* How many passes and contexts outside tasks have drawn a dropout key from the module since it was
- * seeded; -1 on failure. It works while an error is pending. Set it to repeat their masks. */
+/* How many passes, contexts and clones outside tasks have drawn a dropout key from the module since
+ * it was seeded; -1 on failure. It works while an error is pending. Setting it repeats masks. */
 int64_t loft_module_draws(loft_module module);
 loft_status loft_module_set_draws(loft_module module, int64_t count);
 
@@ -60,7 +61,8 @@ loft_status loft_module_cast(loft_module module, loft_dtype dtype);
 /* For the module and all below it. Modules start in training mode. */
 loft_status loft_module_set_training(loft_module module, bool training);
 
-/* An independent model with the same values, ties and modes, and no hooks or gradients. */
+/* An independent model with the same values, ties and modes, and no hooks or gradients. Each clone
+ * has dropout masks of its own. */
 loft_module loft_module_clone(loft_module module);
 
 /* Another handle to the same module, which no scope owns. */
@@ -77,8 +79,9 @@ typedef struct loft_load_report {
 } loft_load_report;
 
 /* Copies `state` into the module, converting between float types: all of it or none. Fails, with
- * their names, for missing, extra or misshapen entries. A tied weight needs only one of its
- * names, and if it has several they must agree. `report` can be null. */
+ * their names, for missing, extra or misshapen entries, but num_batches_tracked can be missing. A
+ * tied weight needs only one of its names, and if it has several they must agree. `report` can be
+ * null. */
 loft_status loft_module_load(loft_module module, loft_params state,
                              const loft_load_options *options, loft_load_report *report);
 
@@ -112,7 +115,8 @@ loft_module loft_module_new(const loft_module_def *def);
 
 /* Add entries to a module, until it becomes another's child. A name is not empty and has no dot.
  * If `value` is itself a parameter or buffer, the two are tied; adding under a name that exists
- * replaces that entry, which is how to tie a stock layer's weight. */
+ * replaces that entry, which is how to tie a stock layer's weight or give it a pretrained one. A
+ * stock layer never draws what you have added, not even in loft_module_init. */
 loft_status loft_module_add_param(loft_module module, const char *name, loft_tensor value);
 loft_status loft_module_add_buffer(loft_module module, const char *name, loft_tensor value);
 loft_status loft_module_add_child(loft_module module, const char *name, loft_module child);

@@ -122,9 +122,9 @@ loft_tensor loft_matmul(loft_tensor x, loft_tensor y);
 loft_tensor loft_linear(loft_tensor x, loft_tensor weight, loft_tensor bias);
 /* Along `axis`, which is dropped. Each norm is at least 1e-8. */
 loft_tensor loft_cosine_similarity(loft_tensor x, loft_tensor y, int axis);
-/* x [..., M, D], y [..., N, D] -> [..., M, N]: the Euclidean distance of every pair of rows, as
- * torch.cdist. Its derivatives at distance 0 are 0. It holds M N D differences. */
-loft_tensor loft_pairwise_distance(loft_tensor x, loft_tensor y);
+/* x [..., M, D], y [..., N, D] -> [..., M, N]: the Euclidean distance of every pair of rows. Its
+ * derivatives at distance 0 are 0. It holds M N D differences. */
+loft_tensor loft_cdist(loft_tensor x, loft_tensor y);
 
 /* A window over an image. A `_w` field sets the horizontal value apart from the vertical one. */
 typedef struct loft_window_options {

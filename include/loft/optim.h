@@ -2,7 +2,7 @@
  *
  * The rules have torch.optim's formulas, and these settings and defaults. All also have lr,
  * maximize, and refuse_nonfinite, which makes a step with a NaN or infinite gradient fail and
- * change nothing. Those in brackets are switches: 0 or 1, never a tensor.
+ * change nothing, and cannot run in lanes. Those in brackets are switches: 0 or 1, never a tensor.
  *
  *   sgd       momentum, dampening, weight_decay, [nesterov]
  *   adam      beta1 .9, beta2 .999, eps 1e-8, eps_root, weight_decay, [amsgrad]
@@ -50,7 +50,8 @@ loft_status loft_optim_set_tensor(loft_optim optim, const char *pattern, const c
  * Fails if there is no gradient at all, or in a task for an optimizer from outside. */
 loft_status loft_optim_step(loft_optim optim);
 
-/* The same from a table of gradients for some or all of the parameters, such as clipped ones. */
+/* The same from a table of gradients for some or all of the parameters, such as clipped ones. It
+ * too clears the stored gradients of all. */
 loft_status loft_optim_step_from(loft_optim optim, loft_params grads);
 
 /* The state, named as "0.weight.exp_avg" and "0.weight.step", for the parameters that have taken
@@ -62,12 +63,12 @@ loft_params loft_optim_state(loft_optim optim);
 int64_t loft_optim_steps(loft_optim optim);
 
 /* Replaces the whole state and that number: all or none. Fails, with its name, for an entry that
- * is not the rule's or does not fit its parameter. */
+ * is not the rule's, does not fit its parameter, or is missing beside a "step". */
 loft_status loft_optim_load(loft_optim optim, loft_params state, int64_t steps);
 
 typedef enum loft_decay {
     LOFT_DECAY_NONE,
-    LOFT_DECAY_STEP,  /* multiply by `factor` every `period` steps */
+    LOFT_DECAY_STEP,  /* multiply by `factor`, above 0, every `period` steps */
     LOFT_DECAY_COSINE /* half a cosine from 1 to `factor` over `period` steps, then level */
 } loft_decay;
 

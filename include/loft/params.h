@@ -2,8 +2,8 @@
  * is an immutable, ordered list; entries that are parameters read their latest value.
  *
  * In a pattern, `*` matches any run of characters, `|` separates alternatives, and a leading `!`
- * takes the names that the rest does not match: "*.bias|head.*". Null matches every name. A
- * pattern that matches nothing is an error. */
+ * takes the names that the rest does not match: "*.bias|head.*". Null matches every name. It is an
+ * error if the pattern, or any alternative in it, matches nothing. */
 #ifndef LOFT_PARAMS_H
 #define LOFT_PARAMS_H
 

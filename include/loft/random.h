@@ -23,11 +23,13 @@ uint64_t loft_key_bits(loft_key key);
 double loft_key_uniform(loft_key key);
 int64_t loft_key_below(loft_key key, int64_t bound);
 
-/* Float tensors. The float32 draw is the float64 draw, to its precision. */
+/* Float tensors. The float32 draw is the float64 draw, to its precision, so a uniform one can round
+ * up to `high`. */
 loft_tensor loft_uniform(loft_key key, loft_dtype dtype, loft_dims shape, double low, double high);
 loft_tensor loft_normal(loft_key key, loft_dtype dtype, loft_dims shape, double mean, double std);
 
-/* logits [..., C] -> int64 [...]: one draw from each softmax. */
+/* logits [..., C] -> int64 [...]: one draw from each softmax. Fails for a row that has none: one
+ * with a NaN or +inf, or all -inf. */
 loft_tensor loft_categorical(loft_key key, loft_tensor logits);
 
 /* int64 [count]: 0 to count - 1 in random order. Fails for a key that differs between lanes. */

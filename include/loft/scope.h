@@ -33,8 +33,8 @@ void loft_scope_cleanup(const loft_scope *scope);
 loft_tensor loft_yield(loft_tensor x);
 loft_params loft_params_yield(loft_params table);
 
-/* Returns the present value, without a graph, under a handle that no scope owns. It lives until
- * you release it. */
+/* Returns the present value, without a graph, under a handle that no scope owns. It lives until you
+ * release it. A kept parameter is only that value: keep its module or optimizer to train on. */
 loft_tensor loft_keep(loft_tensor x);
 loft_params loft_params_keep(loft_params table);
 

@@ -15,8 +15,8 @@ LOFT_BEGIN_API_
  *
  * Under a budget it is called again, out of order, and must do the same for the same index. loft
  * sees to the context, to dropout, and to the parameters, buffers and modes of all models, which a
- * later call sees as the first did. It is an error to change a parameter, its stored gradient, an
- * optimizer or another context from outside the step, to truncate, or to start another budget. */
+ * later call sees as the first did. The step fails if it truncates, starts another budget, or
+ * changes a parameter, stored gradient, optimizer or other context that it has not made itself. */
 typedef loft_tensor loft_unroll_fn(loft_inner inner, int64_t index, void *user);
 
 /* With neither `states` nor `bytes`, every step's graph is stored. With both, both hold. An
@@ -42,7 +42,8 @@ typedef struct loft_unroll {
  * Under a budget, it fails for a context with `keep_past`, and for too few bytes, saying how many
  * it needs; a failure leaves the context as it was. `user`, unless it is copied, and the handles
  * that the step reads must last until the last backward pass. That pass fails once the context has
- * closed, if it is to make a graph of its own, and if a step has not repeated itself. */
+ * closed, if it is to make a graph of its own, and if a step has not repeated itself or a module's
+ * hooks have changed. */
 loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll);
 
 LOFT_END_API_

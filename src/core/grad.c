@@ -135,6 +135,10 @@ loft_status lf_grad(loft_tensor output, const lf_ref *inputs, const char *const 
         if (!grads[i].id && given.allow_unused)
             grads[i] =
                 lf_wrap_value(lf_value_full(&inputs[i].node->outputs[inputs[i].output].form, 0));
+        else if (!root.node)
+            LF_FAIL(GRADIENT,
+                    "the output does not depend on %s: it has no graph, as in a no-gradient scope",
+                    input_name(names, i).text);
         else if (!grads[i].id)
             LF_FAIL(GRADIENT, "the output does not depend on %s; allow_unused would give zeros",
                     input_name(names, i).text);

@@ -4,11 +4,22 @@
 #include "loft/grad.h"
 #include "loft/scope.h"
 
+static uint64_t mark_of(const lf_hook *hook) {
+    return (uintptr_t)hook->function * UINT64_C(0x9e3779b97f4a7c15) + (uintptr_t)hook->user;
+}
+
+void lf_hook_mark(lf_hook *hook, atomic_uint_fast64_t *marks) {
+    hook->marks = marks;
+    *marks += mark_of(hook);
+}
+
 static void destroy_hook(void *object) {
     lf_hook *hook = object, **link = hook->list;
     while (*link != hook)
         link = &(*link)->next;
     *link = hook->next;
+    if (hook->marks)
+        *hook->marks -= mark_of(hook);
     lf_node_release(hook->tensor.node);
     lf_object_release(hook->holder);
     lf_pool_give(hook, sizeof *hook);

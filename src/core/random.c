@@ -88,6 +88,22 @@ loft_tensor loft_normal(loft_key key, loft_dtype dtype, loft_dims shape, double 
     return LF_RESULT(lf_affine(lf_dying(draw(key, dtype, shape, NORMAL)), std, mean));
 }
 
+/* `draws` are new, and -1 where there was nothing to draw from. A GPU reports that as an index. */
+static loft_tensor check_draws(loft_tensor draws, int64_t classes) {
+    const lf_value *value = lf_status() ? NULL : lf_resolve(draws).value;
+    if (value && value->array.device != 0)
+        return loft_reshape(
+            loft_index_select(loft_arange(classes), 0, loft_reshape(draws, LOFT_DIMS(-1))),
+            loft_shape(draws));
+    for (int lane = 0; value && lane < value->lanes; lane++) {
+        const int64_t *row = (const int64_t *)value->array.data + lane * value->array.lane_stride;
+        for (int64_t i = lf_array_count(&value->array) - 1; i >= 0; i--)
+            if (row[i] < 0)
+                LF_FAIL(NONFINITE, "a row of the logits has a NaN or +inf, or is all -inf");
+    }
+    return draws;
+}
+
 /* The largest logit after adding Gumbel noise, -log(-log u), is a draw from the softmax. */
 loft_tensor loft_categorical(loft_key key, loft_tensor logits) {
     LF_FRAME(LOFT_NONE);
@@ -95,7 +111,10 @@ loft_tensor loft_categorical(loft_key key, loft_tensor logits) {
     frame.device = loft_device_of(logits).id;
     loft_tensor wide = loft_cast(loft_log_softmax(logits, -1), LOFT_F64);
     loft_tensor u = draw(key, LOFT_F64, loft_shape(logits), UNIFORM);
-    return LF_RESULT(loft_argmax(loft_sub(wide, loft_log(loft_neg(loft_log(u)))), -1));
+    loft_tensor draws = loft_argmax(loft_sub(wide, loft_log(loft_neg(loft_log(u)))), -1);
+    loft_tensor is_sound = loft_isfinite(loft_sum_over(loft_exp(wide), LOFT_DIMS(-1), false));
+    return LF_RESULT(
+        check_draws(loft_where(is_sound, draws, loft_scalar(LOFT_I64, -1)), loft_size(logits, -1)));
 }
 
 loft_tensor loft_permutation(loft_key key, int64_t count) {

@@ -129,7 +129,21 @@ bool lf_matches(const char *pattern, const char *name) {
     return !negated;
 }
 
+static bool check_alternative(const lf_table *table, const char *glob) {
+    for (int i = 0; i < table->count; i++)
+        if (matches_glob(glob, table->entries[i].name))
+            return true;
+    return !LF_FAIL(ARGUMENT, "the pattern \"%.*s\" matches none of: %s", (int)strcspn(glob, "|"),
+                    glob, lf_table_names(table).text);
+}
+
 bool lf_check_pattern(const lf_table *table, const char *pattern) {
+    for (const char *glob = pattern ? pattern + (*pattern == '!') : NULL; glob;) {
+        if (!check_alternative(table, glob))
+            return false;
+        const char *bar = strchr(glob, '|');
+        glob = bar ? bar + 1 : NULL;
+    }
     for (int i = 0; pattern && i < table->count; i++)
         if (lf_matches(pattern, table->entries[i].name))
             return true;

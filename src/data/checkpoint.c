@@ -81,6 +81,8 @@ loft_status loft_checkpoint_add_optim(loft_checkpoint *checkpoint, const char *n
 
 loft_status loft_checkpoint_add_params(loft_checkpoint *checkpoint, const char *name,
                                        loft_params params) {
+    if (loft_is_valid(params)) /* what cannot be assigned to would only fail when it is loaded */
+        loft_params_assign(params, params);
     return add(__func__, checkpoint, name, (lf_part){LF_PARAMS_PART, params.id}, NULL);
 }
 

@@ -27,16 +27,28 @@ static size_t layer_length(const char *name) {
     return dot ? (size_t)(dot - name) + 1 : 0;
 }
 
+static bool is_in_layer_of(const lf_table *state, const char *last, const lf_node *weight) {
+    size_t length = layer_length(last);
+    for (const lf_entry *entry = state->entries; entry < state->entries + state->count; entry++)
+        if (entry->ref.node == weight && layer_length(entry->name) == length &&
+            !strncmp(entry->name, last, length))
+            return true;
+    return false;
+}
+
+/* The state has a tied head under its own name too, where the parameters have it under another. */
 static void prepare_anil(lf_episode *e, double lr) {
     (void)lr;
-    const lf_table *all = lf_use_table(e->adapted);
-    if (!all || e->options.adapt)
+    const lf_table *all = lf_use_table(e->adapted),
+                   *state = lf_use_table(loft_module_state(e->model));
+    if (!all || !state || e->options.adapt)
         return;
-    const char *last = all->entries[all->count - 1].name;
-    size_t length = layer_length(last);
+    const lf_entry *last = state->entries + state->count - 1;
+    while (!last->ref.node->variable.trainable)
+        last--;
     lf_table *head = lf_table_new();
     for (const lf_entry *entry = all->entries; entry < all->entries + all->count; entry++)
-        if (layer_length(entry->name) == length && !strncmp(entry->name, last, length))
+        if (is_in_layer_of(state, last->name, entry->ref.node))
             lf_table_add(head, entry->name, entry->ref);
     e->adapted = lf_table_wrap(head);
 }

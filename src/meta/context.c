@@ -20,6 +20,7 @@ void lf_forget_past(lf_context *context) {
     while (context->past.count > 0)
         lf_ref_release(((lf_ref *)context->past.items)[--context->past.count]);
     context->first_held = context->steps;
+    context->past_is_stale = false;
 }
 
 static void destroy_context(lf_scope *scope) {
@@ -83,31 +84,33 @@ static void bind(lf_context *context, const lf_entry *entry, size_t place) {
     lf_index_put(&context->places, (uintptr_t)entry->ref.node, (int64_t)place);
 }
 
-/* A table's weights match the optimizer's by identity, or by name if none of them does so. */
-static bool matches_by_identity(const lf_context *context) {
-    for (int i = 0; i < context->weights->count; i++) {
-        lf_ref ref = context->weights->entries[i].ref;
-        if (lf_is_variable(ref) &&
-            lf_index_get(&context->optimizer->places, (uintptr_t)ref.node) >= 0)
-            return true;
-    }
-    return context->model != NULL;
+/* A weight's place among the optimizer's parameters, or -1. One of a table that is none of them
+ * goes by its name, unless the table has that parameter itself too. */
+static int place_in_optimizer(const lf_context *context, const lf_entry *entry) {
+    const lf_optimizer *optimizer = context->optimizer;
+    int place = lf_is_variable(entry->ref)
+                    ? (int)lf_index_get(&optimizer->places, (uintptr_t)entry->ref.node)
+                    : -1;
+    if (place >= 0 || context->model || !optimizer->params)
+        return place;
+    place = lf_table_find(optimizer->params, entry->name);
+    bool is_taken =
+        place >= 0 &&
+        lf_index_get(&context->places, (uintptr_t)optimizer->params->entries[place].ref.node) >= 0;
+    return is_taken ? -1 : place;
 }
 
-static void enrol(lf_context *context, int index, bool by_identity) {
+static void enrol(lf_context *context, int index) {
     const lf_optimizer *optimizer = context->optimizer;
     const lf_entry *entry = &context->weights->entries[index];
     lf_learner *learner = &context->learners[index];
-    bool is_variable = lf_is_variable(entry->ref);
-    int place = -1;
-    if (optimizer->params && !by_identity)
-        place = lf_table_find(optimizer->params, entry->name);
-    else if (optimizer->params && is_variable)
-        place = (int)lf_index_get(&optimizer->places, (uintptr_t)entry->ref.node);
-    learner->in_optimizer = place;
+    int place = learner->in_optimizer = place_in_optimizer(context, entry);
+    const lf_node *parameter = lf_is_variable(entry->ref) ? entry->ref.node
+                               : place >= 0 ? optimizer->params->entries[place].ref.node
+                                            : NULL;
     learner->adapts = (place >= 0 || !optimizer->params) &&
                       lf_matches(context->options.adapt, entry->name) &&
-                      !(is_variable && !entry->ref.node->variable.trainable);
+                      (!parameter || parameter->variable.trainable);
     if (!learner->adapts)
         return;
     lf_resolve_settings(optimizer, place < 0 ? entry->name : optimizer->params->entries[place].name,
@@ -150,12 +153,13 @@ static loft_status populate(lf_context *context) {
         !lf_check_pattern(context->weights, context->options.adapt) ||
         (!context->optimizer->params && !lf_check_groups(context->optimizer, context->weights)))
         return lf_status();
-    bool by_identity = matches_by_identity(context), any = false;
+    for (size_t i = 0; i < weights && !lf_status(); i++)
+        bind(context, &context->weights->entries[i], i);
+    bool any = false;
     for (int i = 0; i < context->weights->count && !lf_status(); i++) {
         const lf_entry *entry = &context->weights->entries[i];
-        enrol(context, i, by_identity);
+        enrol(context, i);
         start_weight(context, i, outer ? outer->now[i] : lf_current(entry->ref));
-        bind(context, entry, (size_t)i);
         any |= context->learners[i].adapts;
     }
     for (size_t i = 0; i < buffer_count(context) && !lf_status(); i++)
@@ -164,6 +168,7 @@ static loft_status populate(lf_context *context) {
         LF_FAIL(ARGUMENT, "no weight would adapt: each is frozen, not the optimizer's or left out "
                           "by `adapt`");
     context->optimizer_steps = context->options.fresh_state ? 0 : context->optimizer->steps;
+    context->schedule = context->optimizer->schedule;
     context->key = context->options.key;
     if (context->model && lf_is_default_key(context->key))
         context->key = lf_module_key(context->model);
@@ -287,8 +292,10 @@ loft_tensor loft_inner_forward(loft_inner inner, loft_tensor x) {
 loft_module loft_inner_snapshot(loft_inner inner) {
     LF_ENTER();
     const lf_context *context = context_with_model(inner);
-    return context ? lf_module_clone(context->model, &(lf_binding){&context->places, context->now})
-                   : LF_NO_MODULE;
+    if (!context)
+        return LF_NO_MODULE;
+    loft_key key = loft_key_fold(context->key, ~(uint64_t)context->steps); /* unlike any pass's */
+    return lf_module_clone(context->model, &(lf_binding){&context->places, context->now}, key);
 }
 
 int64_t loft_inner_steps(loft_inner inner) {
@@ -316,6 +323,13 @@ loft_params loft_inner_params_at(loft_inner inner, int64_t step) {
     if (!context || step == context->steps)
         return loft_inner_params(inner);
     int64_t count = context->weights->count, held = (int64_t)context->past.count / count;
+    if (step == context->first_held && context->past_is_stale) {
+        LF_FAIL(INDEX,
+                "the weights of step %" PRId64 " were replaced within an unroll under a budget, "
+                "which does not hold them: replace them before it",
+                step);
+        return LOFT_NO_PARAMS;
+    }
     if (step >= context->first_held && step - context->first_held < held)
         return table_of(context->weights,
                         (lf_ref *)context->past.items + (step - context->first_held) * count);

@@ -32,6 +32,8 @@ typedef struct lf_context {
     lf_learner *learners;
     lf_list past; /* of lf_ref: all the weights of step `first_held`, and of any after it */
     int64_t steps, first_held;
+    bool past_is_stale; /* an unroll took it, and its first step then replaced weights */
+    loft_schedule schedule;
     int64_t optimizer_steps; /* for the schedule */
 
     lf_table *support; /* batch norms' statistics */

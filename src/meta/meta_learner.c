@@ -169,6 +169,12 @@ loft_status loft_meta_set_progress(loft_meta meta, double progress) {
     return lf_status();
 }
 
+/* Outside a task, the default key would count as a draw, and so change the next training masks. */
+static loft_key key_for_testing(const lf_module *model) {
+    return lf_in_task() ? (loft_key){0}
+                        : loft_key_fold(model->seed, ~*lf_module_word(model, &model->keys_drawn));
+}
+
 /* Makes the episode's handles, and opens its context in the innermost scope. */
 static bool open_episode(lf_episode *e, loft_meta handle, bool is_training) {
     const meta_learner *meta = use_learner(handle);
@@ -186,7 +192,8 @@ static bool open_episode(lf_episode *e, loft_meta handle, bool is_training) {
         e->model, e->optim,
         LOFT_OPTIONS(loft_inner_options, .name = e->algorithm->name, .mode = mode,
                      .norm = LOFT_NORM_BATCH,
-                     .dropout = is_training ? LOFT_DROPOUT_DEFAULT : LOFT_DROPOUT_OFF));
+                     .dropout = is_training ? LOFT_DROPOUT_DEFAULT : LOFT_DROPOUT_OFF,
+                     .key = is_training ? (loft_key){0} : key_for_testing(meta->model)));
     return e->inner.id;
 }
 

@@ -133,6 +133,9 @@ static void swap_past(lf_unroll *unroll) {
     lf_context *context = unroll->stage.context;
     lf_list past = context->past;
     int64_t first_held = context->first_held;
+    bool past_is_stale = context->past_is_stale;
+    context->past_is_stale = unroll->past_is_stale;
+    unroll->past_is_stale = past_is_stale;
     context->past = unroll->past;
     context->first_held = unroll->first_held;
     unroll->past = past;

@@ -20,7 +20,11 @@ static loft_inner open_copy(const loft_reweighting *problem) {
 static loft_tensor losses(loft_inner copy, const loft_reweighting *problem, loft_tensor x,
                           loft_tensor y) {
     loft_tensor prediction = loft_inner_forward(copy, x);
-    return lf_status() ? LOFT_NONE : problem->loss_each(prediction, y);
+    loft_tensor each = lf_status() ? LOFT_NONE : problem->loss_each(prediction, y);
+    if (!lf_dims_equal(loft_shape(each), LOFT_DIMS(loft_size(x, 0))))
+        LF_FAIL(SHAPE, "`loss_each` gave the shape %s for examples %s, not a loss for each",
+                lf_dims_text(loft_shape(each)).text, lf_dims_text(loft_shape(x)).text);
+    return each;
 }
 
 static loft_tensor clean_loss(loft_inner copy, const loft_reweighting *problem) {

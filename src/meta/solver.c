@@ -154,11 +154,18 @@ static void refuse_failure(const solving *s, int64_t iterations) {
                 is_neumann && iterations > 0 ? "lower its rate" : "a derivative is not finite");
 }
 
+/* In float32, the squares of a small gradient would be 0. */
+static loft_tensor wide_norm(loft_params x) {
+    LF_FRAME(LOFT_NONE);
+    loft_tensor flat = loft_params_flatten(x);
+    return LF_RESULT(loft_cast(loft_norm(loft_cast(flat, LOFT_F64)), loft_dtype_of(flat)));
+}
+
 loft_params lf_solve(const loft_implicit *problem, loft_params slopes, loft_params b,
                      loft_solver_report *report) {
     LF_FRAME(LOFT_NO_PARAMS);
     frame.records = false;
-    loft_tensor norm = loft_params_norm(b), zero = lf_scalar_like(norm, 0);
+    loft_tensor norm = wide_norm(b), zero = lf_scalar_like(norm, 0);
     loft_tensor inverse = lf_div_or_zero(lf_scalar_like(norm, 1), norm);
     solving s = {problem, slopes, loft_dtype_of(norm) == LOFT_F32 ? FLT_EPSILON : DBL_EPSILON};
     s.x = loft_params_scale(b, zero);

@@ -104,7 +104,7 @@ static loft_status descend(lf_context *context, change *changes) {
     lf_thread.scope->records = context->options.mode != LOFT_ADAPT_ONLY;
     if (check_any_grad(context, changes))
         edit_grads(context, changes);
-    double lr_factor = lf_schedule_factor(&context->optimizer->schedule, context->optimizer_steps);
+    double lr_factor = lf_schedule_factor(&context->schedule, context->optimizer_steps);
     for (int i = 0; i < context->weights->count && !lf_status(); i++) {
         if (!changes[i].grad.id)
             continue;
@@ -175,6 +175,7 @@ loft_status loft_inner_replace(loft_inner inner, loft_params weights) {
         if (lf_check_new_value(&form, next.value, entry->name))
             changes[place].next = lf_share(next);
     }
+    context->past_is_stale |= context->is_unrolling && context->steps == context->first_held;
     return finish(context, changes, false, false);
 }
 

@@ -22,6 +22,7 @@ typedef struct lf_unroll {
     lf_deposits inputs; /* with their gradients during a pass */
     lf_list past;       /* the context's, as the steps saw it */
     int64_t first_held;
+    bool past_is_stale;
 } lf_unroll;
 
 /* One run of a step, whose graph lives in the innermost scope. Zero is the empty one. */

@@ -35,6 +35,14 @@ static loft_tensor apply_mask(loft_tensor scores, loft_tensor mask) {
     return loft_where(mask, lf_scalar_like(scores, -INFINITY), scores);
 }
 
+/* A query that can see no key, as under left padding, gets no weights rather than NaN. */
+static loft_tensor masked_softmax(loft_tensor scores) {
+    loft_tensor zero = lf_scalar_like(scores, 0);
+    loft_tensor sees_none = loft_equal(loft_max_over(loft_detach(scores), LOFT_DIMS(3), true),
+                                       lf_scalar_like(scores, -INFINITY));
+    return loft_where(sees_none, zero, loft_softmax(loft_where(sees_none, zero, scores), 3));
+}
+
 static loft_tensor run_attention(loft_call *call, void *user) {
     LF_ENTER_AS("loft_nn_multihead_attention");
     const attention *a = user;
@@ -49,9 +57,9 @@ static loft_tensor run_attention(loft_call *call, void *user) {
         scores =
             apply_mask(scores, loft_greater(loft_arange(loft_size(scores, 3)),
                                             loft_unsqueeze(loft_arange(loft_size(scores, 2)), 1)));
-    scores = mask.id ? apply_mask(scores, mask) : scores;
-    loft_tensor mixed =
-        loft_matmul(loft_call_dropout(call, loft_softmax(scores, 3), a->dropout), parts[2]);
+    loft_tensor weights =
+        mask.id ? masked_softmax(apply_mask(scores, mask)) : loft_softmax(scores, 3);
+    loft_tensor mixed = loft_matmul(loft_call_dropout(call, weights, a->dropout), parts[2]);
     return loft_call_child(call, "out_proj", loft_flatten(loft_transpose(mixed, 1, 2), 2));
 }
 
@@ -70,7 +78,7 @@ loft_module loft_nn_multihead_attention(int64_t features, int64_t heads,
     if (features % heads != 0)
         LF_FAIL(ARGUMENT, "%" PRId64 " heads do not divide %" PRId64 " features", heads, features);
     attention a = {features, heads, given.dropout, given.causal};
-    loft_module layer = LF_LAYER("attention", run_attention, init_attention, a);
+    loft_module layer = LF_LAYER_OF(4, "attention", run_attention, init_attention, a);
     lf_module_add_weight(layer, "in_proj_weight", LF_COLUMN_MAJOR,
                          LOFT_DIMS(3 * features, features));
     if (!given.no_bias)
@@ -113,7 +121,7 @@ loft_module loft_nn_transformer_layer(int64_t features, int64_t heads, int64_t h
     LF_LAYER_FRAME(loft_transformer_options);
     encoder e = {dropout, given.gelu, given.norm_first};
     const loft_norm_options *norm = LOFT_OPTIONS(loft_norm_options, .eps = given.eps);
-    loft_module layer = LF_LAYER("transformer layer", run_encoder, NULL, e);
+    loft_module layer = LF_LAYER_OF(2, "transformer layer", run_encoder, NULL, e);
     loft_module_add_child(
         layer, "self_attn",
         loft_nn_multihead_attention(

@@ -17,17 +17,31 @@ loft_tensor lf_call_plain(loft_call *call) {
     return LF_RESULT(output);
 }
 
-static bool check_inputs(const loft_tensor *inputs, int count) {
+static bool check_inputs(const lf_module *module, const loft_tensor *inputs, int count) {
     if (count < 0 || (count > 0 && !inputs))
         return !LF_FAIL(ARGUMENT, "it needs an array of %d inputs", count);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
         if ((i == 0 || inputs[i].id) && !lf_slot_find(inputs[i].id, LF_TENSOR))
             return false;
+        if (inputs[i].id && module->most_inputs > 0 && i >= module->most_inputs)
+            return !LF_FAIL(ARGUMENT, "the %s got %d inputs, and takes at most %d",
+                            module->def.kind, i + 1, module->most_inputs);
+    }
     return true;
 }
 
+/* A journal has the marks as a step's first run saw them. */
+static bool check_same_hooks(const lf_module *module) {
+    return *lf_module_word(module, &module->hook_marks) == module->hook_marks ||
+           !LF_FAIL(SCOPE,
+                    "the hooks of the %s have changed since an unroll under a budget ran "
+                    "it: keep them until the last backward pass",
+                    module->def.kind);
+}
+
 static loft_tensor run_call(loft_call call) {
-    if (lf_status() || !check_inputs(call.inputs, call.input_count))
+    if (lf_status() || !check_inputs(call.module, call.inputs, call.input_count) ||
+        !check_same_hooks(call.module))
         return LOFT_NONE;
     bool hooked = call.module->forward_hooks || call.module->backward_hooks;
     return hooked ? lf_call_hooked(&call) : lf_call_plain(&call);
@@ -38,6 +52,15 @@ bool lf_check_modes(loft_norm_mode norm, loft_dropout_mode dropout) {
         return !LF_FAIL(ARGUMENT, "%d is not a loft_norm_mode", (int)norm);
     return (unsigned)dropout <= LOFT_DROPOUT_OFF ||
            !LF_FAIL(ARGUMENT, "%d is not a loft_dropout_mode", (int)dropout);
+}
+
+/* Equal values are not enough if either has a graph, since only one would get a gradient. */
+static void check_tie(const lf_entry *first, const lf_entry *second) {
+    lf_ref x = first->ref, y = second->ref;
+    bool is_same = x.node == y.node && x.output == y.output && x.value == y.value;
+    if (!is_same && (x.node || y.node || !lf_have_same_elements(lf_share(x), lf_share(y))))
+        LF_FAIL(ARGUMENT, "\"%s\" and \"%s\" are tied in the model, but not in the table: give one",
+                first->name, second->name);
 }
 
 /* Binds each entry of `given` to the variable of that name. `refs` has room for them all. */
@@ -56,7 +79,10 @@ static void bind_by_name(lf_index *places, lf_ref *refs, const lf_module *module
             LF_FAIL(SHAPE, "\"%s\" has the shape %s in the model, but %s in the table", entry->name,
                     lf_dims_text(own).text, LF_SHAPE_TEXT(array));
         refs[i] = entry->ref;
-        if (lf_index_get(places, (uintptr_t)member->variable) < 0)
+        int64_t twin = lf_index_get(places, (uintptr_t)member->variable);
+        if (twin >= 0)
+            check_tie(&given->entries[twin], entry);
+        else
             lf_index_put(places, (uintptr_t)member->variable, i);
     }
 }

@@ -7,11 +7,13 @@
 #include "loft/layers.h"
 #include "nn/forward.h"
 
-/* A module with its own copy of `settings`, which is an lvalue. */
-#define LF_LAYER(name, forward_fn, init_fn, settings)                                              \
-    loft_module_new(LOFT_OPTIONS(loft_module_def, .kind = (name), .forward = (forward_fn),         \
-                                 .init = (init_fn), .user = &(settings),                           \
-                                 .user_size = sizeof(settings)))
+/* A module with its own copy of `settings`, which is an lvalue. The second takes one input. */
+#define LF_LAYER_OF(inputs, name, forward_fn, init_fn, settings)                                   \
+    lf_layer_new(LOFT_OPTIONS(loft_module_def, .kind = (name), .forward = (forward_fn),            \
+                              .init = (init_fn), .user = &(settings),                              \
+                              .user_size = sizeof(settings)),                                      \
+                 inputs)
+#define LF_LAYER(...) LF_LAYER_OF(1, __VA_ARGS__)
 
 /* Opens a frame and declares `given`, a copy of the user's `options`; or returns no module. */
 #define LF_LAYER_FRAME(type)                                                                       \

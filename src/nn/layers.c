@@ -45,8 +45,8 @@ loft_module loft_nn_sequential(const loft_module *layers, int count) {
         LF_FAIL(ARGUMENT, "it needs an array of %d layers", count);
         return LF_NO_MODULE;
     }
-    loft_module chain = loft_module_new(
-        LOFT_OPTIONS(loft_module_def, .kind = "sequential", .forward = run_in_turn));
+    loft_module chain = lf_layer_new(
+        LOFT_OPTIONS(loft_module_def, .kind = "sequential", .forward = run_in_turn), 1);
     for (int i = 0; i < count; i++) {
         char name[16];
         snprintf(name, sizeof name, "%d", i);
@@ -159,8 +159,9 @@ loft_module loft_nn_embedding(int64_t count, int64_t features) {
     LF_FRAME(LF_NO_MODULE);
     if (!lf_check_size("count", count) || !lf_check_size("features", features))
         return LF_NO_MODULE;
-    loft_module layer = loft_module_new(LOFT_OPTIONS(
-        loft_module_def, .kind = "embedding", .forward = run_embedding, .init = init_embedding));
+    loft_module layer = lf_layer_new(LOFT_OPTIONS(loft_module_def, .kind = "embedding",
+                                                  .forward = run_embedding, .init = init_embedding),
+                                     1);
     lf_module_add_weight(layer, "weight", LF_DENSE, LOFT_DIMS(count, features));
     return LF_MODULE_RESULT(layer);
 }

@@ -90,9 +90,12 @@ static loft_tensor run_triple_block(loft_call *call, void *user) {
 /* A block of two convolutions is a basic one, and one of three is ResNet-12's. */
 static loft_module new_block(int convs, int64_t in, int64_t out, int stride,
                              const loft_model_options *given) {
+    if (given->strided)
+        LF_FAIL(ARGUMENT, "`strided` is for Conv4 alone");
     loft_module block =
-        loft_module_new(LOFT_OPTIONS(loft_module_def, .kind = "residual block",
-                                     .forward = convs == 2 ? run_basic_block : run_triple_block));
+        lf_layer_new(LOFT_OPTIONS(loft_module_def, .kind = "residual block",
+                                  .forward = convs == 2 ? run_basic_block : run_triple_block),
+                     1);
     for (int i = 0; i < convs; i++) {
         char conv[] = {'c', 'o', 'n', 'v', (char)('1' + i), 0},
              norm[] = {'b', 'n', (char)('1' + i), 0};

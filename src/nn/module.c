@@ -58,6 +58,13 @@ loft_module loft_module_new(const loft_module_def *def) {
     return (loft_module){lf_wrap_object(module, LF_MODULE)};
 }
 
+loft_module lf_layer_new(const loft_module_def *def, int most_inputs) {
+    loft_module layer = loft_module_new(def);
+    if (layer.id)
+        lf_use_module(layer)->most_inputs = most_inputs;
+    return layer;
+}
+
 loft_module loft_module_keep(loft_module module) {
     LF_ENTER();
     lf_module *found = lf_use_module(module);
@@ -98,18 +105,20 @@ loft_module loft_module_child(loft_module module, const char *path) {
     return LF_NO_MODULE;
 }
 
-bool lf_module_put(lf_module *module, const char *name, lf_node *variable, lf_module *child) {
-    lf_member *member = find_own(module, name, strlen(name)), old = {0};
+bool lf_module_put(lf_module *module, lf_member added) {
+    lf_member *member = find_own(module, added.name, strlen(added.name)), old = {0};
+    lf_module *child = added.child;
     if (member) {
         old = *member;
     } else {
-        old.name = lf_string_copy(name);
+        old.name = lf_string_copy(added.name);
         if (!old.name || !(member = lf_list_push(&module->members, sizeof *member))) {
             lf_string_free(old.name);
             return false;
         }
     }
-    *member = (lf_member){old.name, lf_node_retain(variable), lf_object_retain(child)};
+    *member = (lf_member){old.name, lf_node_retain(added.variable), lf_object_retain(child),
+                          added.is_given};
     clear_member(&old);
     if (child && !child->sealed)
         child->sealed = true;
@@ -131,7 +140,7 @@ static lf_module *open_for(loft_module handle, const char *name) {
 }
 
 loft_tensor lf_module_draw(const lf_module *module, const lf_member *member, loft_key key) {
-    if (!module->def.init || lf_status())
+    if (!module->def.init || member->is_given || lf_status())
         return LOFT_NONE;
     LF_CALLBACK();
     frame.records = false;
@@ -142,16 +151,18 @@ loft_tensor lf_module_draw(const lf_module *module, const lf_member *member, lof
                                       module->def.user));
 }
 
-static void add_variable(lf_module *module, const char *name, lf_value *value, const lf_form *form,
+/* `member` has no variable yet. */
+static void add_variable(lf_module *module, lf_member member, lf_value *value, const lf_form *form,
                          loft_memory_kind kind) {
-    lf_node *variable = lf_variable_new(value, form, kind, kind == LOFT_MEMORY_PARAMETERS);
-    loft_tensor drawn = lf_module_draw(module, &(lf_member){(char *)name, variable}, module->seed);
+    member.variable = lf_variable_new(value, form, kind, kind == LOFT_MEMORY_PARAMETERS);
+    loft_tensor drawn = lf_module_draw(module, &member, module->seed);
     lf_writes writes = {0};
     if (drawn.id)
-        lf_writes_add(&writes, (lf_ref){.node = variable}, lf_resolve(drawn).value, name);
+        lf_writes_add(&writes, (lf_ref){.node = member.variable}, lf_resolve(drawn).value,
+                      member.name);
     if (lf_writes_finish(&writes) == LOFT_OK)
-        lf_module_put(module, name, variable, NULL);
-    lf_node_release(variable);
+        lf_module_put(module, member);
+    lf_node_release(member.variable);
 }
 
 static loft_status add_tensor(loft_module handle, const char *name, loft_tensor value,
@@ -163,12 +174,13 @@ static loft_status add_tensor(loft_module handle, const char *name, loft_tensor 
         return lf_status();
     lf_value *present = lf_value_of(*ref);
     lf_form form = lf_form_of(&present->array);
+    bool is_given = module->most_inputs > 0;
     if (kind == LOFT_MEMORY_PARAMETERS && !lf_is_float_type(form.dtype))
         LF_FAIL(DTYPE, "the parameter \"%s\" is %s, not a float", name, lf_dtype_name(form.dtype));
     else if (!lf_is_variable(*ref))
-        add_variable(module, name, present, &form, kind);
+        add_variable(module, (lf_member){(char *)name, .is_given = is_given}, present, &form, kind);
     else if (ref->node->variable.kind == kind)
-        lf_module_put(module, name, ref->node, NULL);
+        lf_module_put(module, (lf_member){(char *)name, ref->node, .is_given = is_given});
     else
         LF_FAIL(ARGUMENT, "\"%s\" cannot tie a parameter to a buffer", name);
     return lf_status();
@@ -184,15 +196,25 @@ loft_status loft_module_add_buffer(loft_module module, const char *name, loft_te
     return add_tensor(module, name, value, LOFT_MEMORY_BUFFERS);
 }
 
-void lf_module_add_weight(loft_module module, const char *name, lf_layout layout, loft_dims shape) {
+static void add_drawn(loft_module module, const char *name, lf_form form, loft_memory_kind kind) {
     lf_module *found = open_for(module, name);
     if (!found)
         return;
-    lf_form form = lf_form_in(layout, LOFT_F32, shape);
     form.device = lf_device_here();
     lf_value *zeros = lf_value_full(&form, 0);
-    add_variable(found, name, zeros, &form, LOFT_MEMORY_PARAMETERS);
+    add_variable(found, (lf_member){(char *)name}, zeros, &form, kind);
     lf_value_release(zeros);
+}
+
+void lf_module_add_weight(loft_module module, const char *name, lf_layout layout, loft_dims shape) {
+    if (!lf_status())
+        add_drawn(module, name, lf_form_in(layout, LOFT_F32, shape), LOFT_MEMORY_PARAMETERS);
+}
+
+void lf_module_add_statistic(loft_module module, const char *name, loft_dtype dtype,
+                             loft_dims shape) {
+    if (!lf_status())
+        add_drawn(module, name, lf_form_in(LF_DENSE, dtype, shape), LOFT_MEMORY_BUFFERS);
 }
 
 loft_status loft_module_add_child(loft_module module, const char *name, loft_module child) {
@@ -205,7 +227,7 @@ loft_status loft_module_add_child(loft_module module, const char *name, loft_mod
     if (added->depth >= DEEPEST)
         return LF_FAIL(ARGUMENT, "modules nest at most %d deep", DEEPEST);
     if (added->sealed || lf_check_inside(added->realm, "the parent of a module"))
-        lf_module_put(parent, name, NULL, added);
+        lf_module_put(parent, (lf_member){(char *)name, .child = added});
     return lf_status();
 }
 

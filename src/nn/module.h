@@ -12,6 +12,7 @@ typedef struct lf_member {
     char *name;
     lf_node *variable;
     struct lf_module *child;
+    bool is_given; /* by the user to a stock layer, whose `init` must leave it alone */
 } lf_member;
 
 typedef struct lf_module {
@@ -20,11 +21,13 @@ typedef struct lf_module {
     uint64_t seq;        /* as a node's */
     loft_module_def def; /* it owns `kind`, and `user` if that has a size */
     lf_list members;
-    int depth;   /* of the tree below it */
-    bool sealed; /* it is a child, so its members are fixed, and no tree can contain itself */
+    int most_inputs; /* of a stock layer; 0 for a module of the user's */
+    int depth;       /* of the tree below it */
+    bool sealed;     /* it is a child, so its members are fixed, and no tree can contain itself */
     lf_hook *forward_hooks, *backward_hooks;
     loft_key seed;
-    atomic_uint_fast64_t training, keys_drawn; /* used through lf_module_word */
+    /* These are used through lf_module_word. The last is the sum of its hooks' marks. */
+    atomic_uint_fast64_t training, keys_drawn, hook_marks;
 } lf_module;
 
 static inline atomic_uint_fast64_t *lf_module_word(const lf_module *module,
@@ -52,11 +55,16 @@ static inline lf_module *lf_use_module(loft_module module) {
 /* With no members yet; or null with the error recorded. */
 lf_module *lf_module_new(const loft_module_def *def);
 
-/* Adds or replaces a member, retaining its variable or child. */
-bool lf_module_put(lf_module *module, const char *name, lf_node *variable, lf_module *child);
+/* loft_module_new for a stock layer. */
+loft_module lf_layer_new(const loft_module_def *def, int most_inputs);
 
-/* Adds a float32 parameter in a kernel's memory order, drawn by the module's `init`. */
+/* Adds or replaces a member, copying its name and retaining its variable or child. */
+bool lf_module_put(lf_module *module, lf_member added);
+
+/* Add a float32 parameter in a kernel's memory order, or a buffer, drawn by the module's `init`. */
 void lf_module_add_weight(loft_module module, const char *name, lf_layout layout, loft_dims shape);
+void lf_module_add_statistic(loft_module module, const char *name, loft_dtype dtype,
+                             loft_dims shape);
 
 /* Follows a dotted path. Null, with no error, if there is no such member. */
 const lf_member *lf_module_find(const lf_module *module, const char *path);
@@ -83,7 +91,11 @@ typedef struct lf_binding {
 /* `binding` can be null. */
 lf_ref lf_bound(const lf_binding *binding, lf_node *variable);
 
-loft_module lf_module_clone(const lf_module *module, const lf_binding *binding);
+/* `key` seeds the copy's dropout. */
+loft_module lf_module_clone(const lf_module *module, const lf_binding *binding, loft_key key);
+
+/* NaN counts as equal to NaN. */
+bool lf_have_same_elements(loft_tensor x, loft_tensor y);
 
 /* Another key each time: of the model's seed, and of the task if this is one. */
 loft_key lf_module_key(lf_module *module);

@@ -94,8 +94,11 @@ static loft_hook add_hook(loft_module handle, bool backward, loft_forward_hook *
     lf_module *module = lf_use_module(handle);
     if (!module || !lf_check_inside(module->realm, "the hooks of a module"))
         return (loft_hook){0};
-    return lf_hook_add(backward ? &module->backward_hooks : &module->forward_hooks, (lf_ref){0},
-                       module, (lf_any_function *)hook, user);
+    loft_hook added = lf_hook_add(backward ? &module->backward_hooks : &module->forward_hooks,
+                                  (lf_ref){0}, module, (lf_any_function *)hook, user);
+    if (added.id && !lf_in_journal()) /* a step adds its own again in each run */
+        lf_hook_mark(lf_find_object(added.id, LF_HOOK), &module->hook_marks);
+    return added;
 }
 
 loft_hook loft_on_forward(loft_module module, loft_forward_hook *hook, void *user) {

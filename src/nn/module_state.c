@@ -4,9 +4,10 @@
 #include "core/variable.h"
 #include "nn/module.h"
 
-static lf_module *own_module(loft_module handle) {
+/* For changes that no journal takes. */
+static lf_module *changeable_module(loft_module handle) {
     lf_module *module = lf_use_module(handle);
-    return module && lf_check_inside(module->realm, "a module") ? module : NULL;
+    return module && lf_check_can_change(module->realm, module->seq, "a module") ? module : NULL;
 }
 
 static loft_key child_key(loft_key key, const lf_member *member) {
@@ -38,7 +39,7 @@ static void reseed(lf_module *module, loft_key key) {
 
 loft_status loft_module_init(loft_module module, loft_key key) {
     LF_FRAME(lf_status());
-    lf_module *found = own_module(module);
+    lf_module *found = changeable_module(module);
     if (!found)
         return lf_status();
     lf_writes writes = {0};
@@ -59,8 +60,8 @@ static void set_training(lf_module *module, bool training) {
 
 loft_status loft_module_set_training(loft_module module, bool training) {
     LF_ENTER();
-    lf_module *found = own_module(module);
-    if (found)
+    lf_module *found = lf_use_module(module);
+    if (found && lf_check_inside(found->realm, "a module"))
         set_training(found, training);
     return lf_status();
 }
@@ -68,14 +69,14 @@ loft_status loft_module_set_training(loft_module module, bool training) {
 /* Either argument can be null, for no change. */
 static loft_status convert(loft_module module, const loft_dtype *dtype, const loft_device *device) {
     LF_FRAME(lf_status());
-    lf_table *state = lf_module_table(own_module(module), LF_LIST_STATE);
+    lf_table *state = lf_module_table(changeable_module(module), LF_LIST_STATE);
     lf_table *converted = lf_table_wrap(state).id ? lf_table_new() : NULL;
     for (int i = 0; converted && i < state->count; i++) {
         lf_node *variable = state->entries[i].ref.node;
         lf_form form = variable->outputs[0].form;
         form.dtype = dtype && lf_is_float_type(form.dtype) ? *dtype : form.dtype;
         form.device = device ? device->id : form.device;
-        lf_value *value = lf_check_inside(variable->realm, "a model")
+        lf_value *value = lf_check_can_change(variable->realm, variable->seq, "a model")
                               ? lf_value_as(variable->variable.value, &form)
                               : NULL;
         lf_table_add(converted, state->entries[i].name, (lf_ref){.value = value});
@@ -131,31 +132,34 @@ static lf_module *clone_tree(cloning *c, const lf_module *original) {
     if (copy || !(copy = lf_module_new(&original->def)))
         return copy;
     copy->training = lf_is_training(original);
-    copy->seed = original->seed;
+    copy->most_inputs = original->most_inputs;
     lf_index_put(&c->copies, (uintptr_t)original, (int64_t)(uintptr_t)copy);
     for (size_t i = 0; i < original->members.count && !lf_status(); i++) {
         const lf_member *member = &lf_members(original)[i];
         lf_node *variable = member->variable ? clone_variable(c, member->variable) : NULL;
         lf_module *child = member->child ? clone_tree(c, member->child) : NULL;
         if (!lf_status())
-            lf_module_put(copy, member->name, variable, child);
+            lf_module_put(copy, (lf_member){member->name, variable, child, member->is_given});
         lf_node_release(variable);
         lf_object_release(child);
     }
     return copy;
 }
 
-loft_module lf_module_clone(const lf_module *module, const lf_binding *binding) {
+loft_module lf_module_clone(const lf_module *module, const lf_binding *binding, loft_key key) {
     LF_FRAME(LF_NO_MODULE);
     cloning c = {binding};
-    loft_module copy = {module ? lf_wrap_object(clone_tree(&c, module), LF_MODULE) : 0};
+    lf_module *copy = clone_tree(&c, module);
+    if (copy)
+        reseed(copy, (loft_key){key.state, 0});
     lf_index_free(&c.copies);
-    return LF_MODULE_RESULT(copy);
+    return LF_MODULE_RESULT((loft_module){lf_wrap_object(copy, LF_MODULE)});
 }
 
 loft_module loft_module_clone(loft_module module) {
     LF_ENTER();
-    return lf_module_clone(lf_use_module(module), NULL);
+    lf_module *found = lf_use_module(module);
+    return found ? lf_module_clone(found, NULL, lf_module_key(found)) : LF_NO_MODULE;
 }
 
 typedef struct loading {
@@ -165,8 +169,7 @@ typedef struct loading {
     lf_writes writes;
 } loading;
 
-/* NaN counts as equal to NaN. */
-static bool have_same_elements(loft_tensor x, loft_tensor y) {
+bool lf_have_same_elements(loft_tensor x, loft_tensor y) {
     y = loft_cast(y, loft_dtype_of(x));
     loft_tensor comparable = loft_maximum(loft_equal(x, x), loft_equal(y, y));
     return loft_item(
@@ -193,11 +196,16 @@ static void load_entry(loading *l, int index) {
         if (lf_writes_add(&l->writes, target, converted, entry->name))
             lf_index_put(&l->sources, (uintptr_t)target.node, index);
         lf_value_release(converted);
-    } else if (!have_same_elements(lf_share(l->given->entries[earlier].ref),
-                                   lf_share(entry->ref))) {
+    } else if (!lf_have_same_elements(lf_share(l->given->entries[earlier].ref),
+                                      lf_share(entry->ref))) {
         LF_FAIL(ARGUMENT, "\"%s\" and \"%s\" are tied in the model, but differ in the state",
                 l->given->entries[earlier].name, entry->name);
     }
+}
+
+/* Older PyTorch files lack it, and nothing is computed from it. */
+static bool is_optional(const char *name) {
+    return lf_matches("num_batches_tracked|*.num_batches_tracked", name);
 }
 
 static void refuse_misfit(const loading *l) {
@@ -234,7 +242,7 @@ loft_status loft_module_load(loft_module module, loft_params state,
         load_entry(&l, i);
     for (const lf_entry *entry = own->entries; entry < own->entries + own->count; entry++)
         if (lf_index_get(&l.sources, (uintptr_t)entry->ref.node) < 0 &&
-            lf_table_find(l.misshapen, entry->name) < 0)
+            lf_table_find(l.misshapen, entry->name) < 0 && !is_optional(entry->name))
             lf_table_add(l.missing, entry->name, entry->ref);
     if (!given.partial)
         refuse_misfit(&l);

@@ -129,10 +129,9 @@ loft_module loft_nn_batch_norm(int64_t channels, const loft_batch_norm_options *
     norm settings = {channels, 0, given.eps, given.momentum != 0 ? given.momentum : 0.1};
     loft_module layer = new_norm("batch norm", run_batch_norm, settings, !given.no_affine);
     if (!given.no_running_stats) {
-        loft_tensor zeros = loft_full(LOFT_F32, LOFT_DIMS(channels), 0);
-        loft_module_add_buffer(layer, "running_mean", zeros);
-        loft_module_add_buffer(layer, "running_var", zeros);
-        loft_module_add_buffer(layer, "num_batches_tracked", loft_scalar(LOFT_I64, 0));
+        lf_module_add_statistic(layer, "running_mean", LOFT_F32, LOFT_DIMS(channels));
+        lf_module_add_statistic(layer, "running_var", LOFT_F32, LOFT_DIMS(channels));
+        lf_module_add_statistic(layer, "num_batches_tracked", LOFT_I64, LOFT_SCALAR);
     }
     return LF_MODULE_RESULT(layer);
 }
@@ -159,6 +158,9 @@ static loft_tensor run_group_norm(loft_call *call, void *user) {
     if (!check_channels(call, shape, 1, settings))
         return LOFT_NONE;
     int64_t pixels = lf_dims_count(lf_dims_without(lf_dims_without(shape, 0), 0));
+    if (pixels == 1 && settings->groups == settings->channels)
+        LF_FAIL(SHAPE, "a %s needs more than one value in a group, and its input is %s",
+                call->module->def.kind, lf_dims_text(shape).text);
     loft_tensor grouped = loft_reshape(
         x, LOFT_DIMS(shape.at[0], settings->groups, settings->channels / settings->groups, pixels));
     loft_tensor h = loft_reshape(standardise(grouped, LOFT_DIMS(2, 3), settings->eps), shape);

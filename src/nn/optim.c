@@ -118,6 +118,9 @@ static bool prepare(const lf_optimizer *optimizer, int place, lf_value *grad, lf
     frame.records = false;
     lf_held settings[LF_MAX_SETTINGS];
     lf_resolve_settings(optimizer, param->name, settings);
+    for (int i = 0; i < LF_MAX_SETTINGS; i++) /* the frame holds them, whatever the rule sets */
+        if (settings[i].ref.value || settings[i].ref.node)
+            lf_share(settings[i].ref);
     loft_update update = {
         optimizer, param->name,
         settings,  lf_schedule_factor(&optimizer->schedule, optimizer->steps),

@@ -34,6 +34,7 @@ typedef struct lf_rule {
     lf_term (*update)(loft_update *update, lf_term weight, lf_term grad);
     lf_setting settings[LOFT_MAX_SETTINGS];
     const char *state[LOFT_MAX_STATE];
+    int always; /* how many of them, from the first, every step sets */
 } lf_rule;
 
 /* Null with an error that lists the rules. */

@@ -159,8 +159,8 @@ static loft_module new_recurrent(recurrent r, const loft_recurrent_options *opti
     r.layers = given.layers ? given.layers : 1;
     r.directions = given.bidirectional ? 2 : 1;
     r.dropout = given.dropout;
-    loft_module layer = LF_LAYER(r.is_lstm ? "LSTM" : "GRU", r.is_cell ? run_cell : run_layers,
-                                 lf_init_within_bound, r);
+    loft_module layer = LF_LAYER_OF(r.is_lstm && !r.is_cell ? 3 : 2, r.is_lstm ? "LSTM" : "GRU",
+                                    r.is_cell ? run_cell : run_layers, lf_init_within_bound, r);
     for (int cell = 0; cell < r.layers * r.directions; cell++)
         add_cell(layer, &r, cell, given.no_bias);
     return LF_MODULE_RESULT(layer);

@@ -24,7 +24,7 @@ static bool check_count(int64_t count) {
 loft_status loft_module_set_draws(loft_module module, int64_t count) {
     LF_ENTER();
     lf_module *found = lf_use_module(module);
-    if (found && lf_check_inside(found->realm, "a module") && check_count(count))
+    if (found && lf_check_can_change(found->realm, found->seq, "a module") && check_count(count))
         found->keys_drawn = (uint64_t)count;
     return lf_status();
 }
@@ -78,6 +78,9 @@ static void read_state(lf_state *state, const lf_optimizer *optimizer, const lf_
         lf_value *value = find_entry(given, weight->name, optimizer->rule.state[i]);
         if (value)
             read_slot(&state->slots[i], optimizer, weight, optimizer->rule.state[i], value);
+        else if (step && i < optimizer->rule.always)
+            LF_FAIL(ARGUMENT, "the state has no \"%s.%s\", which %s needs", weight->name,
+                    optimizer->rule.state[i], optimizer->rule.name);
         has_any |= value != NULL;
     }
     if (has_any && (state->step < 1 || state->step > MOST_COUNTED))

@@ -202,7 +202,7 @@ static lf_term rprop(loft_update *u, lf_term w, lf_term g) {
 #define BETAS {"beta1", 0.9, LF_BELOW_ONE}, {"beta2", 0.999, LF_BELOW_ONE}, {"eps", 1e-8}
 #define ADAM(weight_decay, amsgrad)                                                                \
     {BETAS, {"eps_root"}, {"weight_decay", weight_decay}, {"amsgrad", amsgrad, LF_SWITCH}},        \
-    {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}
+    {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}, 2
 #define DECOUPLED {"decoupled_weight_decay", 0, LF_SWITCH}
 
 static const lf_rule rules[] = {
@@ -212,24 +212,25 @@ static const lf_rule rules[] = {
     {"adam", adam, ADAM(0, 0)},
     {"amsgrad", adam, ADAM(0, 1)},
     {"adamw", adamw, ADAM(0.01, 0)},
-    {"adamax", adamax, {BETAS, {"weight_decay"}}, {"exp_avg", "exp_inf"}},
+    {"adamax", adamax, {BETAS, {"weight_decay"}}, {"exp_avg", "exp_inf"}, 2},
     {"nadam", nadam, {BETAS, {"eps_root"}, {"weight_decay"}, {"momentum_decay", 0.004}, DECOUPLED},
-     {"mu_product", "exp_avg", "exp_avg_sq"}},
-    {"radam", radam, {BETAS, {"eps_root"}, {"weight_decay"}, DECOUPLED}, {"exp_avg", "exp_avg_sq"}},
+     {"mu_product", "exp_avg", "exp_avg_sq"}, 3},
+    {"radam", radam, {BETAS, {"eps_root"}, {"weight_decay"}, DECOUPLED},
+     {"exp_avg", "exp_avg_sq"}, 2},
     {"adagrad", adagrad,
      {{"lr_decay"}, {"eps", 1e-10}, {"eps_root"}, {"weight_decay"}, {"initial_accumulator_value"}},
-     {"sum"}},
+     {"sum"}, 1},
     {"adadelta", adadelta, {{"rho", 0.9, LF_UP_TO_ONE}, {"eps", 1e-6}, {"weight_decay"}},
-     {"square_avg", "acc_delta"}},
+     {"square_avg", "acc_delta"}, 2},
     {"rmsprop", rmsprop,
      {{"alpha", 0.99, LF_UP_TO_ONE}, {"eps", 1e-8}, {"eps_root"}, {"weight_decay"}, {"momentum"},
       {"centered", 0, LF_SWITCH}},
-     {"square_avg", "momentum_buffer", "grad_avg"}},
+     {"square_avg", "momentum_buffer", "grad_avg"}, 1},
     {"asgd", asgd, {{"lambd", 1e-4}, {"alpha", 0.75}, {"t0", 1e6}, {"weight_decay"}},
-     {"eta", "mu", "ax"}},
+     {"eta", "mu", "ax"}, 3},
     {"rprop", rprop,
      {{"eta_minus", 0.5, LF_BELOW_ONE}, {"eta_plus", 1.2}, {"step_min", 1e-6}, {"step_max", 50}},
-     {"prev", "step_size"}},
+     {"prev", "step_size"}, 2},
 };
 /* clang-format on */
 

@@ -146,6 +146,8 @@ loft_status loft_optim_set_schedule(loft_optim optim, const loft_schedule *sched
     if (given.warmup_steps < 0 || !(given.factor >= 0) || (given.decay && given.period < 1))
         return LF_FAIL(ARGUMENT, "a schedule's warm-up and factor are 0 or more, and a decay's "
                                  "period is 1 or more");
+    if (given.decay == LOFT_DECAY_STEP && given.factor == 0)
+        return LF_FAIL(ARGUMENT, "a step decay needs a factor above 0");
     optimizer->schedule = given;
     return LOFT_OK;
 }

@@ -147,7 +147,10 @@ static bool check_like_weight(const loft_update *update, loft_tensor x, const ch
 
 /* Zero times each element sums to NaN exactly if one of them is not finite. */
 static bool check_finite(const loft_update *update, loft_tensor grad) {
-    if (isnan(loft_item(loft_sum(lf_affine(loft_detach(grad), 0, 0)))))
+    const lf_value *value = lf_resolve(grad).value;
+    if (value && value->lanes > 1)
+        LF_FAIL(SCOPE, "refuse_nonfinite reads each gradient, so it cannot run in lanes");
+    else if (isnan(loft_item(loft_sum(lf_affine(loft_detach(grad), 0, 0)))))
         LF_FAIL(NONFINITE, "the gradient of \"%s\" is not finite", update->name);
     return !lf_status();
 }

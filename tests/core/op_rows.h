@@ -74,7 +74,7 @@ ROW(matmul, loft_matmul(x, y))
 ROW(matmul_vectors, loft_mul(loft_matmul(x, y), loft_sum(loft_matmul(y, z))))
 ROW(linear, loft_linear(x, y, z))
 ROW(cosine_similarity, loft_cosine_similarity(x, y, -1))
-ROW(pairwise_distance, loft_pairwise_distance(x, y))
+ROW(pairwise_distance, loft_cdist(x, y))
 ROW(conv2d, loft_conv2d(x, y, z, WINDOW(.pad = 1)))
 ROW(conv2d_odd, loft_conv2d(x, y, LOFT_NONE,
                             WINDOW(.stride = 2, .stride_w = 1, .pad = 1, .pad_w = LOFT_NO_PAD,

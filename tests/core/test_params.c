@@ -15,6 +15,9 @@ START_TEST(patterns_select_names) {
     EXPECT_VALUES(loft_params_flatten(loft_params_select(all, "!b*y.w*|head.weight")), 0, 3);
     EXPECT_ERROR(loft_params_select(all, "body"), ARGUMENT,
                  "matches none of: body.weight, body.bias, head.weight");
+    EXPECT_ERROR(loft_params_select(all, "!haed.*"), ARGUMENT, "\"haed.*\" matches none");
+    EXPECT_ERROR(loft_params_select(all, "body.*|haed.*|*"), ARGUMENT, "\"haed.*\" matches none");
+    EXPECT_ERROR(loft_params_select(all, "!*"), ARGUMENT, "\"!*\" matches none");
     EXPECT_ERROR(loft_params_get(all, "tail"), ARGUMENT, "body.weight, body.bias");
     ck_assert_str_eq(loft_params_name(loft_params_rename(all, "body.", "0."), 1), "0.bias");
     EXPECT_ERROR(loft_params_rename(all, "body.", "head."), ARGUMENT,

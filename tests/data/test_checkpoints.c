@@ -222,10 +222,22 @@ START_TEST(a_full_disk_leaves_the_last_checkpoint_whole) {
 }
 END_TEST
 
+START_TEST(a_table_that_could_not_be_loaded_is_refused_at_once) {
+    LOFT_SCOPE(scope);
+    loft_checkpoint *parts = loft_checkpoint_new();
+    loft_params kept = loft_params_keep(table_of_one("rate", loft_parameter(scalar(1))));
+    EXPECT_ERROR(loft_checkpoint_add_params(parts, "rates", kept), ARGUMENT,
+                 "not a parameter or a buffer");
+    loft_release(kept);
+    loft_checkpoint_free(parts);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_resumed_run_has_the_bits_of_one_left_alone, 0, COUNT(rules));
     tcase_add_test(tests, the_file_is_as_documented_also_with_an_error_pending);
     tcase_add_test(tests, a_file_that_does_not_fit_is_named_and_changes_nothing);
     tcase_add_test(tests, every_setting_that_differs_is_named);
     tcase_add_test(tests, a_full_disk_leaves_the_last_checkpoint_whole);
+    tcase_add_test(tests, a_table_that_could_not_be_loaded_is_refused_at_once);
 }

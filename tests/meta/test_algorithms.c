@@ -233,6 +233,35 @@ START_TEST(bad_input_is_named) {
 }
 END_TEST
 
+START_TEST(anil_adapts_a_head_that_is_tied_to_the_embedding) {
+    LOFT_SCOPE(scope);
+    loft_module embedding = loft_nn_embedding(4, 3),
+                head = loft_nn_linear(3, 4, LOFT_OPTIONS(loft_linear_options, .no_bias = true));
+    loft_module_add_param(head, "weight", loft_params_at(loft_module_params(embedding), 0));
+    loft_module model = seeded(LOFT_SEQUENTIAL(embedding, loft_nn_linear(3, 3, NULL), head), 1);
+    loft_meta anil = loft_meta_new("anil", model, 1, 0.5, NULL);
+    loft_meta named =
+        loft_meta_new("maml", model, 1, 0.5, LOFT_OPTIONS(loft_meta_options, .adapt = "0.weight"));
+    loft_tensor x = LABELS(0, 1, 2), y = LABELS(1, 2, 3);
+    EXPECT_CLOSE(loft_meta_predict(anil, x, y, x, 2), loft_meta_predict(named, x, y, x, 2), 0);
+}
+END_TEST
+
+START_TEST(predicting_leaves_the_next_dropout_masks_alone) {
+    LOFT_SCOPE(scope);
+    loft_tensor x = randn(1, LOFT_DIMS(3, 2)), y = LABELS(0, 1, 1), losses[2];
+    for (int predicts = 0; predicts < 2; predicts++) {
+        loft_module model = LOFT_SEQUENTIAL(loft_nn_linear(2, 20, NULL), loft_nn_dropout(0.5),
+                                            loft_nn_linear(20, 2, NULL));
+        loft_meta meta = loft_meta_new("maml", seeded(model, 1), 1, 0.1, NULL);
+        if (predicts)
+            loft_meta_predict(meta, x, y, x, 1);
+        losses[predicts] = loft_meta_train(meta, x, y, x, y).loss;
+    }
+    EXPECT_CLOSE(losses[1], losses[0], 0);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, each_matches_pytorch_in_both_norm_modes, 0, 2 * ALGORITHMS);
     tcase_add_test(tests, options_turn_maml_into_its_relatives);
@@ -245,4 +274,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, imaml_reports_its_solver);
     tcase_add_test(tests, imaml_damps_its_system);
     tcase_add_loop_test(tests, bad_input_is_named, 0, ALGORITHMS);
+    tcase_add_test(tests, anil_adapts_a_head_that_is_tied_to_the_embedding);
+    tcase_add_test(tests, predicting_leaves_the_next_dropout_masks_alone);
 }

@@ -141,6 +141,24 @@ START_TEST(a_context_that_would_do_nothing_is_refused) {
 }
 END_TEST
 
+/* "c" has the name of the optimizer's third parameter, but that is in the table too, as "d". */
+START_TEST(each_weight_of_a_table_matches_by_identity_or_by_name) {
+    LOFT_SCOPE(scope);
+    const char *names[] = {"a", "b", "c", "frozen", "d"};
+    loft_tensor own[4], given[5];
+    for (int i = 0; i < 4; i++) {
+        own[i] = loft_parameter(scalar(1));
+        given[i] = i == 0 ? own[i] : loft_watch(scalar(1));
+    }
+    given[4] = own[2];
+    loft_params params = loft_params_from(names, own, 4);
+    loft_params_set_grad(loft_params_select(params, "frozen"), LOFT_WITHOUT_GRAD);
+    LOFT_INNER(inner, loft_params_from(names, given, 5), loft_sgd(params, 0.25));
+    loft_inner_step(inner, loft_sum(loft_params_flatten(loft_inner_params(inner))));
+    EXPECT_VALUES(loft_params_flatten(loft_inner_params(inner)), 0, 0.75, 0.75, 1, 1, 0.75);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, inner_gradients_stop_at_the_fast_weights);
     tcase_add_test(tests, past_weights_are_held_on_request);
@@ -151,4 +169,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_snapshot_outlives_its_context);
     tcase_add_test(tests, a_key_replays_dropout_and_nothing_else_does);
     tcase_add_test(tests, a_context_that_would_do_nothing_is_refused);
+    tcase_add_test(tests, each_weight_of_a_table_matches_by_identity_or_by_name);
 }

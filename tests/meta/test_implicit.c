@@ -200,6 +200,14 @@ START_TEST(bad_input_is_named) {
 }
 END_TEST
 
+START_TEST(a_float32_gradient_can_be_tiny_or_huge) {
+    LOFT_SCOPE(scope);
+    quadratic q = {loft_cast(VECTOR(4, 2), LOFT_F32), .slope = _i ? 1e24 : 1e-24};
+    EXPECT_VALUES(loft_div_scalar(loft_cast(SLOPE(&q, .iterations = 2), LOFT_F64), q.slope), 1e-6,
+                  0.25, 0.5);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, n20_conjugate_gradient, 0, 2);
     tcase_add_loop_test(tests, n20_neumann_series, 0, 2);
@@ -209,4 +217,5 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, ridge_regression_matches_finite_differences, 0, 2);
     tcase_add_test(tests, memory_does_not_grow_with_the_iterations);
     tcase_add_test(tests, bad_input_is_named);
+    tcase_add_loop_test(tests, a_float32_gradient_can_be_tiny_or_huge, 0, 2);
 }

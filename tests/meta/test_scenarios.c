@@ -231,6 +231,8 @@ START_TEST(n14_reweighting_from_zero_weights) {
     EXPECT_VALUES(loft_reweight_examples(&problem), EXACT, 0.25, 0, 0.75);
     problem.y = COLUMN(-1, -2, -3);
     EXPECT_VALUES(loft_reweight_examples(&problem), 0, 0, 0, 0);
+    problem.loss_each = loft_mse;
+    EXPECT_ERROR(loft_reweight_examples(&problem), SHAPE, "not a loss for each");
 }
 END_TEST
 

@@ -152,6 +152,44 @@ START_TEST(memory_does_not_grow_with_the_number_of_tasks) {
 }
 END_TEST
 
+static loft_tensor draw_a_class(loft_task *task, void *user) {
+    (void)user;
+    return loft_categorical(loft_task_key(task), loft_task_input(task, 0));
+}
+
+START_TEST(logits_without_a_softmax_are_refused_in_any_lane) {
+    LOFT_SCOPE(scope);
+    const double last[] = {0, NAN, INFINITY, -INFINITY};
+    loft_tensor logits = loft_reshape(VECTOR(0, -INFINITY, -INFINITY, last[_i]), LOFT_DIMS(2, 2));
+    loft_tensor draws = loft_run_tasks(LOFT_OPTIONS(
+        loft_batch, .run = draw_a_class, .inputs = &logits, .input_count = 1, .lanes = 2));
+    if (_i == 0)
+        EXPECT_VALUES(draws, 0, 0, 1);
+    else if (tested_device().id == 0)
+        EXPECT_ERROR(draws, NONFINITE, "a row of the logits");
+    else
+        EXPECT_ERROR(loft_synchronize(tested_device()), INDEX, "-1");
+}
+END_TEST
+
+static loft_tensor step_on_input(loft_task *task, void *user) {
+    const base *b = user;
+    LOFT_INNER(inner, b->params, b->optim);
+    loft_inner_step(inner, loft_mul(fast(inner), loft_task_input(task, 0)));
+    return LOFT_NONE;
+}
+
+START_TEST(a_setting_that_lanes_cannot_have_is_named) {
+    LOFT_SCOPE(scope);
+    base b = make_base("sgd", 0);
+    loft_optim_set(b.optim, NULL, "refuse_nonfinite", 1);
+    EXPECT_ERROR(loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = step_on_input, .user = &b,
+                                             .inputs = (loft_tensor[]){VECTOR(1, 2)},
+                                             .input_count = 1, .lanes = 2)),
+                 SCOPE, "refuse_nonfinite");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, threads_change_no_bit_and_lanes_only_the_rounding);
     tcase_add_loop_test(tests, the_launcher_carries_the_backward_pass_on_once, 0, 2);
@@ -159,4 +197,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_lowest_failure_is_reported_and_nothing_is_stored);
     tcase_add_loop_test(tests, a_task_changes_nothing_outside_and_reads_no_lane, 0, 6);
     tcase_add_test(tests, memory_does_not_grow_with_the_number_of_tasks);
+    tcase_add_loop_test(tests, logits_without_a_softmax_are_refused_in_any_lane, 0, 4);
+    tcase_add_test(tests, a_setting_that_lanes_cannot_have_is_named);
 }

@@ -163,10 +163,91 @@ START_TEST(bad_options_are_named) {
 }
 END_TEST
 
+static loft_tensor project_and_step(loft_inner inner, int64_t index, void *user) {
+    (void)index, (void)user;
+    loft_inner_replace(inner, loft_params_scale(loft_inner_params(inner), scalar(0.5)));
+    take_steps(inner, 1);
+    return LOFT_NONE;
+}
+
+/* Each step takes w to 0.4 w + 0.2. */
+START_TEST(first_weights_that_a_step_has_replaced_are_not_given_out) {
+    LOFT_SCOPE(scope);
+    base b = make_base("sgd", 1);
+    LOFT_INNER(inner, b.params, b.optim);
+    UNROLL(inner, project_and_step, NULL, 3, 2);
+    EXPECT_VALUES(loft_grad(fast(inner), b.w), 1e-15, 0.4 * 0.4 * 0.4);
+    EXPECT_ERROR(loft_inner_params_at(inner, 0), INDEX, "replace them before it");
+    loft_inner_truncate(inner);
+    take_steps(inner, 1);
+    UNROLL(inner, project_and_step, NULL, 3, 2);
+    EXPECT_VALUES(loft_params_flatten(loft_inner_params_at(inner, 3)), 1e-15, 0.376);
+}
+END_TEST
+
+static loft_tensor halve(loft_tensor grad_input, loft_tensor grad_output, void *user) {
+    (void)grad_output, (void)user;
+    return grad_input.id ? loft_mul_scalar(grad_input, 0.5) : LOFT_NONE;
+}
+
+static loft_tensor step_on_images(loft_inner inner, int64_t index, void *user) {
+    (void)user;
+    loft_inner_step(inner, miss(loft_inner_forward(inner, SMALL_IMAGES((uint64_t)index)), 1));
+    return LOFT_NONE;
+}
+
+START_TEST(hooks_cannot_come_or_go_before_the_backward_pass) {
+    LOFT_SCOPE(scope);
+    loft_module model = small_convnet(), head = loft_module_child(model, "6");
+    loft_hook hook = _i ? loft_on_backward(head, halve, NULL) : (loft_hook){0};
+    LOFT_INNER(inner, model, loft_sgd(LOFT_NO_PARAMS, 0.01));
+    UNROLL(inner, step_on_images, NULL, 3, 2);
+    loft_tensor loss = loft_params_norm(loft_inner_params(inner));
+    loft_params before = loft_params_grad(loss, loft_module_params(model));
+    for (int round = 0; round < 2; round++) {
+        loft_release(hook);
+        hook = hook.id ? (loft_hook){0} : loft_on_backward(head, halve, NULL);
+        loft_params now = loft_params_grad(loss, loft_module_params(model));
+        if (round == 0)
+            EXPECT_ERROR(now, SCOPE, "the hooks of the linear have changed");
+        else
+            EXPECT_TABLES(now, before, 0);
+    }
+}
+END_TEST
+
+typedef struct meddler {
+    loft_module model;
+    int way;
+} meddler;
+
+static loft_tensor change_the_model(loft_inner inner, int64_t index, void *user) {
+    (void)inner, (void)index;
+    const meddler *m = user;
+    if (m->way == 0)
+        loft_module_cast(m->model, LOFT_F32);
+    else if (m->way == 1)
+        loft_module_init(m->model, loft_key_from(2));
+    else
+        loft_module_set_draws(m->model, 0);
+    return LOFT_NONE;
+}
+
+START_TEST(a_step_cannot_remake_a_model_from_outside) {
+    LOFT_SCOPE(scope);
+    meddler m = {small_convnet(), _i};
+    LOFT_INNER(inner, m.model, loft_sgd(LOFT_NO_PARAMS, 0.01));
+    EXPECT_ERROR(UNROLL(inner, change_the_model, &m, 3, 2), SCOPE, "cannot change a module");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_step_that_does_not_repeat_itself_is_reported, DRIFTS, ASSIGNS);
     tcase_add_test(tests, so_is_one_in_a_single_lane);
     tcase_add_loop_test(tests, a_step_cannot_change_what_is_outside_it, ASSIGNS, FAULTS);
     tcase_add_test(tests, a_pass_needs_the_context_and_the_handles_and_makes_no_graph);
     tcase_add_test(tests, bad_options_are_named);
+    tcase_add_test(tests, first_weights_that_a_step_has_replaced_are_not_given_out);
+    tcase_add_loop_test(tests, hooks_cannot_come_or_go_before_the_backward_pass, 0, 2);
+    tcase_add_loop_test(tests, a_step_cannot_remake_a_model_from_outside, 0, 3);
 }

@@ -115,10 +115,62 @@ START_TEST(dropout_scales_what_it_keeps_and_never_repeats_a_mask) {
 }
 END_TEST
 
+START_TEST(each_copy_of_a_model_has_masks_of_its_own) {
+    LOFT_SCOPE(scope);
+    loft_module model =
+        seeded(LOFT_SEQUENTIAL(loft_nn_linear(1, 200, NULL), loft_nn_dropout(0.5)), 1);
+    loft_module models[5] = {model, loft_module_clone(model), loft_module_clone(model)};
+    for (int i = 3; i < COUNT(models); i++) {
+        LOFT_INNER(inner, model, loft_sgd(LOFT_NO_PARAMS, 0.1));
+        models[i] = loft_module_keep(loft_inner_snapshot(inner));
+    }
+    loft_tensor outputs[COUNT(models)];
+    for (int i = 0; i < COUNT(models); i++) {
+        outputs[i] = loft_forward(models[i], COLUMN(1));
+        for (int earlier = 0; earlier < i; earlier++)
+            ck_assert_double_gt(distance(outputs[i], outputs[earlier]), 0.5);
+    }
+    EXPECT_OK();
+    loft_release(models[3]);
+    loft_release(models[4]);
+}
+END_TEST
+
+/* Under a causal mask, the first position of a left-padded sequence sees nothing. */
+START_TEST(padding_on_the_left_changes_no_gradient) {
+    LOFT_SCOPE(scope);
+    loft_module layer =
+        seeded(loft_nn_transformer_layer(4, 2, 3, 0,
+                                         LOFT_OPTIONS(loft_transformer_options, .causal = true)),
+               1);
+    loft_tensor x = randn(1, LOFT_DIMS(2, 3, 4)), target = randn(2, LOFT_DIMS(2, 2, 4));
+    loft_tensor mask = _i ? VECTOR(-INFINITY, 0, 0) : loft_cast(VECTOR(1, 0, 0), LOFT_BOOL);
+    loft_tensor padded = loft_forward_with(layer, (loft_tensor[]){x, mask}, 2, NULL);
+    loft_tensor plain = loft_forward(layer, loft_slice(x, 1, 1, 3, 1));
+    loft_params weights = loft_module_params(layer);
+    loft_params got = loft_params_grad(loft_mse(loft_slice(padded, 1, 1, 3, 1), target), weights);
+    ck_assert(isfinite(loft_item(loft_params_norm(got))));
+    EXPECT_TABLES(got, loft_params_grad(loft_mse(plain, target), weights), 1e-13);
+}
+END_TEST
+
+START_TEST(what_could_only_give_zeros_or_be_ignored_is_refused) {
+    LOFT_SCOPE(scope);
+    EXPECT_ERROR(
+        loft_forward(loft_nn_instance_norm(2, NULL), loft_full(LOFT_F32, LOFT_DIMS(3, 2, 1), 1)),
+        SHAPE, "more than one value");
+    EXPECT_ERROR(loft_model_resnet18(3, 2, LOFT_OPTIONS(loft_model_options, .strided = true)),
+                 ARGUMENT, "Conv4 alone");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, layers_match_pytorch_and_have_second_derivatives, 0,
                         COUNT(layer_names));
     tcase_add_test(tests, stock_models_have_their_sizes);
     tcase_add_test(tests, initial_weights_have_pytorchs_spread);
     tcase_add_test(tests, dropout_scales_what_it_keeps_and_never_repeats_a_mask);
+    tcase_add_test(tests, each_copy_of_a_model_has_masks_of_its_own);
+    tcase_add_loop_test(tests, padding_on_the_left_changes_no_gradient, 0, 2);
+    tcase_add_test(tests, what_could_only_give_zeros_or_be_ignored_is_refused);
 }

@@ -94,9 +94,79 @@ START_TEST(hooks_see_and_replace_on_the_model_and_its_copy) {
 }
 END_TEST
 
+START_TEST(a_stock_layer_keeps_what_it_is_given) {
+    LOFT_SCOPE(scope);
+    loft_module embedding = loft_nn_embedding(2, 1), norm = loft_nn_batch_norm(1, NULL);
+    loft_module_add_param(embedding, "weight", COLUMN(3, 4));
+    loft_module_add_buffer(norm, "mask", VECTOR(5));
+    loft_module model = LOFT_SEQUENTIAL(embedding, norm), copy = loft_module_clone(model);
+    for (int round = 0; round < 3; round++) {
+        loft_params state = loft_module_state(round == 2 ? copy : model);
+        EXPECT_VALUES(loft_params_flatten(loft_params_select(state, "0.weight|1.mask")), 0, 3, 4,
+                      5);
+        loft_module_init(round == 0 ? model : copy, loft_key_from(1));
+    }
+}
+END_TEST
+
+START_TEST(a_stock_layer_refuses_an_input_that_it_would_ignore) {
+    LOFT_SCOPE(scope);
+    loft_module layer = seeded(loft_nn_transformer_layer(2, 1, 2, 0, NULL), 1);
+    loft_tensor x = randn(1, LOFT_DIMS(1, 3, 2)), mask = VECTOR(0, 0, -INFINITY);
+    loft_module takes_one[] = {LOFT_SEQUENTIAL(layer), loft_module_clone(two_layers(1)),
+                               loft_nn_relu(), loft_nn_embedding(2, 2),
+                               loft_model_basic_block(1, 1, 1, NULL)};
+    for (int i = 0; i < COUNT(takes_one); i++)
+        EXPECT_ERROR(loft_forward_with(takes_one[i], (loft_tensor[]){x, mask}, 2, NULL), ARGUMENT,
+                     "got 2 inputs, and takes at most 1");
+    EXPECT_ERROR(loft_forward_with(layer, (loft_tensor[]){x, mask, mask}, 3, NULL), ARGUMENT,
+                 "at most 2");
+    EXPECT_ERROR(
+        loft_forward_with(loft_nn_lstm_cell(2, 2, NULL), (loft_tensor[]){x, x, x}, 3, NULL),
+        ARGUMENT, "at most 2");
+    EXPECT_CLOSE(loft_forward_with(takes_one[0], (loft_tensor[]){x, LOFT_NONE}, 2, NULL),
+                 loft_forward(layer, x), 0);
+}
+END_TEST
+
+START_TEST(given_weights_cannot_break_a_tie) {
+    LOFT_SCOPE(scope);
+    loft_module layer =
+        seeded(loft_nn_linear(1, 1, LOFT_OPTIONS(loft_linear_options, .no_bias = true)), 1);
+    loft_module model = LOFT_SEQUENTIAL(layer, layer);
+    const char *names[] = {"0.weight", "1.weight"};
+    loft_tensor x = COLUMN(1), w = loft_watch(COLUMN(2));
+    loft_tensor pairs[][2] = {
+        {w, w}, {COLUMN(2), COLUMN(2)}, {COLUMN(2), COLUMN(5)}, {w, loft_watch(COLUMN(2))}};
+    for (int i = 0; i < COUNT(pairs); i++) {
+        loft_tensor y = loft_forward_with(
+            model, &x, 1,
+            LOFT_OPTIONS(loft_forward_options, .params = loft_params_from(names, pairs[i], 2)));
+        if (i < 2)
+            EXPECT_VALUES(y, 0, 4);
+        else
+            EXPECT_ERROR(y, ARGUMENT, "\"0.weight\" and \"1.weight\" are tied");
+    }
+}
+END_TEST
+
+START_TEST(a_state_can_lack_the_count_of_batches) {
+    LOFT_SCOPE(scope);
+    loft_module model = seeded(LOFT_SEQUENTIAL(loft_nn_batch_norm(1, NULL)), 1),
+                source = seeded(LOFT_SEQUENTIAL(loft_nn_batch_norm(1, NULL)), 1);
+    loft_assign(loft_params_get(loft_module_state(source), "0.running_mean"), VECTOR(7));
+    loft_module_load(model, loft_params_select(loft_module_state(source), "!*tracked"), NULL, NULL);
+    EXPECT_VALUES(loft_params_get(loft_module_state(model), "0.running_mean"), 0, 7);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_forward_can_use_given_weights);
     tcase_add_test(tests, loading_reports_what_does_not_fit);
     tcase_add_test(tests, a_tree_cannot_contain_itself);
     tcase_add_test(tests, hooks_see_and_replace_on_the_model_and_its_copy);
+    tcase_add_test(tests, a_stock_layer_keeps_what_it_is_given);
+    tcase_add_test(tests, a_stock_layer_refuses_an_input_that_it_would_ignore);
+    tcase_add_test(tests, given_weights_cannot_break_a_tie);
+    tcase_add_test(tests, a_state_can_lack_the_count_of_batches);
 }

@@ -199,6 +199,61 @@ START_TEST(a_rule_can_be_a_network_with_state) {
 }
 END_TEST
 
+static loft_tensor changes_its_rate(loft_update *update, loft_tensor weight, loft_tensor grad,
+                                    void *optim) {
+    loft_optim_set_tensor(*(loft_optim *)optim, NULL, "lr", scalar(0.25));
+    return loft_sub(weight, loft_mul(loft_update_setting(update, "lr"), grad));
+}
+
+START_TEST(a_rule_can_change_a_setting_for_the_next_step) {
+    LOFT_SCOPE(scope);
+    loft_params params = table_of_one("w", loft_parameter(scalar(1)));
+    loft_optim optim;
+    optim = loft_optim_custom(LOFT_OPTIONS(loft_rule, .update = changes_its_rate, .user = &optim),
+                              params, 0);
+    loft_tensor rate = scalar(0.5);
+    loft_optim_set_tensor(optim, NULL, "lr", rate);
+    loft_release(rate);
+    for (int step = 0; step < 2; step++)
+        loft_optim_step_from(optim, table_of_one("w", scalar(1)));
+    EXPECT_VALUES(loft_params_flatten(params), 0, 1 - 0.5 - 0.25);
+}
+END_TEST
+
+START_TEST(a_state_that_lacks_an_entry_is_refused) {
+    static const char *const rules[] = {"adam",    "adamw",    "adamax",  "nadam", "radam",
+                                        "adagrad", "adadelta", "rmsprop", "asgd",  "rprop"};
+    for (int i = 0; i < COUNT(rules); i++) {
+        LOFT_SCOPE(scope);
+        loft_optim optim =
+            loft_optim_new(rules[i], table_of_one("w", loft_parameter(scalar(1))), 0.1);
+        loft_optim_step_from(optim, table_of_one("w", scalar(1)));
+        loft_params state = loft_optim_state(optim);
+        ck_assert_int_eq(loft_optim_load(optim, state, 1), LOFT_OK);
+        for (int entry = 0; entry < loft_params_count(state); entry++) {
+            char others[64];
+            snprintf(others, sizeof others, "!%s", loft_params_name(state, entry));
+            EXPECT_ERROR(loft_optim_load(optim, loft_params_select(state, others), 1), ARGUMENT,
+                         others + 1);
+        }
+    }
+}
+END_TEST
+
+START_TEST(a_schedule_is_checked_and_an_open_context_keeps_its_own) {
+    LOFT_SCOPE(scope);
+    loft_params params = table_of_one("w", loft_parameter(scalar(1)));
+    loft_optim sgd = loft_sgd(params, 0.5);
+    EXPECT_ERROR(loft_optim_set_schedule(
+                     sgd, LOFT_OPTIONS(loft_schedule, .decay = LOFT_DECAY_STEP, .period = 2)),
+                 ARGUMENT, "a factor above 0");
+    LOFT_INNER(inner, params, sgd);
+    loft_optim_set_schedule(sgd, LOFT_OPTIONS(loft_schedule, .warmup_steps = 4));
+    loft_inner_step_from(inner, table_of_one("w", scalar(1)));
+    EXPECT_VALUES(loft_params_flatten(loft_inner_params(inner)), 0, 0.5);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, ordinary_and_differentiable_steps_are_pytorchs, 0, COUNT(specs));
     tcase_add_loop_test(tests, any_setting_can_be_learned, 0, COUNT(learned));
@@ -206,4 +261,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_refused_step_changes_nothing);
     tcase_add_test(tests, an_unknown_name_lists_the_valid_ones);
     tcase_add_test(tests, a_rule_can_be_a_network_with_state);
+    tcase_add_test(tests, a_rule_can_change_a_setting_for_the_next_step);
+    tcase_add_test(tests, a_state_that_lacks_an_entry_is_refused);
+    tcase_add_test(tests, a_schedule_is_checked_and_an_open_context_keeps_its_own);
 }

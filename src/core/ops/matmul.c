@@ -124,7 +124,7 @@ loft_tensor loft_cosine_similarity(loft_tensor x, loft_tensor y, int axis) {
     return LF_RESULT(lf_sum_axes(1, first, second, 1 << axis, false));
 }
 
-loft_tensor loft_pairwise_distance(loft_tensor x, loft_tensor y) {
+loft_tensor loft_cdist(loft_tensor x, loft_tensor y) {
     LF_FRAME(LOFT_NONE);
     loft_dims from = loft_shape(x), to = loft_shape(y);
     if (from.count < 2 || to.count < 2 || from.at[from.count - 1] != to.at[to.count - 1])
