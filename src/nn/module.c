@@ -136,7 +136,9 @@ static lf_module *open_for(loft_module handle, const char *name) {
     else if (module->sealed)
         LF_FAIL(ARGUMENT, "the %s is another module's child: add \"%s\" before that",
                 module->def.kind, name);
-    return lf_status() ? NULL : module;
+    else
+        return module;
+    return NULL;
 }
 
 loft_tensor lf_module_draw(const lf_module *module, const lf_member *member, loft_key key) {
