@@ -48,11 +48,11 @@ static int64_t leave_out_seen(task_source *source, const seen_classes *seen) {
     return count - source->class_count;
 }
 
-/* Shuffles the classes, which both lists start with. A model goes on with those that it has seen,
- * or else trains on the published share: 1,200 of Omniglot's 1,623, or 80 of 100. */
-static void divide_classes(experiment *e, loft_key key) {
+/* Shuffles the classes, which both lists start with. The model trains on those that it has seen,
+ * and on others up to the published share: 1,200 of Omniglot's 1,623, or 80 of 100. */
+static void divide_classes(experiment *e, bool trains, loft_key key) {
     int64_t count = e->train.class_count;
-    int64_t trained = e->settings.family == MINI_IMAGENET ? count * 80 / 100 : count * 1200 / 1623;
+    int64_t share = e->settings.family == MINI_IMAGENET ? count * 80 / 100 : count * 1200 / 1623;
     loft_tensor all = loft_from_data(LOFT_I64, LOFT_DIMS(count), e->train.classes);
     loft_tensor order = loft_index_select(all, 0, loft_permutation(key, count));
     loft_read(order, LOFT_I64, e->train.classes, count);
@@ -64,11 +64,11 @@ static void divide_classes(experiment *e, loft_key key) {
         else
             e->test.classes[unseen++] = class_number;
     }
-    e->train.class_count = seen ? seen : trained;
-    e->test.class_count = count - e->train.class_count;
-    if (!seen)
-        memmove(e->test.classes, e->test.classes + trained,
-                (size_t)e->test.class_count * sizeof *e->test.classes);
+    int64_t more = seen < share && (trains || seen == 0) ? share - seen : 0;
+    memcpy(e->train.classes + seen, e->test.classes, (size_t)more * sizeof(int64_t));
+    memmove(e->test.classes, e->test.classes + more, (size_t)(unseen - more) * sizeof(int64_t));
+    e->train.class_count = seen + more;
+    e->test.class_count = unseen - more;
 }
 
 /* The last that there is of train, no split, val and test is for testing. If it is the only one, it
@@ -87,7 +87,7 @@ static void split_data(experiment *e, bool trains, loft_key key) {
     e->train =
         pick_classes(e->images, (unsigned[]){others & TO_TRAIN ? others & TO_TRAIN : others, 0});
     if (divides && !loft_error_status())
-        divide_classes(e, key);
+        divide_classes(e, trains, key);
 }
 
 /* So that a class with too few images is found before the training, not after it. */
@@ -124,7 +124,7 @@ void load_classes(experiment *e, loft_key key) {
         split_data(e, trains, key);
     if (e->test_images && e->images)
         e->train = pick_classes(e->images, (unsigned[]){TO_TRAIN, ALL, 0});
-    if (trains || !s->load)
+    if (trains)
         add_seen(&e->seen, &e->train);
     check_classes(e, trains, leave_out_seen(&e->test, &e->seen));
 }

@@ -74,6 +74,8 @@ static loft_tensor stored_value(const char *name, loft_tensor own, void *user) {
     const loading *l = user;
     const settings *s = &l->experiment->settings;
     if (loft_params_find(l->stored, name) < 0) {
+        if (strstr(name, ".num_batches_tracked"))
+            return own;
         refuse_entry(s, "has no", name);
         return LOFT_NONE;
     }

@@ -72,19 +72,28 @@ static size_t shared_start(const loft_dataset *set) {
     return length;
 }
 
+/* Whether the class's folder has another class in it. The names are sorted. */
+static bool holds_a_class(const loft_dataset *set, int64_t class_number) {
+    const char *name = loft_dataset_name(set, class_number);
+    size_t length = strlen(name);
+    for (int64_t later = class_number + 1; later < loft_dataset_classes(set); later++) {
+        const char *other = loft_dataset_name(set, later);
+        if (length == 0 || (!strncmp(other, name, length) && other[length] == '/'))
+            return true;
+    }
+    return false;
+}
+
 /* An image beside the class folders would be a class of its own, named for their folder. */
 static void check_support(const settings *s, const loft_dataset *support) {
-    const char *first = loft_dataset_name(support, 0),
-               *last = loft_dataset_name(support, s->ways - 1);
-    size_t length = strlen(first);
-    bool holds_the_others = !strncmp(last, first, length) && last[length] == '/';
     if (s->ways < 2)
         loft_fail(LOFT_ERROR_ARGUMENT, "--support",
                   "%s has one class: it needs a folder of images for each of two or more",
                   s->support.at[0]);
-    else if (length == 0 || (holds_the_others && !strchr(first, '/')))
-        loft_fail(LOFT_ERROR_ARGUMENT, "--support", "%s is in no class's folder",
-                  loft_dataset_file(support, 0, 0));
+    for (int64_t i = 0; i < s->ways; i++)
+        if (holds_a_class(support, i))
+            loft_fail(LOFT_ERROR_ARGUMENT, "--support", "%s is in no class's folder",
+                      loft_dataset_file(support, i, 0));
 }
 
 static void print_answer(const char *query, const char *label, double probability, bool as_json) {

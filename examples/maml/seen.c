@@ -10,9 +10,14 @@ enum {
     DIGITS = 16
 };
 
+/* A sum, so that the order of the images, and hence their names, do not matter. */
 static uint64_t print_of(const loft_dataset *images, int64_t class_number) {
     LOFT_SCOPE(one_class);
-    return fingerprint(0, loft_dataset_images(images, class_number));
+    loft_tensor all = loft_dataset_images(images, class_number);
+    uint64_t sum = 0;
+    for (int64_t i = 0; i < loft_dataset_count(images, class_number); i++)
+        sum += fingerprint(0, loft_select(all, 0, i));
+    return sum;
 }
 
 static int ascending(const void *x, const void *y) {

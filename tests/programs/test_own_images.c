@@ -37,14 +37,17 @@ START_TEST(a_model_is_never_tested_on_a_class_that_it_has_trained_on) {
     enter_scratch_folder();
     write_classes();
 #define LOADED "--load a/model.safetensors"
-    run_ok(IMAGES " --data set --iterations 1 --out a && mv set moved");
+    run_ok(IMAGES " --data set --iterations 1 --out a && mv set moved && for c in moved/*; do mv "
+                  "$c/0.png $c/9.png; done");
     expect_classes(LOADED " --data moved --seed 3", 17, 7);
     const outcome *all = run("loft-maml --test-tasks 2 " LOADED " --test-data moved");
     ck_assert_int_eq(all->status, 0);
     EXPECT_TEXT(all->err, "trains on them: 17 classes");
-    run_ok("for i in a b c d; do mkdir moved/$i && cp moved/0/0.png moved/$i && cp moved/1/0.png "
-           "moved/$i/1.png; done");
+    run_ok("cd moved && for i in 1 2 3 4; do mkdir new$i && cp 0/9.png $i/1.png new$i; done");
     expect_classes(LOADED " --data moved", 17, 11);
+    const char *more =
+        run_ok("loft-maml --test-tasks 2 " LOADED " --data moved --iterations 1 2>&1");
+    EXPECT_TEXT(more, "20 classes to train on, 8 to test on");
     expect_refusal(IMAGES " --data moved --test-data moved", "and 0 unseen ones to test on");
 }
 END_TEST
@@ -53,11 +56,13 @@ END_TEST
 START_TEST(a_class_has_the_documented_fingerprint) {
     enter_scratch_folder();
     write_classes();
-    write_png("one/black/0.png", PNG_FORMAT_GRAY, 2, 2, (uint8_t[4]){0});
-    run_ok(IMAGES " --data one --test-data set/1 --test-data set/2 --iterations 0 --out a");
-    char text[32];
+    const char *files[] = {"two/a/0.png", "two/a/1.png", "two/b/0.png", "two/b/1.png"};
+    for (int i = 0; i < COUNT(files); i++)
+        write_png(files[i], PNG_FORMAT_GRAY, 1, 1, &(uint8_t){i == 3 ? 255 : 0});
+    run_ok(IMAGES " --data two --test-data set --iterations 1 --out a");
+    char text[64];
     loft_safetensors_metadata("a/model.safetensors", "trained-classes", text, sizeof text);
-    ck_assert_str_eq(text, "bf183c7153bb20f6");
+    ck_assert_str_eq(text, "14b37968631d64487e3078e2a77641ec");
 }
 END_TEST
 
@@ -109,6 +114,8 @@ START_TEST(it_predicts_the_class_of_each_query_and_names_stay_text) {
     expect_refusal(PREDICT " --support q --query q", "q has one class");
     expect_refusal(PREDICT " --support s --query q --shots 5", "leave out --ways, --shots");
     expect_refusal("cp -r s stray; cp q/0.png stray; " PREDICT " --support stray --query q",
+                   "0.png is in no class's folder");
+    expect_refusal("mkdir deep; mv stray deep; " PREDICT " --support s --support deep --query q",
                    "0.png is in no class's folder");
     expect_refusal(PREDICT " --support s", "all of --load, --support and --query");
     expect_refusal("echo >q/3.png; " PREDICT " --support s --query q", "q/3.png");
