@@ -32,8 +32,8 @@ loft_status loft_fail(loft_status status, const char *function, const char *form
 #endif
     ;
 
-/* Called once for each recorded error, on the thread that has it. A task's error is given to the
- * handler by the thread that launched the batch. */
+/* Called once for each recorded error, on the thread that has it. Of tasks' errors it gets only the
+ * one that fails the batch, on the thread that launched it. */
 typedef void loft_error_handler(const loft_error *error, void *user);
 
 /* The default handler: prints one line to standard error. */

@@ -121,7 +121,8 @@ typedef enum loft_write_back {
 } loft_write_back;
 
 /* Copies the parts, joined with `|`, into the model and the optimizer: all or none. Fails for
- * weights that did not start as parameters, and in a task for anything from outside but buffers. */
+ * weights that did not start as parameters, and in a task for anything from outside but buffers,
+ * where it writes the task's private copies. */
 loft_status loft_inner_write_back(loft_inner inner, unsigned parts);
 
 /* An independent model with the present weights and buffers. Keep it to use it after the context.

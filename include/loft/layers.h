@@ -55,7 +55,8 @@ typedef struct loft_norm_options {
     bool no_affine;
 } loft_norm_options;
 
-/* For [N,C,...], and for the last axis of any shape. weight and bias are vectors. */
+/* For [N,C,...], and for the last axis of any shape. weight and bias are vectors. Group and
+ * instance norm fail for a group of one value. */
 loft_module loft_nn_group_norm(int64_t groups, int64_t channels, const loft_norm_options *options);
 loft_module loft_nn_layer_norm(int64_t features, const loft_norm_options *options);
 

@@ -47,11 +47,12 @@ loft_params loft_module_state(loft_module module);
 loft_module loft_module_child(loft_module module, const char *path);
 
 /* Draws the weights of all layers again, and seeds dropout, from `key` and the layers' paths.
- * Without it, weights depend on how many modules the thread has made before. */
+ * Without it, weights depend on what the program has made before. */
 loft_status loft_module_init(loft_module module, loft_key key);
 
 /* How many passes, contexts and clones outside tasks have drawn a dropout key from the module since
- * it was seeded; -1 on failure. It works while an error is pending. Setting it repeats masks. */
+ * it was seeded; -1 on failure. A clone's count starts at random. It works while an error is
+ * pending. Set it to repeat the masks. */
 int64_t loft_module_draws(loft_module module);
 loft_status loft_module_set_draws(loft_module module, int64_t count);
 

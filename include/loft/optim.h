@@ -63,7 +63,8 @@ loft_params loft_optim_state(loft_optim optim);
 int64_t loft_optim_steps(loft_optim optim);
 
 /* Replaces the whole state and that number: all or none. Fails, with its name, for an entry that
- * is not the rule's, does not fit its parameter, or is missing beside a "step". */
+ * is not the rule's, does not fit its parameter, or is missing though the rule has it under any
+ * settings. */
 loft_status loft_optim_load(loft_optim optim, loft_params state, int64_t steps);
 
 typedef enum loft_decay {

@@ -43,7 +43,8 @@ loft_params loft_params_copy(loft_params table, loft_grad_switch gradients);
 /* Freezes or thaws the table's parameters. A frozen one gets no gradient and no update. */
 loft_status loft_params_set_grad(loft_params table, loft_grad_switch gradients);
 
-/* loft_assign for every entry of `values`, to the target of the same name: all or none. */
+/* loft_assign for every entry of `values`, to the target of the same name: all or none. The values
+ * for a tied target must agree. */
 loft_status loft_params_assign(loft_params targets, loft_params values);
 
 /* As loft_grad and loft_grad_with. An error names the entry. */

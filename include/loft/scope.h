@@ -39,7 +39,7 @@ loft_tensor loft_keep(loft_tensor x);
 loft_params loft_params_keep(loft_params table);
 
 /* Releases a handle of any type but a scope or context, early or after a keep. The null handle is
- * ignored. Fails for a stale handle, and in a task for one that was made outside it. */
+ * ignored. Fails for a stale handle, and in a task for one that a scope outside it owns. */
 #define loft_release(handle) loft_release_id((handle).id)
 loft_status loft_release_id(uint64_t id);
 

@@ -1,9 +1,9 @@
 /* Task batches: you write one task, and loft runs it for each index, on its threads.
  *
- * A task can read every handle of its launcher, but cannot change or release them. It has private
- * copies of buffers. When it calls loft_backward, gradients stop at the first tensors from
- * outside; at the join they are summed in task order, and the launcher carries the backward pass
- * on from there, once. The result has the same bits on any number of threads. */
+ * A task can read every handle of its launcher, but cannot change them, or release any but kept
+ * ones. It has private copies of buffers. When it calls loft_backward, gradients stop at the first
+ * tensors from outside; at the join they are summed in task order, and the launcher carries the
+ * backward pass on from there, once. The result has the same bits on any number of threads. */
 #ifndef LOFT_TASKS_H
 #define LOFT_TASKS_H
 
@@ -32,7 +32,7 @@ typedef struct loft_batch {
      * for its index or launch a batch. The number can change the rounding of the summed gradient.
      */
     int lanes;
-    loft_key key; /* by default, each batch that a thread launches has another */
+    loft_key key; /* by default, each batch has another */
     /* If not null, the ranks (see ranks.h) share the tasks, and each gets all the outputs and the
      * whole gradient. The table must have every tensor from outside that a task's gradient reaches,
      * apart from the inputs: usually the model's parameters. The number of ranks can change the
@@ -47,7 +47,8 @@ loft_tensor loft_run_tasks(const loft_batch *batch);
 /* -1 on failure. */
 int64_t loft_task_index(loft_task *task);
 
-/* This task's slice of a stacked input. Gradients flow back to the whole. */
+/* This task's slice of a stacked input. loft_backward's gradients flow back to the whole. loft_grad
+ * stops at the slice, and fails if it is asked about anything behind it. */
 loft_tensor loft_task_input(loft_task *task, int index);
 
 /* The batch's key, made this task's own. */

@@ -146,5 +146,5 @@ loft_status lf_finish_stream(FILE *stream) {
 
 bool lf_switch_is_on(const char *name, bool by_default) {
     const char *value = getenv(name);
-    return value && *value ? strcmp(value, "0") != 0 : by_default;
+    return value && !strcmp(value, by_default ? "0" : "1") ? !by_default : by_default;
 }

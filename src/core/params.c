@@ -2,6 +2,7 @@
 #include "loft/params.h"
 
 #include "core/journal.h"
+#include "core/ops/ops.h"
 #include "core/pass.h"
 #include "core/table.h"
 #include "core/variable.h"
@@ -181,16 +182,33 @@ loft_params loft_params_stored_grads(loft_params table) {
     return lf_table_wrap(grads);
 }
 
+static void check_agree(const lf_entry *first, const lf_entry *second) {
+    lf_value *x = lf_value_of(first->ref), *y = lf_value_of(second->ref);
+    if (x != y &&
+        !lf_have_same_elements(lf_share((lf_ref){.value = x}), lf_share((lf_ref){.value = y})))
+        LF_FAIL(ARGUMENT, "\"%s\" and \"%s\" are tied, but their new values differ", first->name,
+                second->name);
+}
+
 loft_status loft_params_assign(loft_params targets, loft_params values) {
-    LF_ENTER();
+    LF_FRAME(lf_status());
     const lf_table *to = lf_use_table(targets), *from = lf_use_table(values);
     lf_writes writes = {0};
+    lf_index sources = {0}; /* for each target, its first entry in `from` */
     for (int i = 0; to && from && i < from->count && !lf_status(); i++) {
         const lf_entry *entry = &from->entries[i];
         int place = lf_table_require(to, entry->name, "the targets");
-        if (place >= 0)
-            lf_writes_add(&writes, to->entries[place].ref, lf_value_of(entry->ref), entry->name);
+        if (place < 0 ||
+            !lf_writes_add(&writes, to->entries[place].ref, lf_value_of(entry->ref), entry->name))
+            break;
+        uintptr_t target = (uintptr_t)to->entries[place].ref.node;
+        int64_t earlier = lf_index_get(&sources, target);
+        if (earlier < 0)
+            lf_index_put(&sources, target, i);
+        else
+            check_agree(&from->entries[earlier], entry);
     }
+    lf_index_free(&sources);
     return lf_writes_finish(&writes);
 }
 

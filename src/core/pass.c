@@ -176,6 +176,11 @@ static void pass_through_wide(const journey *j, stop *here) {
     lf_pool_give(grad_in, bytes);
 }
 
+/* Those of a tensor from outside run at the join, but a slice of an input is the task's own. */
+static bool runs_hooks(const journey *j, const stop *here) {
+    return !here->final || (!j->pass->edge && !lf_is_outside(here->node->realm));
+}
+
 static bool travel(const journey *j) {
     mark_needed(j);
     plant_seeds(j);
@@ -185,7 +190,7 @@ static bool travel(const journey *j) {
         for (int i = 0; i < here->node->output_count; i++) {
             if ((here->asked & here->reached) >> i & 1 && !here->grad[i].id)
                 here->grad[i] = lf_wrap_value(lf_value_full(&here->node->outputs[i].form, 0));
-            if (here->grad[i].id && here->node->hooks && !here->final)
+            if (here->grad[i].id && here->node->hooks && runs_hooks(j, here))
                 here->grad[i] = lf_run_grad_hooks(here->node, i, here->grad[i]);
         }
         const lf_op *op = here->node->op;
@@ -207,14 +212,48 @@ static bool check_barriers(const journey *j, uint64_t oldest_target) {
     return true;
 }
 
+/* That of this thread or task, or of one that launched it; null for any other. */
+static const lf_realm *realm_of(const lf_node *node) {
+    const lf_realm *realm = lf_realm_here();
+    while (realm && realm->id != node->realm)
+        realm = realm->launcher;
+    return realm;
+}
+
+/* A task's slice has no edge to its stacked input, so a target behind that would miss a term. */
+static bool check_slices(const lf_walk *walk, uint64_t oldest, const lf_ref *targets, int count) {
+    for (size_t at = 0; at < walk->nodes.count && !lf_status(); at++) {
+        const lf_node *node = ((lf_node **)walk->nodes.items)[at];
+        const lf_realm *realm = node->op == &lf_task_input_op ? realm_of(node) : NULL;
+        if (!realm)
+            continue;
+        lf_walk behind;
+        if (lf_walk_graph(&behind, &realm->stacked[node->attrs.axis], 1, oldest, false))
+            check_slices(&behind, oldest, targets, count);
+        for (int i = 0; i < count && !lf_status(); i++)
+            if (targets[i].node && lf_index_get(&behind.places, (uintptr_t)targets[i].node) >= 0)
+                LF_FAIL(GRADIENT,
+                        "the gradient leads through the task's input %d, which only "
+                        "loft_backward can follow",
+                        node->attrs.axis);
+        lf_walk_free(&behind);
+    }
+    return !lf_status();
+}
+
 bool lf_pass_to_targets(const lf_pass *pass, const lf_ref *targets, int count, loft_tensor *grads) {
     LF_FRAME(false);
     uint64_t oldest = UINT64_MAX;
-    for (int i = 0; i < count; i++)
-        if (targets[i].node && targets[i].node->seq < oldest)
-            oldest = targets[i].node->seq;
+    for (int i = 0; i < count; i++) {
+        const lf_node *target = targets[i].node;
+        if (target && !realm_of(target)) /* another thread's seq says nothing of its age */
+            oldest = 0;
+        else if (target && target->seq < oldest)
+            oldest = target->seq;
+    }
     journey j = {pass, &frame};
-    if (start(&j, oldest, false) && check_barriers(&j, oldest)) {
+    if (start(&j, oldest, false) && check_barriers(&j, oldest) &&
+        (pass->edge || !lf_in_task() || check_slices(&j.walk, oldest, targets, count))) {
         for (int i = 0; i < count; i++) {
             stop *target = stop_at(&j, targets[i].node);
             if (target)

@@ -25,7 +25,12 @@ loft_key loft_key_fold(loft_key key, uint64_t number) {
 }
 
 loft_key lf_fresh_key(void) {
+    static atomic_uint_fast64_t threads_with_keys;
     lf_realm *realm = lf_realm_here();
+    if (!lf_in_task() && !lf_thread.has_key) {
+        realm->key.state = atomic_fetch_add(&threads_with_keys, 1);
+        lf_thread.has_key = true;
+    }
     return loft_key_fold(realm->key, realm->keys_drawn++);
 }
 

@@ -16,7 +16,8 @@ typedef struct lf_scope {
     int owner;
     int device; /* of new tensors; -1 for the default */
     bool records;
-    bool defers; /* inside a module's forward, where ops can wait to be fused */
+    bool is_forward; /* the frame of a module's forward or hook */
+    bool defers;     /* inside a module's forward, where ops can wait to be fused */
     /* Frees a scope of the user's, which has a handle. Null for one on the C stack. */
     void (*destroy)(struct lf_scope *scope);
     lf_slot *self;
@@ -38,6 +39,7 @@ typedef struct lf_realm {
     uint64_t keys_drawn;
     lf_list private_buffers; /* of lf_ref: a variable from outside, and its value in here */
     lf_deposits deposits;
+    const lf_ref *stacked;      /* a task's inputs, whole; borrowed */
     struct lf_journal *journal; /* null unless it is in the step of a checkpointed unroll */
 } lf_realm;
 
@@ -46,6 +48,7 @@ typedef struct lf_thread_state {
     lf_realm *realm, own_realm;
     uint64_t seq;
     uint64_t read_outs;
+    bool has_key; /* of its own realm, which it gets with the first draw */
     int frames;   /* that are open */
     int deferred; /* ops that are waiting to be fused */
 } lf_thread_state;

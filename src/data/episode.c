@@ -48,6 +48,8 @@ static bool read_episode_options(lf_source source, const loft_dataset *dataset,
                                  loft_episode_options *o, const loft_episode_options *options) {
     if (!lf_check_class(source, dataset, 0) || !lf_data_options(source, o, sizeof *o, options))
         return false;
+    if (o->class_count && !o->classes)
+        return LF_REFUSE(source, ARGUMENT, "`classes` is null, but has a count");
     o->class_count = o->classes ? o->class_count : dataset->classes;
     if (o->ways < 1 || o->shots < 1 || o->queries < 0)
         return LF_REFUSE(source, ARGUMENT, "%d ways, %d shots and %d queries are no task", o->ways,

@@ -11,18 +11,20 @@ static loft_status set(loft_inner inner, const char *pattern, const char *name, 
     int setting = context ? lf_check_setting(&context->optimizer->rule, name, value) : -1;
     if (setting < 0 || !lf_check_pattern(context->weights, pattern))
         return lf_status();
+    bool any = false;
     for (int writing = 0; writing < 2; writing++) {
         for (int i = 0; i < context->weights->count && !lf_status(); i++) {
             lf_entry weight = fast_entry(context, i);
             if (!context->learners[i].adapts || !lf_matches(pattern, weight.name))
                 continue;
+            any = true;
             if (writing)
                 lf_held_store(&context->learners[i].settings[setting], value);
             else
                 lf_check_setting_fits(name, value, &weight);
         }
     }
-    return lf_status();
+    return any ? lf_status() : LF_FAIL(ARGUMENT, "no weight that matches \"%s\" adapts", pattern);
 }
 
 loft_status loft_inner_set(loft_inner inner, const char *pattern, const char *name, double value) {

@@ -166,7 +166,8 @@ loft_params lf_solve(const loft_implicit *problem, loft_params slopes, loft_para
     LF_FRAME(LOFT_NO_PARAMS);
     frame.records = false;
     loft_tensor norm = wide_norm(b), zero = lf_scalar_like(norm, 0);
-    loft_tensor inverse = lf_div_or_zero(lf_scalar_like(norm, 1), norm);
+    loft_tensor inverse = loft_div(lf_scalar_like(norm, 1), norm);
+    inverse = loft_where(loft_isfinite(inverse), inverse, zero); /* a subnormal b counts as 0 */
     solving s = {problem, slopes, loft_dtype_of(norm) == LOFT_F32 ? FLT_EPSILON : DBL_EPSILON};
     s.x = loft_params_scale(b, zero);
     s.residual = loft_params_scale(b, inverse);

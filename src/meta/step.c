@@ -104,6 +104,7 @@ static loft_status descend(lf_context *context, change *changes) {
     lf_thread.scope->records = context->options.mode != LOFT_ADAPT_ONLY;
     if (check_any_grad(context, changes))
         edit_grads(context, changes);
+    check_any_grad(context, changes); /* the editor can drop them */
     double lr_factor = lf_schedule_factor(&context->schedule, context->optimizer_steps);
     for (int i = 0; i < context->weights->count && !lf_status(); i++) {
         if (!changes[i].grad.id)

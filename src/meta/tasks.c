@@ -73,7 +73,8 @@ static lf_outcome run_task(const launch *l, int64_t run) {
     int lanes = left < l->batch.lanes ? (int)left : l->batch.lanes;
     loft_key key = {loft_key_fold(l->batch.key, l->batch.key.stream).state,
                     (uint64_t)first | (l->batch.lanes > 1 ? LF_PER_LANE : 0)};
-    lf_realm realm = {lf_new_realm_id(), l->realm, lanes, loft_key_fold(key, 1)};
+    lf_realm realm = {lf_new_realm_id(), l->realm, lanes, loft_key_fold(key, 1),
+                      .stacked = l->join.inputs};
     lf_realm *own_realm = lf_realm_here();
     lf_scope *own_scope = lf_thread.scope;
     lf_thread.realm = &realm;
@@ -174,7 +175,7 @@ static void run_all(launch *l) {
         report_failure(l);
 }
 
-static bool read_batch(loft_batch *given, const loft_batch *batch) {
+static bool read_batch(loft_batch *given, const loft_batch *batch, loft_key default_key) {
     if (!lf_read_options(given, sizeof *given, batch, __func__))
         return false;
     if (!given->run)
@@ -186,7 +187,7 @@ static bool read_batch(loft_batch *given, const loft_batch *batch) {
     if (lf_realm_here()->key.stream & LF_PER_LANE)
         return !LF_FAIL(SCOPE, "a task in lanes cannot launch a batch");
     given->lanes = given->lanes ? given->lanes : 1;
-    given->key = lf_is_default_key(given->key) ? lf_fresh_key() : given->key;
+    given->key = lf_is_default_key(given->key) ? default_key : given->key;
     return true;
 }
 
@@ -198,7 +199,7 @@ static bool read_inputs(launch *l) {
         if (!input.value || !lf_share(input).id)
             return false;
         const lf_array *array = &input.value->array;
-        if (l->batch.count == 0 && array->rank > 0)
+        if (i == 0 && l->batch.count == 0 && array->rank > 0)
             l->batch.count = array->shape[0];
         if (array->rank == 0 || array->shape[0] != l->batch.count)
             return !LF_FAIL(SHAPE,
@@ -242,7 +243,12 @@ loft_tensor loft_run_tasks(const loft_batch *batch) {
     if (lf_frame_open(&frame, __func__))
         lf_force_all();
     launch l = {.scope = &frame, .realm = lf_realm_here(), .seq = lf_thread.seq};
-    bool is_fine = !lf_status() && lf_check_scope(frame.parent) && read_batch(&l.batch, batch);
+    /* It is drawn even after a failure, so that ranks stay in step or find that they are not. */
+    bool has_key =
+        batch && batch->size >= offsetof(loft_batch, spread) && !lf_is_default_key(batch->key);
+    loft_key default_key = has_key ? (loft_key){0} : lf_fresh_key();
+    bool is_fine =
+        !lf_status() && lf_check_scope(frame.parent) && read_batch(&l.batch, batch, default_key);
     l.join.input_count = is_fine ? l.batch.input_count : 0;
     size_t bytes = (size_t)l.join.input_count * sizeof(lf_ref);
     is_fine = is_fine && (l.join.inputs = lf_new(bytes)) && read_inputs(&l);

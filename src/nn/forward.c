@@ -10,7 +10,7 @@ loft_tensor lf_call_plain(loft_call *call) {
     if (!def->forward || lf_status())
         return LOFT_NONE;
     LF_CALLBACK();
-    frame.defers = true;
+    frame.defers = frame.is_forward = true;
     loft_tensor output = def->forward(call, def->user);
     if (!output.id)
         loft_fail(LOFT_ERROR_ARGUMENT, "loft_forward", "the %s returned nothing", def->kind);
@@ -40,6 +40,7 @@ static bool check_same_hooks(const lf_module *module) {
 }
 
 static loft_tensor run_call(loft_call call) {
+    LF_ENTER_AS("loft_forward");
     if (lf_status() || !check_inputs(call.module, call.inputs, call.input_count) ||
         !check_same_hooks(call.module))
         return LOFT_NONE;
@@ -147,7 +148,10 @@ loft_tensor loft_call_input(loft_call *call, int index) {
     LF_ENTER();
     if (!check_call(call) || index < 0 || index >= call->input_count || !call->inputs[index].id)
         return LOFT_NONE;
-    return call->inputs[index];
+    if (call->module->most_inputs > 0) /* stock layers never release it */
+        return call->inputs[index];
+    const lf_slot *slot = lf_slot_find(call->inputs[index].id, LF_TENSOR);
+    return (loft_tensor){slot ? lf_slot_copy(slot, lf_thread.scope) : 0};
 }
 
 static const lf_member *require_member(const loft_call *call, const char *name, bool is_child) {

@@ -53,8 +53,10 @@ loft_module loft_module_new(const loft_module_def *def) {
     if (lf_read_options(&given, sizeof given, def, __func__) && given.user_size && !given.user)
         LF_FAIL(ARGUMENT, "`user` is null, but has a size");
     lf_module *module = lf_module_new(&given);
-    if (module)
-        module->seed = (loft_key){lf_fresh_key().state, 0};
+    if (module) {
+        loft_key key = lf_fresh_key();
+        module->seed = (loft_key){key.stream ? loft_key_fold(key, key.stream).state : key.state};
+    }
     return (loft_module){lf_wrap_object(module, LF_MODULE)};
 }
 
@@ -129,7 +131,7 @@ bool lf_module_put(lf_module *module, lf_member added) {
 
 static lf_module *open_for(loft_module handle, const char *name) {
     lf_module *module = lf_use_module(handle);
-    if (!module || !lf_check_inside(module->realm, "a module"))
+    if (!module || !lf_check_can_change(module->realm, module->seq, "a module"))
         return NULL;
     if (!name || !*name || strchr(name, '.'))
         LF_FAIL(ARGUMENT, "the name \"%s\" is empty or has a dot", name ? name : "");

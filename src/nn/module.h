@@ -91,11 +91,8 @@ typedef struct lf_binding {
 /* `binding` can be null. */
 lf_ref lf_bound(const lf_binding *binding, lf_node *variable);
 
-/* `key` seeds the copy's dropout. */
+/* `key` picks the copy's dropout masks. */
 loft_module lf_module_clone(const lf_module *module, const lf_binding *binding, loft_key key);
-
-/* NaN counts as equal to NaN. */
-bool lf_have_same_elements(loft_tensor x, loft_tensor y);
 
 /* Another key each time: of the model's seed, and of the task if this is one. */
 loft_key lf_module_key(lf_module *module);

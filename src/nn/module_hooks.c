@@ -13,6 +13,7 @@ enum {
 
 static loft_tensor call_hook(const lf_hook *hook, loft_tensor first, loft_tensor second) {
     LF_CALLBACK();
+    frame.is_forward = true;
     loft_tensor x = first.id ? lf_share(lf_resolve(first)) : first;
     loft_tensor y = second.id ? lf_share(lf_resolve(second)) : second;
     return lf_status() ? LOFT_NONE

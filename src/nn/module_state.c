@@ -108,6 +108,7 @@ loft_status loft_module_to(loft_module module, loft_device device) {
 
 typedef struct cloning {
     const lf_binding *binding;
+    loft_key key;
     lf_index copies; /* the address of each variable's and module's copy, to keep ties */
 } cloning;
 
@@ -133,6 +134,9 @@ static lf_module *clone_tree(cloning *c, const lf_module *original) {
         return copy;
     copy->training = lf_is_training(original);
     copy->most_inputs = original->most_inputs;
+    copy->seed = original->seed;
+    c->key = loft_key_fold(c->key, 0);
+    copy->keys_drawn = c->key.state >> 3; /* not another seed, which a checkpoint would lack */
     lf_index_put(&c->copies, (uintptr_t)original, (int64_t)(uintptr_t)copy);
     for (size_t i = 0; i < original->members.count && !lf_status(); i++) {
         const lf_member *member = &lf_members(original)[i];
@@ -148,10 +152,8 @@ static lf_module *clone_tree(cloning *c, const lf_module *original) {
 
 loft_module lf_module_clone(const lf_module *module, const lf_binding *binding, loft_key key) {
     LF_FRAME(LF_NO_MODULE);
-    cloning c = {binding};
+    cloning c = {binding, key};
     lf_module *copy = clone_tree(&c, module);
-    if (copy)
-        reseed(copy, (loft_key){key.state, 0});
     lf_index_free(&c.copies);
     return LF_MODULE_RESULT((loft_module){lf_wrap_object(copy, LF_MODULE)});
 }
@@ -168,13 +170,6 @@ typedef struct loading {
     lf_index sources; /* for each variable, its first entry in `given` */
     lf_writes writes;
 } loading;
-
-bool lf_have_same_elements(loft_tensor x, loft_tensor y) {
-    y = loft_cast(y, loft_dtype_of(x));
-    loft_tensor comparable = loft_maximum(loft_equal(x, x), loft_equal(y, y));
-    return loft_item(
-               loft_sum(loft_cast(loft_minimum(loft_not_equal(x, y), comparable), LOFT_I64))) == 0;
-}
 
 static void load_entry(loading *l, int index) {
     const lf_entry *entry = &l->given->entries[index];

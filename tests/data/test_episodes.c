@@ -46,6 +46,9 @@ START_TEST(n21_tasks_never_overlap_cover_everything_and_repeat) {
     EXPECT_ERROR(loft_sample_episode(set, loft_key_from(1),
                                      LOFT_OPTIONS(loft_episode_options, .ways = 11, .shots = 1)),
                  ARGUMENT, "11 ways");
+    EXPECT_ERROR(loft_sample_episode(set, loft_key_from(1),
+                                     LOFT_OPTIONS(loft_episode_options, 1, 1, .class_count = 2)),
+                 ARGUMENT, "`classes` is null");
     loft_dataset_free(set);
     loft_dataset_free(reordered);
 }

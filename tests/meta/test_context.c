@@ -159,6 +159,22 @@ START_TEST(each_weight_of_a_table_matches_by_identity_or_by_name) {
 }
 END_TEST
 
+static loft_params drop_all(loft_params grads, void *user) {
+    (void)grads, (void)user;
+    return loft_params_from(NULL, NULL, 0);
+}
+
+START_TEST(a_setting_or_step_that_reaches_no_weight_is_refused) {
+    LOFT_SCOPE(scope);
+    LOFT_INNER_WITH(inner, small_convnet(), loft_sgd(LOFT_NO_PARAMS, 0.1), .adapt = "6.*",
+                    .edit_grads = drop_all);
+    EXPECT_ERROR(loft_inner_set(inner, "0.*", "lr", 1), ARGUMENT, "no weight that matches \"0.*\"");
+    EXPECT_ERROR(loft_inner_step(inner, loft_params_norm(loft_inner_params(inner))), GRADIENT,
+                 "no adapted weight");
+    ck_assert_int_eq(loft_inner_steps(inner), 0);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, inner_gradients_stop_at_the_fast_weights);
     tcase_add_test(tests, past_weights_are_held_on_request);
@@ -170,4 +186,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_key_replays_dropout_and_nothing_else_does);
     tcase_add_test(tests, a_context_that_would_do_nothing_is_refused);
     tcase_add_test(tests, each_weight_of_a_table_matches_by_identity_or_by_name);
+    tcase_add_test(tests, a_setting_or_step_that_reaches_no_weight_is_refused);
 }

@@ -119,8 +119,58 @@ START_TEST(threads_predict_with_a_meta_learner_that_has_outlived_its_scope) {
 }
 END_TEST
 
+static loft_tensor draw_from_key(loft_task *task, void *user) {
+    (void)user;
+    return scalar(loft_key_uniform(loft_task_key(task)));
+}
+
+static void *launch_a_batch(void *drawn) {
+    LOFT_SCOPE(scope);
+    *(double *)drawn =
+        loft_item(loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = draw_from_key, .count = 1)));
+    return NULL;
+}
+
+static void in_a_new_thread(void *(*function)(void *), void *user) {
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, function, user), 0);
+    pthread_join(thread, NULL);
+}
+
+START_TEST(the_batches_of_two_threads_have_other_keys) {
+    double drawn[2];
+    in_a_new_thread(launch_a_batch, &drawn[0]);
+    in_a_new_thread(launch_a_batch, &drawn[1]);
+    ck_assert(drawn[0] < drawn[1] || drawn[0] > drawn[1]);
+}
+END_TEST
+
+static void *differentiate_an_adapt_only_step(void *user) {
+    learner *l = user;
+    LOFT_SCOPE(scope);
+    LOFT_INNER_WITH(inner, l->model, loft_sgd(LOFT_NO_PARAMS, 0.1), .mode = LOFT_ADAPT_ONLY);
+    loft_params weights = loft_module_params(l->model);
+    loft_params_grad(loft_add(loss_on(inner, 1), loft_params_norm(weights)), weights);
+    l->status = loft_clear_error();
+    return NULL;
+}
+
+START_TEST(a_new_thread_gets_no_gradient_through_an_adapt_only_context) {
+    LOFT_SCOPE(scope);
+    for (int i = 0; i < 100; i++) /* so that the model seems newer than all that the thread makes */
+        loft_watch(scalar(0));
+    static learner l;
+    l.model = loft_module_keep(seeded(loft_nn_linear(3, 2, NULL), 1));
+    in_a_new_thread(differentiate_an_adapt_only_step, &l);
+    ck_assert_int_eq(l.status, LOFT_ERROR_GRADIENT);
+    loft_release(l.model);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, threads_predict_with_a_meta_learner_that_has_outlived_its_scope, 0,
                         5);
     tcase_add_test(tests, threads_that_share_a_model_get_the_bits_of_one_at_a_time);
+    tcase_add_test(tests, the_batches_of_two_threads_have_other_keys);
+    tcase_add_test(tests, a_new_thread_gets_no_gradient_through_an_adapt_only_context);
 }

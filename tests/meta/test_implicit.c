@@ -205,6 +205,8 @@ START_TEST(a_float32_gradient_can_be_tiny_or_huge) {
     quadratic q = {loft_cast(VECTOR(4, 2), LOFT_F32), .slope = _i ? 1e24 : 1e-24};
     EXPECT_VALUES(loft_div_scalar(loft_cast(SLOPE(&q, .iterations = 2), LOFT_F64), q.slope), 1e-6,
                   0.25, 0.5);
+    q.slope = 1e-42;
+    EXPECT_VALUES(SLOPE(&q, .iterations = 2), 2e-42, 0, 0);
 }
 END_TEST
 

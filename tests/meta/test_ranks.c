@@ -136,6 +136,26 @@ START_TEST(every_rank_hears_of_a_failure_and_stores_nothing) {
 }
 END_TEST
 
+/* The second time, the failed rank's table is null, so it misses the meeting. */
+START_TEST(default_keys_stay_in_step_after_a_failure_or_tell_of_it) {
+    loft_ranks ranks = loft_ranks_open();
+    loft_set_threads(1);
+    LOFT_SCOPE(scope);
+    trial t = {loft_parameter(scalar(1)), 8, 8};
+    loft_batch batch = {sizeof batch, tried_task, &t, 8, .spread = table_of_one("w", t.weight)};
+    if (ranks.rank == 0)
+        loft_fail(LOFT_ERROR_IO, "saving", "the disk is full");
+    EXPECT_ERROR(loft_run_tasks(&batch), IO, "disk is full");
+    EXPECT_VALUES(loft_run_tasks(&batch), 0, 0, 1, 0, 1, 0, 1, 0, 1);
+    if (ranks.rank == 0) {
+        loft_fail(LOFT_ERROR_IO, "saving", "the disk is full");
+        EXPECT_ERROR(loft_run_tasks(&(loft_batch){sizeof batch, tried_task, &t, 8}), IO, "full");
+    }
+    if (ranks.count > 1)
+        EXPECT_ERROR(loft_run_tasks(&batch), SCOPE, "not doing the same");
+}
+END_TEST
+
 START_TEST(no_rank_waits_for_one_that_has_ended) {
     loft_ranks ranks = loft_ranks_open();
     int64_t number = -5 - ranks.rank % 2;
@@ -152,5 +172,6 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, the_ranks_give_the_meta_gradient_of_one_process, 0, 8);
     tcase_add_test(tests, every_rank_hears_of_a_failure_and_stores_nothing);
+    tcase_add_test(tests, default_keys_stay_in_step_after_a_failure_or_tell_of_it);
     tcase_add_test(tests, no_rank_waits_for_one_that_has_ended);
 }

@@ -190,6 +190,75 @@ START_TEST(a_setting_that_lanes_cannot_have_is_named) {
 }
 END_TEST
 
+START_TEST(an_empty_first_input_does_not_let_the_next_set_the_count) {
+    LOFT_SCOPE(scope);
+    loft_tensor inputs[] = {randn(1, LOFT_DIMS(0, 2)), randn(2, LOFT_DIMS(4, 2))};
+    EXPECT_ERROR(loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = draw_a_class, .inputs = inputs,
+                                             .input_count = 2)),
+                 SHAPE, "input 1 has the shape [4, 2]");
+}
+END_TEST
+
+static loft_tensor slope_of_product(loft_task *task, void *w) {
+    return loft_grad(loft_mul(loft_task_input(task, 0), *(loft_tensor *)w), *(loft_tensor *)w);
+}
+
+static loft_tensor slopes_for(loft_tensor stacked, loft_tensor *w) {
+    return loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = slope_of_product, .user = w,
+                                       .inputs = &stacked, .input_count = 1));
+}
+
+static loft_tensor slopes_in_a_nested_batch(loft_task *task, void *w) {
+    return slopes_for(loft_unsqueeze(loft_task_input(task, 0), 0), w);
+}
+
+START_TEST(a_gradient_cannot_lose_its_path_through_an_input) {
+    LOFT_SCOPE(scope);
+    loft_tensor w = loft_parameter(scalar(3)), other = loft_parameter(scalar(2));
+    loft_tensor of_w = loft_mul(VECTOR(1, 2), w);
+    EXPECT_VALUES(slopes_for(loft_mul(VECTOR(1, 2), other), &w), 0, 2, 4);
+    EXPECT_ERROR(slopes_for(of_w, &w), GRADIENT, "through the task's input 0");
+    EXPECT_ERROR(loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = slopes_in_a_nested_batch,
+                                             .user = &w, .inputs = &of_w, .input_count = 1)),
+                 GRADIENT, "through the task's input 0");
+}
+END_TEST
+
+static loft_tensor reversed(loft_tensor grad, void *user) {
+    (void)user;
+    return loft_neg(grad);
+}
+
+static loft_tensor hook_the_input(loft_task *task, void *user) {
+    (void)user;
+    loft_tensor x = loft_task_input(task, 0);
+    loft_on_grad(x, reversed, NULL);
+    loft_backward(loft_square(x));
+    return LOFT_NONE;
+}
+
+START_TEST(a_hook_on_an_input_runs_once) {
+    LOFT_SCOPE(scope);
+    loft_tensor x = loft_parameter(VECTOR(1, 2));
+    loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = hook_the_input, .inputs = &x, .input_count = 1,
+                                .lanes = _i + 1));
+    EXPECT_VALUES(loft_stored_grad(x), 0, -2, -4);
+}
+END_TEST
+
+static loft_tensor new_weights(loft_task *task, void *user) {
+    (void)task, (void)user;
+    return loft_params_flatten(loft_module_params(loft_nn_linear(8, 8, NULL)));
+}
+
+START_TEST(a_module_that_each_task_makes_has_other_weights) {
+    LOFT_SCOPE(scope);
+    loft_tensor all = loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = new_weights, .count = 2));
+    EXPECT_OK();
+    ck_assert_double_gt(distance(loft_select(all, 0, 0), loft_select(all, 0, 1)), 0.1);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, threads_change_no_bit_and_lanes_only_the_rounding);
     tcase_add_loop_test(tests, the_launcher_carries_the_backward_pass_on_once, 0, 2);
@@ -199,4 +268,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, memory_does_not_grow_with_the_number_of_tasks);
     tcase_add_loop_test(tests, logits_without_a_softmax_are_refused_in_any_lane, 0, 4);
     tcase_add_test(tests, a_setting_that_lanes_cannot_have_is_named);
+    tcase_add_test(tests, an_empty_first_input_does_not_let_the_next_set_the_count);
+    tcase_add_test(tests, a_gradient_cannot_lose_its_path_through_an_input);
+    tcase_add_loop_test(tests, a_hook_on_an_input_runs_once, 0, 2);
+    tcase_add_test(tests, a_module_that_each_task_makes_has_other_weights);
 }

@@ -228,6 +228,8 @@ static loft_tensor change_the_model(loft_inner inner, int64_t index, void *user)
         loft_module_cast(m->model, LOFT_F32);
     else if (m->way == 1)
         loft_module_init(m->model, loft_key_from(2));
+    else if (m->way == 2)
+        loft_module_add_param(m->model, "new", scalar(1));
     else
         loft_module_set_draws(m->model, 0);
     return LOFT_NONE;
@@ -249,5 +251,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, bad_options_are_named);
     tcase_add_test(tests, first_weights_that_a_step_has_replaced_are_not_given_out);
     tcase_add_loop_test(tests, hooks_cannot_come_or_go_before_the_backward_pass, 0, 2);
-    tcase_add_loop_test(tests, a_step_cannot_remake_a_model_from_outside, 0, 3);
+    tcase_add_loop_test(tests, a_step_cannot_remake_a_model_from_outside, 0, 4);
 }

@@ -130,7 +130,8 @@ START_TEST(each_copy_of_a_model_has_masks_of_its_own) {
         for (int earlier = 0; earlier < i; earlier++)
             ck_assert_double_gt(distance(outputs[i], outputs[earlier]), 0.5);
     }
-    EXPECT_OK();
+    loft_module_set_draws(models[2], loft_module_draws(models[1])); /* as a checkpoint does */
+    EXPECT_CLOSE(loft_forward(models[2], COLUMN(1)), loft_forward(models[1], COLUMN(1)), 0);
     loft_release(models[3]);
     loft_release(models[4]);
 }

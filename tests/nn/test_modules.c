@@ -147,6 +147,11 @@ START_TEST(given_weights_cannot_break_a_tie) {
         else
             EXPECT_ERROR(y, ARGUMENT, "\"0.weight\" and \"1.weight\" are tied");
     }
+    loft_params state = loft_module_state(model);
+    loft_params_assign(state, loft_params_from(names, pairs[1], 2));
+    EXPECT_ERROR(loft_params_assign(state, loft_params_from(names, pairs[2], 2)), ARGUMENT,
+                 "their new values differ");
+    EXPECT_VALUES(loft_forward(model, x), 0, 4);
 }
 END_TEST
 
@@ -160,6 +165,31 @@ START_TEST(a_state_can_lack_the_count_of_batches) {
 }
 END_TEST
 
+static loft_tensor unchanged(loft_tensor grad, void *user) {
+    (void)user;
+    return grad;
+}
+
+static loft_tensor square_and_let_go(loft_call *call, void *hooks) {
+    loft_tensor x = loft_call_input(call, 0), y = loft_square(x);
+    loft_release(x);
+    if (*(bool *)hooks)
+        loft_on_grad(y, unchanged, NULL);
+    return y;
+}
+
+START_TEST(a_forward_owns_its_inputs_handle_and_no_hook) {
+    LOFT_SCOPE(scope);
+    bool hooks = false;
+    loft_module own = loft_module_new(
+        LOFT_OPTIONS(loft_module_def, .forward = square_and_let_go, .user = &hooks));
+    loft_tensor x = loft_parameter(scalar(3));
+    EXPECT_VALUES(loft_grad(loft_forward(LOFT_SEQUENTIAL(own, own), x), x), 0, 4 * 27);
+    hooks = true;
+    EXPECT_ERROR(loft_forward(own, x), SCOPE, "would end with this forward");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_forward_can_use_given_weights);
     tcase_add_test(tests, loading_reports_what_does_not_fit);
@@ -169,4 +199,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_stock_layer_refuses_an_input_that_it_would_ignore);
     tcase_add_test(tests, given_weights_cannot_break_a_tie);
     tcase_add_test(tests, a_state_can_lack_the_count_of_batches);
+    tcase_add_test(tests, a_forward_owns_its_inputs_handle_and_no_hook);
 }

@@ -125,3 +125,11 @@ loft_tensor loft_detach(loft_tensor x) {
     LF_ENTER();
     return lf_status() ? LOFT_NONE : lf_share((lf_ref){.value = lf_resolve(x).value});
 }
+
+bool lf_have_same_elements(loft_tensor x, loft_tensor y) {
+    LF_FRAME(false);
+    y = loft_cast(y, loft_dtype_of(x));
+    loft_tensor comparable = loft_maximum(loft_equal(x, x), loft_equal(y, y));
+    return loft_item(
+               loft_sum(loft_cast(loft_minimum(loft_not_equal(x, y), comparable), LOFT_I64))) == 0;
+}

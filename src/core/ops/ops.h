@@ -19,6 +19,9 @@ loft_tensor lf_div_or_zero(loft_tensor x, loft_tensor y);
 /* The square root, with a slope of 0 at 0. */
 loft_tensor lf_safe_sqrt(loft_tensor x);
 
+/* Read on the host. NaN counts as equal to NaN. */
+bool lf_have_same_elements(loft_tensor x, loft_tensor y);
+
 /* A scalar of x's type, on its device. */
 loft_tensor lf_scalar_like(loft_tensor x, double value);
 loft_tensor lf_zeros(const lf_form *form);
