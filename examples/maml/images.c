@@ -50,7 +50,7 @@ static int64_t leave_out_seen(task_source *source, const seen_classes *seen) {
 
 /* Shuffles the classes, which both lists start with. The model trains on those that it has seen,
  * and on others up to the published share: 1,200 of Omniglot's 1,623, or 80 of 100. */
-static void divide_classes(experiment *e, bool trains, loft_key key) {
+static void divide_classes(experiment *e, loft_key key) {
     int64_t count = e->train.class_count;
     int64_t share = e->settings.family == MINI_IMAGENET ? count * 80 / 100 : count * 1200 / 1623;
     loft_tensor all = loft_from_data(LOFT_I64, LOFT_DIMS(count), e->train.classes);
@@ -64,7 +64,7 @@ static void divide_classes(experiment *e, bool trains, loft_key key) {
         else
             e->test.classes[unseen++] = class_number;
     }
-    int64_t more = seen < share && (trains || seen == 0) ? share - seen : 0;
+    int64_t more = seen < share ? share - seen : 0;
     memcpy(e->train.classes + seen, e->test.classes, (size_t)more * sizeof(int64_t));
     memmove(e->test.classes, e->test.classes + more, (size_t)(unseen - more) * sizeof(int64_t));
     e->train.class_count = seen + more;
@@ -87,7 +87,7 @@ static void split_data(experiment *e, bool trains, loft_key key) {
     e->train =
         pick_classes(e->images, (unsigned[]){others & TO_TRAIN ? others & TO_TRAIN : others, 0});
     if (divides && !loft_error_status())
-        divide_classes(e, trains, key);
+        divide_classes(e, key);
 }
 
 /* So that a class with too few images is found before the training, not after it. */

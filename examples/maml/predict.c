@@ -92,8 +92,11 @@ static void check_support(const settings *s, const loft_dataset *support) {
                   s->support.at[0]);
     for (int64_t i = 0; i < s->ways; i++)
         if (holds_a_class(support, i))
-            loft_fail(LOFT_ERROR_ARGUMENT, "--support", "%s is in no class's folder",
-                      loft_dataset_file(support, i, 0));
+            loft_fail(LOFT_ERROR_ARGUMENT, "--support",
+                      "%s is beside folders of images, not in a class's own",
+                      path_in(*loft_dataset_name(support, i) ? loft_dataset_name(support, i) : ".",
+                              loft_dataset_file(support, i, 0))
+                          .text);
 }
 
 static void print_answer(const char *query, const char *label, double probability, bool as_json) {

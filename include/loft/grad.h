@@ -51,8 +51,9 @@ loft_status loft_grad_with(loft_tensor output, const loft_tensor *inputs, int co
  * type, or LOFT_NONE. The replacement is differentiable if the pass is. */
 typedef loft_tensor loft_grad_hook(loft_tensor grad, void *user);
 
-/* The hook lasts as long as its handle. Fails if x has no graph, in a task if x is from outside,
- * and in the scope of a module's forward or hook, which ends before any backward pass. */
+/* The hook lasts as long as its handle, so one made in a module's forward or hook misses later
+ * passes; there it fails unless you have opened a scope for it. It also fails if x has no graph, or
+ * in a task if x is from outside. */
 loft_hook loft_on_grad(loft_tensor x, loft_grad_hook *hook, void *user);
 
 LOFT_END_API_

@@ -47,7 +47,7 @@ loft_params loft_module_state(loft_module module);
 loft_module loft_module_child(loft_module module, const char *path);
 
 /* Draws the weights of all layers again, and seeds dropout, from `key` and the layers' paths.
- * Without it, weights depend on what the program has made before. */
+ * Without it, weights depend on what the thread has made before. */
 loft_status loft_module_init(loft_module module, loft_key key);
 
 /* How many passes, contexts and clones outside tasks have drawn a dropout key from the module since
@@ -114,8 +114,9 @@ typedef struct loft_module_def {
 
 loft_module loft_module_new(const loft_module_def *def);
 
-/* Add entries to a module, until it becomes another's child. A name is not empty and has no dot.
- * If `value` is itself a parameter or buffer, the two are tied; adding under a name that exists
+/* Add entries to a module, until it becomes another's child, and not while it runs. A context or
+ * meta-learner that was made before fails from then on. A name is not empty and has no dot. If
+ * `value` is itself a parameter or buffer, the two are tied; adding under a name that exists
  * replaces that entry, which is how to tie a stock layer's weight or give it a pretrained one. A
  * stock layer never draws what you have added, not even in loft_module_init. */
 loft_status loft_module_add_param(loft_module module, const char *name, loft_tensor value);

@@ -1,5 +1,7 @@
 /* Random numbers come from immutable keys: the same key gives the same draw, on any thread. Fold
- * a different number into a key for each use. */
+ * a different number into a key for each use. A default key comes from the thread's own sequence:
+ * the main thread's is the same in every run, and others get theirs in the order in which they
+ * first need one. */
 #ifndef LOFT_RANDOM_H
 #define LOFT_RANDOM_H
 

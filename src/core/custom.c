@@ -114,11 +114,13 @@ loft_tensor loft_apply(const loft_op *op, const loft_tensor *inputs, int count, 
         LF_FAIL(ARGUMENT, "an op needs its size, a name and a forward function");
     else if (count < 0 || count > LOFT_MAX_OP_INPUTS || (count > 0 && !inputs))
         LF_FAIL(ARGUMENT, "an op takes an array of 0 to %d inputs", LOFT_MAX_OP_INPUTS);
-    else
-        for (int i = 0; i < count; i++)
-            lf_find_ref(inputs[i]);
-    if (!op || (count > 0 && !inputs) || lf_status())
+    if (!op || (count > 0 && !inputs) || count > LOFT_MAX_OP_INPUTS || lf_status())
+        return LOFT_NONE;
+    loft_tensor before[LOFT_MAX_OP_INPUTS]; /* the forward can assign to an input */
+    for (int i = 0; i < count; i++)
+        before[i] = lf_share(lf_resolve(inputs[i]));
+    if (lf_status())
         return LOFT_NONE;
     loft_tensor result = call_forward(op, inputs, count, user);
-    return LF_RESULT(attach(&custom_op, LF_ATTRS(.custom = {op, user}), result, inputs, count));
+    return LF_RESULT(attach(&custom_op, LF_ATTRS(.custom = {op, user}), result, before, count));
 }

@@ -88,7 +88,8 @@ loft_hook loft_on_grad(loft_tensor x, loft_grad_hook *hook, void *user) {
     else if (ref.node->bypassed)
         LF_FAIL(GRADIENT, "the tensor was fused into the op after it: hook it before using it");
     else if (lf_thread.scope && lf_thread.scope->is_forward)
-        LF_FAIL(SCOPE, "the hook would end with this forward: use loft_on_backward or loft_apply");
+        LF_FAIL(SCOPE, "the hook would end with this forward: use loft_on_backward or loft_apply, "
+                       "or open a scope for it if the gradient is taken here");
     else if (lf_check_inside(ref.node->realm, "the hooks of a tensor"))
         return lf_hook_add(&ref.node->hooks, ref, NULL, (lf_any_function *)hook, user);
     return (loft_hook){0};

@@ -6,6 +6,7 @@
 #include "core/scratch.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 enum {
     UNIFORM,
@@ -28,7 +29,7 @@ loft_key lf_fresh_key(void) {
     static atomic_uint_fast64_t threads_with_keys;
     lf_realm *realm = lf_realm_here();
     if (!lf_in_task() && !lf_thread.has_key) {
-        realm->key.state = atomic_fetch_add(&threads_with_keys, 1);
+        realm->key.state = gettid() == getpid() ? 0 : 1 + atomic_fetch_add(&threads_with_keys, 1);
         lf_thread.has_key = true;
     }
     return loft_key_fold(realm->key, realm->keys_drawn++);

@@ -12,8 +12,7 @@ static inline bool lf_is_default_key(loft_key key) {
     return key.state == 0 && key.stream == 0;
 }
 
-/* Another key each time, from this thread's or task's own sequence. Threads get theirs in the order
- * in which they first draw. */
+/* Another key each time, from this thread's or task's own sequence. */
 loft_key lf_fresh_key(void);
 
 #endif

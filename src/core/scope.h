@@ -16,8 +16,9 @@ typedef struct lf_scope {
     int owner;
     int device; /* of new tensors; -1 for the default */
     bool records;
-    bool is_forward; /* the frame of a module's forward or hook */
-    bool defers;     /* inside a module's forward, where ops can wait to be fused */
+    const void *walked; /* a module whose members must stay as they are while this frame is open */
+    bool is_forward;    /* the frame of a module's forward or hook */
+    bool defers;        /* inside a module's forward, where ops can wait to be fused */
     /* Frees a scope of the user's, which has a handle. Null for one on the C stack. */
     void (*destroy)(struct lf_scope *scope);
     lf_slot *self;

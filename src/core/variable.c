@@ -116,6 +116,12 @@ bool lf_writes_add(lf_writes *writes, lf_ref target, lf_value *value, const char
 }
 
 loft_status lf_writes_finish(lf_writes *writes) {
+    for (size_t i = 0; i < writes->list.count && !lf_status(); i++) {
+        lf_ref write = ((lf_ref *)writes->list.items)[i];
+        const lf_form *form = &write.node->outputs[0].form;
+        if (write.value->array.dtype != form->dtype || write.value->array.device != form->device)
+            LF_FAIL(DTYPE, "a callback has cast or moved a tensor that is being changed");
+    }
     for (size_t i = 0; i < writes->list.count; i++) {
         lf_ref write = ((lf_ref *)writes->list.items)[i];
         lf_variable *variable = &write.node->variable;

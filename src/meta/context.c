@@ -51,7 +51,11 @@ static lf_context *find_context(loft_inner inner) {
 }
 
 lf_context *lf_use_context(loft_inner inner) {
-    return lf_status() ? NULL : find_context(inner);
+    lf_context *context = lf_status() ? NULL : find_context(inner);
+    return context && (!context->model ||
+                       lf_check_unedited(context->model, context->model_edits, "the context"))
+               ? context
+               : NULL;
 }
 
 lf_context *lf_own_context(loft_inner inner) {
@@ -198,6 +202,7 @@ static loft_inner open_context(lf_module *model, lf_table *weights, lf_table *bu
     }
     context->realm = lf_realm_here()->id;
     context->model = lf_object_retain(model);
+    context->model_edits = outer ? outer->model_edits : model ? model->edits : 0;
     context->optimizer = lf_object_retain(optimizer);
     context->outer = outer;
     context->weights = weights;

@@ -20,6 +20,7 @@ typedef struct lf_context {
     uint32_t realm;
     loft_inner_options options;
     lf_module *model; /* null for a context on a table */
+    uint64_t model_edits;
     lf_optimizer *optimizer;
     const struct lf_context *outer; /* the one that it was opened on, which outlives it */
 

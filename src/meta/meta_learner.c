@@ -20,6 +20,7 @@ typedef struct meta_learner {
     uint32_t realm;
     lf_episode plain; /* without its handles, which stand for these */
     lf_module *model;
+    uint64_t model_edits;
     lf_optimizer *optimizer;
     lf_table *rates, *per_step;
 } meta_learner;
@@ -107,6 +108,7 @@ loft_meta loft_meta_new(const char *algorithm, loft_module model, int64_t steps,
     meta->realm = lf_realm_here()->id;
     meta->plain = (lf_episode){e.algorithm, e.options, .steps = steps};
     meta->model = lf_object_retain(lf_use_module(model));
+    meta->model_edits = meta->model->edits;
     meta->optimizer = lf_object_retain(lf_use_optimizer(optim));
     meta->rates = hold_table(e.rates);
     meta->per_step = hold_table(e.per_step);
@@ -178,7 +180,7 @@ static loft_key key_for_testing(const lf_module *model) {
 /* Makes the episode's handles, and opens its context in the innermost scope. */
 static bool open_episode(lf_episode *e, loft_meta handle, bool is_training) {
     const meta_learner *meta = use_learner(handle);
-    if (!meta)
+    if (!meta || !lf_check_unedited(meta->model, meta->model_edits, "the meta-learner"))
         return false;
     *e = meta->plain;
     e->model.id = lf_wrap_object(lf_object_retain(meta->model), LF_MODULE);

@@ -9,6 +9,7 @@
 typedef struct item {
     bool is_set, is_cut;
     double number;
+    uint64_t count; /* a double would round it */
     lf_ref ref;
     lf_note *note;
 } item;
@@ -75,14 +76,14 @@ lf_snapshot *lf_capture(const lf_stage *stage, int64_t index, uint64_t since, lf
     if (!c.snapshot)
         return NULL;
     c.snapshot->index = index;
-    add(&c, (item){.number = (double)context->steps});
-    add(&c, (item){.number = (double)context->optimizer_steps});
-    add(&c, (item){.number = (double)context->passes});
-    add(&c, (item){.number = (double)lf_realm_here()->keys_drawn});
+    add(&c, (item){.count = (uint64_t)context->steps});
+    add(&c, (item){.count = (uint64_t)context->optimizer_steps});
+    add(&c, (item){.count = context->passes});
+    add(&c, (item){.count = lf_realm_here()->keys_drawn});
     add(&c, (item){.ref = stage->sum});
     for (int i = 0; i < context->weights->count; i++) {
         const lf_learner *learner = &context->learners[i];
-        add(&c, (item){learner->has_changed, .number = (double)learner->state.step,
+        add(&c, (item){learner->has_changed, .count = (uint64_t)learner->state.step,
                        .ref = context->now[i]});
         add_held(&c, learner->settings, learner->adapts ? LF_MAX_SETTINGS : 0);
         add_held(&c, learner->state.slots, learner->adapts ? LOFT_MAX_STATE : 0);
@@ -91,7 +92,7 @@ lf_snapshot *lf_capture(const lf_stage *stage, int64_t index, uint64_t since, lf
     for (size_t i = 0; i < stage->journal.notes.count; i++) {
         lf_note *note = ((lf_note **)stage->journal.notes.items)[i];
         if (lf_note_has_changed(note))
-            add(&c, (item){.number = (double)note->word, .ref.value = note->value, .note = note});
+            add(&c, (item){.count = note->word, .ref.value = note->value, .note = note});
     }
     if (!lf_status())
         return c.snapshot;
@@ -136,16 +137,16 @@ static lf_table *take_support(restoring *r, lf_table *names) {
 void lf_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *wide, lf_list *made) {
     lf_context *context = stage->context;
     restoring r = {items_of(snapshot), wide, made};
-    context->steps = (int64_t)take(&r).number;
-    context->optimizer_steps = (int64_t)take(&r).number;
-    context->passes = (uint64_t)take(&r).number;
-    lf_realm_here()->keys_drawn = (uint64_t)take(&r).number;
+    context->steps = (int64_t)r.next++->count;
+    context->optimizer_steps = (int64_t)r.next++->count;
+    context->passes = r.next++->count;
+    lf_realm_here()->keys_drawn = r.next++->count;
     lf_ref_store(&stage->sum, take(&r).ref);
     for (int i = 0; i < context->weights->count; i++) {
         lf_learner *learner = &context->learners[i];
+        learner->state.step = (int64_t)r.next->count;
         lf_held weight = take(&r);
         learner->has_changed = weight.is_set;
-        learner->state.step = (int64_t)weight.number;
         lf_ref_store(&context->now[i], weight.ref);
         take_held(&r, learner->settings, learner->adapts ? LF_MAX_SETTINGS : 0);
         take_held(&r, learner->state.slots, learner->adapts ? LOFT_MAX_STATE : 0);
@@ -156,14 +157,14 @@ void lf_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *wide, lf_
     lf_journal_rewind(&stage->journal);
     for (; r.next < items_of(snapshot) + snapshot->items.count; r.next++) {
         lf_value_store(&r.next->note->value, r.next->ref.value, LOFT_MEMORY_SAVED);
-        r.next->note->word = (uint64_t)r.next->number;
+        r.next->note->word = r.next->count;
     }
 }
 
 static bool are_alike(const item *x, const item *y) {
     if (x->is_set != y->is_set || x->is_cut != y->is_cut || x->number < y->number ||
-        x->number > y->number || x->ref.node != y->ref.node || x->note != y->note ||
-        !x->ref.value != !y->ref.value)
+        x->number > y->number || x->count != y->count || x->ref.node != y->ref.node ||
+        x->note != y->note || !x->ref.value != !y->ref.value)
         return false;
     if (!x->ref.value)
         return true;

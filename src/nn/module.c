@@ -53,10 +53,8 @@ loft_module loft_module_new(const loft_module_def *def) {
     if (lf_read_options(&given, sizeof given, def, __func__) && given.user_size && !given.user)
         LF_FAIL(ARGUMENT, "`user` is null, but has a size");
     lf_module *module = lf_module_new(&given);
-    if (module) {
-        loft_key key = lf_fresh_key();
-        module->seed = (loft_key){key.stream ? loft_key_fold(key, key.stream).state : key.state};
-    }
+    if (module)
+        module->seed = lf_fresh_key();
     return (loft_module){lf_wrap_object(module, LF_MODULE)};
 }
 
@@ -121,12 +119,26 @@ bool lf_module_put(lf_module *module, lf_member added) {
     }
     *member = (lf_member){old.name, lf_node_retain(added.variable), lf_object_retain(child),
                           added.is_given};
+    module->edits++;
     clear_member(&old);
     if (child && !child->sealed)
         child->sealed = true;
     if (child && child->depth >= module->depth)
         module->depth = child->depth + 1;
     return true;
+}
+
+bool lf_check_unedited(const lf_module *module, uint64_t edits, const char *user) {
+    return module->edits == edits ||
+           !LF_FAIL(ARGUMENT, "an entry of the %s has been added or replaced since %s was made",
+                    module->def.kind, user);
+}
+
+static bool is_in_use(const lf_module *module) {
+    const lf_scope *scope = lf_thread.scope;
+    while (scope && scope->walked != module)
+        scope = scope->parent;
+    return scope;
 }
 
 static lf_module *open_for(loft_module handle, const char *name) {
@@ -137,6 +149,9 @@ static lf_module *open_for(loft_module handle, const char *name) {
         LF_FAIL(ARGUMENT, "the name \"%s\" is empty or has a dot", name ? name : "");
     else if (module->sealed)
         LF_FAIL(ARGUMENT, "the %s is another module's child: add \"%s\" before that",
+                module->def.kind, name);
+    else if (is_in_use(module))
+        LF_FAIL(SCOPE, "the %s is running or being initialised: add \"%s\" before that",
                 module->def.kind, name);
     else
         return module;
@@ -178,6 +193,8 @@ static loft_status add_tensor(loft_module handle, const char *name, loft_tensor 
         return lf_status();
     lf_value *present = lf_value_of(*ref);
     lf_form form = lf_form_of(&present->array);
+    frame.walked = module;
+    lf_wrap_object(lf_object_retain(module), LF_MODULE); /* whatever its `init` releases */
     bool is_given = module->most_inputs > 0;
     if (kind == LOFT_MEMORY_PARAMETERS && !lf_is_float_type(form.dtype))
         LF_FAIL(DTYPE, "the parameter \"%s\" is %s, not a float", name, lf_dtype_name(form.dtype));
@@ -309,8 +326,8 @@ lf_ref lf_bound(const lf_binding *binding, lf_node *variable) {
 }
 
 loft_key lf_module_key(lf_module *module) {
+    atomic_uint_fast64_t *drawn = lf_module_word(module, &module->keys_drawn);
     if (lf_in_task())
-        return loft_key_fold(lf_fresh_key(), module->seed.state);
-    return loft_key_fold(module->seed,
-                         atomic_fetch_add(lf_module_word(module, &module->keys_drawn), 1));
+        return loft_key_fold(lf_fresh_key(), module->seed.state + (*drawn >> LF_COPY_BIT));
+    return loft_key_fold(module->seed, atomic_fetch_add(drawn, 1));
 }

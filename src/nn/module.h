@@ -7,6 +7,12 @@
 #include "core/table.h"
 #include "loft/module.h"
 
+/* A clone keeps its source's seed, since a checkpoint has only the count of keys. The bits of that
+ * count from this one up tell it from other copies. */
+enum {
+    LF_COPY_BIT = 30
+};
+
 /* A parameter, a buffer or a child. */
 typedef struct lf_member {
     char *name;
@@ -23,6 +29,7 @@ typedef struct lf_module {
     lf_list members;
     int most_inputs; /* of a stock layer; 0 for a module of the user's */
     int depth;       /* of the tree below it */
+    uint64_t edits;  /* of its members */
     bool sealed;     /* it is a child, so its members are fixed, and no tree can contain itself */
     lf_hook *forward_hooks, *backward_hooks;
     loft_key seed;
@@ -65,6 +72,9 @@ bool lf_module_put(lf_module *module, lf_member added);
 void lf_module_add_weight(loft_module module, const char *name, lf_layout layout, loft_dims shape);
 void lf_module_add_statistic(loft_module module, const char *name, loft_dtype dtype,
                              loft_dims shape);
+
+/* Fails if members have changed since the module had this count of edits, when `user` was made. */
+bool lf_check_unedited(const lf_module *module, uint64_t edits, const char *user);
 
 /* Follows a dotted path. Null, with no error, if there is no such member. */
 const lf_member *lf_module_find(const lf_module *module, const char *path);

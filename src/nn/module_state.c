@@ -10,6 +10,14 @@ static lf_module *changeable_module(loft_module handle) {
     return module && lf_check_can_change(module->realm, module->seq, "a module") ? module : NULL;
 }
 
+/* A task's own module can have children from outside. */
+static bool check_tree_inside(const lf_module *module) {
+    bool is_inside = lf_check_inside(module->realm, "a module");
+    for (size_t i = 0; is_inside && lf_in_task() && i < module->members.count; i++)
+        is_inside = !lf_members(module)[i].child || check_tree_inside(lf_members(module)[i].child);
+    return is_inside;
+}
+
 static loft_key child_key(loft_key key, const lf_member *member) {
     return loft_key_fold(key, lf_hash_text(0, member->name));
 }
@@ -40,8 +48,10 @@ static void reseed(lf_module *module, loft_key key) {
 loft_status loft_module_init(loft_module module, loft_key key) {
     LF_FRAME(lf_status());
     lf_module *found = changeable_module(module);
-    if (!found)
+    if (!found || !check_tree_inside(found))
         return lf_status();
+    frame.walked = found;
+    lf_wrap_object(lf_object_retain(found), LF_MODULE); /* whatever an `init` releases */
     lf_writes writes = {0};
     lf_index seen = {0};
     draw_all(found, key, &writes, &seen);
@@ -61,7 +71,7 @@ static void set_training(lf_module *module, bool training) {
 loft_status loft_module_set_training(loft_module module, bool training) {
     LF_ENTER();
     lf_module *found = lf_use_module(module);
-    if (found && lf_check_inside(found->realm, "a module"))
+    if (found && check_tree_inside(found))
         set_training(found, training);
     return lf_status();
 }
@@ -136,7 +146,7 @@ static lf_module *clone_tree(cloning *c, const lf_module *original) {
     copy->most_inputs = original->most_inputs;
     copy->seed = original->seed;
     c->key = loft_key_fold(c->key, 0);
-    copy->keys_drawn = c->key.state >> 3; /* not another seed, which a checkpoint would lack */
+    copy->keys_drawn = c->key.state >> (3 + LF_COPY_BIT) << LF_COPY_BIT;
     lf_index_put(&c->copies, (uintptr_t)original, (int64_t)(uintptr_t)copy);
     for (size_t i = 0; i < original->members.count && !lf_status(); i++) {
         const lf_member *member = &lf_members(original)[i];

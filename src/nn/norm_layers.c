@@ -39,15 +39,24 @@ static loft_tensor inverse_deviation(loft_tensor variance, double eps) {
     return loft_pow_scalar(loft_add_scalar(variance, eps), -0.5);
 }
 
+/* Either vector can be LOFT_NONE. They are per channel in a tensor of `rank`; with a rank of 2, per
+ * last axis in any. */
+static loft_tensor scale_and_shift(loft_tensor h, loft_tensor scale, loft_tensor shift, int rank) {
+    if (scale.id && shift.id)
+        return lf_add_product(1, lf_per_channel(shift, rank), 1, h, lf_per_channel(scale, rank));
+    if (scale.id)
+        return loft_mul(h, lf_per_channel(scale, rank));
+    return shift.id ? loft_add(h, lf_per_channel(shift, rank)) : h;
+}
+
 static loft_tensor normalise_with(loft_call *call, loft_tensor x, loft_tensor mean,
                                   loft_tensor variance, double eps) {
     int rank = loft_shape(x).count;
-    loft_tensor scale = inverse_deviation(variance, eps), bias = lf_call_get_optional(call, "bias");
-    loft_tensor centred = loft_sub(x, lf_per_channel(mean, rank));
-    if (!bias.id)
-        return loft_mul(centred, lf_per_channel(scale, rank));
-    scale = lf_per_channel(loft_mul(scale, loft_call_get(call, "weight")), rank);
-    return lf_add_product(1, lf_per_channel(bias, rank), 1, centred, scale);
+    loft_tensor weight = lf_call_get_optional(call, "weight"),
+                scale = inverse_deviation(variance, eps);
+    return scale_and_shift(loft_sub(x, lf_per_channel(mean, rank)),
+                           weight.id ? loft_mul(scale, weight) : scale,
+                           lf_call_get_optional(call, "bias"), rank);
 }
 
 static void write_buffer(lf_writes *writes, loft_tensor buffer, loft_tensor value) {
@@ -142,12 +151,9 @@ static loft_tensor standardise(loft_tensor x, loft_dims axes, double eps) {
                     inverse_deviation(loft_mean_over(loft_square(centred), axes, true), eps));
 }
 
-/* The vectors are per channel in a tensor of `rank`; with a rank of 2, per last axis in any. */
-static loft_tensor scale_and_shift(loft_call *call, loft_tensor h, int rank) {
-    if (!loft_call_has(call, "weight"))
-        return h;
-    return lf_add_product(1, lf_per_channel(loft_call_get(call, "bias"), rank), 1, h,
-                          lf_per_channel(loft_call_get(call, "weight"), rank));
+static loft_tensor apply_affine(loft_call *call, loft_tensor h, int rank) {
+    return scale_and_shift(h, lf_call_get_optional(call, "weight"),
+                           lf_call_get_optional(call, "bias"), rank);
 }
 
 static loft_tensor run_group_norm(loft_call *call, void *user) {
@@ -164,7 +170,7 @@ static loft_tensor run_group_norm(loft_call *call, void *user) {
     loft_tensor grouped = loft_reshape(
         x, LOFT_DIMS(shape.at[0], settings->groups, settings->channels / settings->groups, pixels));
     loft_tensor h = loft_reshape(standardise(grouped, LOFT_DIMS(2, 3), settings->eps), shape);
-    return scale_and_shift(call, h, shape.count);
+    return apply_affine(call, h, shape.count);
 }
 
 loft_module loft_nn_group_norm(int64_t groups, int64_t channels, const loft_norm_options *options) {
@@ -188,7 +194,7 @@ static loft_tensor run_layer_norm(loft_call *call, void *user) {
     loft_tensor x = loft_call_input(call, 0);
     if (!check_channels(call, loft_shape(x), loft_shape(x).count - 1, settings))
         return LOFT_NONE;
-    return scale_and_shift(call, standardise(x, LOFT_DIMS(-1), settings->eps), 2);
+    return apply_affine(call, standardise(x, LOFT_DIMS(-1), settings->eps), 2);
 }
 
 loft_module loft_nn_layer_norm(int64_t features, const loft_norm_options *options) {

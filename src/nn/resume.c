@@ -56,7 +56,8 @@ static void read_slot(lf_held *slot, const lf_optimizer *optimizer, const lf_ent
     form.device = own.device;
     if (is_stock && !is_alike && form.dtype == LOFT_F64 && form.shape.count == 0) {
         lf_held_store(slot, (lf_held){true, number_in(value)});
-    } else if (is_stock && (form.dtype != own.dtype || !lf_broadcasts_to(form.shape, own.shape))) {
+    } else if (is_stock &&
+               (!lf_is_float_type(form.dtype) || !lf_broadcasts_to(form.shape, own.shape))) {
         LF_FAIL(SHAPE, "\"%s\" is %s %s, but its %s is %s %s", weight->name,
                 lf_dtype_name(own.dtype), lf_dims_text(own.shape).text, name,
                 lf_dtype_name(form.dtype), lf_dims_text(form.shape).text);

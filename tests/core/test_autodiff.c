@@ -209,6 +209,28 @@ START_TEST(a_graph_prints_with_shapes_and_saved_bytes) {
 }
 END_TEST
 
+static loft_tensor scale_and_move_on(const loft_tensor *inputs, int count, void *user) {
+    (void)count, (void)user;
+    loft_tensor y = loft_mul(inputs[0], inputs[1]);
+    loft_assign(inputs[1], scalar(20));
+    return y;
+}
+
+static void derive_scaling(const loft_tensor *inputs, int count, loft_tensor output,
+                           loft_tensor grad_output, const bool *wanted, loft_tensor *grads,
+                           void *user) {
+    (void)count, (void)output, (void)wanted, (void)user;
+    grads[0] = loft_mul(grad_output, inputs[1]);
+}
+
+START_TEST(an_op_that_assigns_to_its_input_is_derived_at_the_old_value) {
+    LOFT_SCOPE(scope);
+    static const loft_op op = {sizeof op, "scaling", scale_and_move_on, derive_scaling};
+    loft_tensor inputs[] = {loft_watch(scalar(3)), loft_parameter(scalar(2))};
+    EXPECT_VALUES(loft_grad(loft_apply(&op, inputs, 2, NULL), inputs[0]), 0, 2);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, random_graphs_match_finite_differences, 0, 40);
     tcase_add_test(tests, a_million_nodes_need_no_stack);
@@ -222,4 +244,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_hook_replaces_a_gradient_differentiably);
     tcase_add_test(tests, the_first_op_that_makes_a_nan_is_named);
     tcase_add_test(tests, a_graph_prints_with_shapes_and_saved_bytes);
+    tcase_add_test(tests, an_op_that_assigns_to_its_input_is_derived_at_the_old_value);
 }

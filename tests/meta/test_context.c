@@ -175,6 +175,19 @@ START_TEST(a_setting_or_step_that_reaches_no_weight_is_refused) {
 }
 END_TEST
 
+START_TEST(a_model_with_a_new_entry_is_not_the_one_that_was_opened) {
+    LOFT_SCOPE(scope);
+    loft_module model = small_convnet();
+    loft_meta meta = loft_meta_new("maml", model, 1, 0.1, NULL);
+    LOFT_INNER(inner, model, loft_sgd(LOFT_NO_PARAMS, 0.1));
+    loft_module_add_child(model, "6", seeded(loft_nn_linear(8, 3, NULL), 2));
+    loft_tensor x = SMALL_IMAGES(1), y = loft_arange(3);
+    EXPECT_ERROR(loft_inner_forward(inner, x), ARGUMENT, "replaced since the context was made");
+    EXPECT_ERROR(loft_inner_write_back(inner, LOFT_WRITE_WEIGHTS), ARGUMENT, "since the context");
+    EXPECT_ERROR(loft_meta_train(meta, x, y, x, y), ARGUMENT, "since the meta-learner was made");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, inner_gradients_stop_at_the_fast_weights);
     tcase_add_test(tests, past_weights_are_held_on_request);
@@ -187,4 +200,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_context_that_would_do_nothing_is_refused);
     tcase_add_test(tests, each_weight_of_a_table_matches_by_identity_or_by_name);
     tcase_add_test(tests, a_setting_or_step_that_reaches_no_weight_is_refused);
+    tcase_add_test(tests, a_model_with_a_new_entry_is_not_the_one_that_was_opened);
 }

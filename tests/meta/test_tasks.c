@@ -256,6 +256,44 @@ START_TEST(a_module_that_each_task_makes_has_other_weights) {
     loft_tensor all = loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = new_weights, .count = 2));
     EXPECT_OK();
     ck_assert_double_gt(distance(loft_select(all, 0, 0), loft_select(all, 0, 1)), 0.1);
+    loft_batch batch = {sizeof batch, new_weights, .count = 4, .key = loft_key_from(1)};
+    all = loft_run_tasks(&batch);
+    batch.lanes = 3;
+    EXPECT_CLOSE(loft_run_tasks(&batch), all, 0);
+}
+END_TEST
+
+static loft_tensor drop_ones(loft_task *task, void *model) {
+    (void)task;
+    return loft_forward(*(loft_module *)model, loft_full(LOFT_F64, LOFT_DIMS(100), 1));
+}
+
+START_TEST(clones_have_other_masks_on_the_same_tasks) {
+    LOFT_SCOPE(scope);
+    loft_module source = loft_nn_dropout(0.5),
+                models[] = {source, loft_module_clone(source), loft_module_clone(source)};
+    loft_tensor masks[COUNT(models)];
+    for (int i = 0; i < COUNT(models); i++)
+        masks[i] = loft_run_tasks(
+            LOFT_OPTIONS(loft_batch, drop_ones, &models[i], 1, .key = loft_key_from(1)));
+    EXPECT_OK();
+    for (int i = 0; i < COUNT(models); i++)
+        ck_assert_double_ge(distance(masks[i], masks[(i + 1) % COUNT(models)]), 1);
+}
+END_TEST
+
+static loft_tensor evaluate_own_model(loft_task *task, void *shared) {
+    (void)task;
+    loft_module_set_training(LOFT_SEQUENTIAL(loft_module_child(*(loft_module *)shared, "5")),
+                             false);
+    return LOFT_NONE;
+}
+
+START_TEST(a_task_cannot_change_a_mode_through_a_module_of_its_own) {
+    LOFT_SCOPE(scope);
+    loft_module model = small_convnet();
+    EXPECT_ERROR(loft_run_tasks(LOFT_OPTIONS(loft_batch, evaluate_own_model, &model, 1)), SCOPE,
+                 "cannot change a module");
 }
 END_TEST
 
@@ -272,4 +310,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_gradient_cannot_lose_its_path_through_an_input);
     tcase_add_loop_test(tests, a_hook_on_an_input_runs_once, 0, 2);
     tcase_add_test(tests, a_module_that_each_task_makes_has_other_weights);
+    tcase_add_test(tests, clones_have_other_masks_on_the_same_tasks);
+    tcase_add_test(tests, a_task_cannot_change_a_mode_through_a_module_of_its_own);
 }

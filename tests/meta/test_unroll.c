@@ -337,6 +337,30 @@ START_TEST(a_budget_of_bytes_holds_and_a_small_one_says_what_is_needed) {
 }
 END_TEST
 
+static loft_tensor follow_a_teacher(loft_inner inner, int64_t index, void *teacher) {
+    (void)index;
+    loft_tensor target = loft_mean(loft_forward(*(loft_module *)teacher, randn(1, LOFT_DIMS(20))));
+    loft_inner_step(inner, miss(loft_mul(fast(inner), target), 1));
+    return LOFT_NONE;
+}
+
+START_TEST(a_count_of_draws_beyond_a_doubles_digits_is_replayed) {
+    LOFT_SCOPE(scope);
+    base b = make_base("sgd", 0);
+    loft_module teacher = loft_nn_dropout(0.5);
+    loft_tensor slopes[2];
+    for (int budget = 0; budget < 2; budget++) {
+        loft_module_set_draws(teacher, (INT64_C(1) << 60) + 1);
+        LOFT_INNER(inner, b.params, b.optim);
+        loft_inner_unroll(inner, LOFT_OPTIONS(loft_unroll, follow_a_teacher, &teacher, 6,
+                                              .states = budget ? 2 : 0));
+        slopes[budget] = loft_yield(loft_grad(fast(inner), b.lr));
+        ck_assert_int_eq(loft_module_draws(teacher), (INT64_C(1) << 60) + 7);
+    }
+    EXPECT_CLOSE(slopes[1], slopes[0], 1e-13);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, n19_a_long_unroll, 0, 5);
     tcase_add_test(tests, the_recomputed_steps_are_the_fewest_possible);
@@ -349,4 +373,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, unrolls_and_plain_steps_chain);
     tcase_add_test(tests, memory_does_not_grow_with_the_steps);
     tcase_add_loop_test(tests, a_budget_of_bytes_holds_and_a_small_one_says_what_is_needed, 0, 3);
+    tcase_add_test(tests, a_count_of_draws_beyond_a_doubles_digits_is_replayed);
 }

@@ -165,6 +165,21 @@ START_TEST(what_could_only_give_zeros_or_be_ignored_is_refused) {
 }
 END_TEST
 
+/* Both normalise the input to -1 and 1; batch norm's running statistics leave it as it is. */
+START_TEST(a_norm_can_have_a_weight_or_a_bias_alone) {
+    LOFT_SCOPE(scope);
+    loft_module norms[] = {
+        loft_nn_batch_norm(2, LOFT_OPTIONS(loft_batch_norm_options, .no_affine = true)),
+        loft_nn_layer_norm(2, LOFT_OPTIONS(loft_norm_options, .no_affine = true))};
+    for (int i = 0; i < COUNT(norms); i++) {
+        loft_module_add_param(seeded(norms[i], 1), _i ? "bias" : "weight", VECTOR(10, 10));
+        loft_module_set_training(norms[i], false);
+        EXPECT_VALUES(loft_forward(norms[i], loft_unsqueeze(VECTOR(-1, 1), 0)), 1e-5, _i ? 9 : -10,
+                      _i ? 11 : 10);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, layers_match_pytorch_and_have_second_derivatives, 0,
                         COUNT(layer_names));
@@ -174,4 +189,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, each_copy_of_a_model_has_masks_of_its_own);
     tcase_add_loop_test(tests, padding_on_the_left_changes_no_gradient, 0, 2);
     tcase_add_test(tests, what_could_only_give_zeros_or_be_ignored_is_refused);
+    tcase_add_loop_test(tests, a_norm_can_have_a_weight_or_a_bias_alone, 0, 2);
 }

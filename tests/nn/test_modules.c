@@ -190,6 +190,51 @@ START_TEST(a_forward_owns_its_inputs_handle_and_no_hook) {
 }
 END_TEST
 
+typedef struct meddler {
+    loft_module target; /* null while it behaves */
+    bool releases;
+} meddler;
+
+static void meddle(meddler *m) {
+    loft_module target = m->target;
+    m->target.id = 0;
+    if (target.id && m->releases)
+        loft_release(target);
+    else if (target.id)
+        loft_module_add_child(target, "0", loft_nn_relu());
+}
+
+static loft_tensor meddle_in_init(const char *name, loft_tensor present, loft_key key, void *user) {
+    (void)name, (void)key;
+    meddle(user);
+    return present;
+}
+
+static loft_tensor meddle_in_forward(loft_call *call, void *user) {
+    meddle(user);
+    return loft_call_input(call, 0);
+}
+
+START_TEST(a_callback_can_release_its_module_but_not_change_its_members) {
+    LOFT_SCOPE(scope);
+    meddler m = {.releases = _i / 3};
+    loft_module own = loft_module_new(
+        LOFT_OPTIONS(loft_module_def, "meddler", meddle_in_forward, meddle_in_init, &m));
+    loft_module_add_param(own, "a", scalar(1));
+    m.target = own;
+    if (_i % 3 == 0)
+        loft_module_add_param(own, "b", scalar(1));
+    else if (_i % 3 == 1)
+        loft_module_init(own, loft_key_from(1));
+    else
+        loft_forward(own, scalar(1));
+    if (m.releases)
+        ck_assert(loft_error_status() == LOFT_OK && !loft_is_valid(own));
+    else
+        EXPECT_ERROR(0, SCOPE, "is running or being initialised");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_forward_can_use_given_weights);
     tcase_add_test(tests, loading_reports_what_does_not_fit);
@@ -200,4 +245,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, given_weights_cannot_break_a_tie);
     tcase_add_test(tests, a_state_can_lack_the_count_of_batches);
     tcase_add_test(tests, a_forward_owns_its_inputs_handle_and_no_hook);
+    tcase_add_loop_test(tests, a_callback_can_release_its_module_but_not_change_its_members, 0, 6);
 }

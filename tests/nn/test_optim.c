@@ -254,6 +254,40 @@ START_TEST(a_schedule_is_checked_and_an_open_context_keeps_its_own) {
 }
 END_TEST
 
+START_TEST(a_state_from_before_a_cast_loads) {
+    LOFT_SCOPE(scope);
+    loft_module model = loft_nn_linear(2, 2, NULL);
+    loft_optim adam = loft_adam(loft_module_params(model), 0.1);
+    loft_optim_step_from(adam, loft_module_params(model));
+    loft_module_cast(model, LOFT_F64);
+    loft_params state = loft_optim_state(adam);
+    loft_optim_load(adam, state, 1);
+    EXPECT_CLOSE(loft_params_get(loft_optim_state(adam), "bias.exp_avg"),
+                 loft_params_get(state, "bias.exp_avg"), 0);
+}
+END_TEST
+
+static loft_tensor casts_at_the_bias(loft_update *update, loft_tensor weight, loft_tensor grad,
+                                     void *model) {
+    if (!strcmp(loft_update_name(update), "bias")) {
+        loft_module_cast(*(loft_module *)model, LOFT_F64);
+        weight = loft_sub(weight, grad);
+    }
+    return weight;
+}
+
+START_TEST(a_rule_cannot_cast_the_model_in_mid_step) {
+    LOFT_SCOPE(scope);
+    loft_module model = loft_nn_linear(2, 2, LOFT_OPTIONS(loft_linear_options, .no_bias = true));
+    loft_params params = loft_params_merge(loft_module_params(model),
+                                           table_of_one("bias", loft_parameter(scalar(1))));
+    loft_optim optim = loft_optim_custom(
+        LOFT_OPTIONS(loft_rule, .update = casts_at_the_bias, .user = &model), params, 1);
+    EXPECT_ERROR(loft_optim_step_from(optim, params), DTYPE, "a callback has cast");
+    EXPECT_VALUES(loft_params_get(params, "bias"), 0, 1);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, ordinary_and_differentiable_steps_are_pytorchs, 0, COUNT(specs));
     tcase_add_loop_test(tests, any_setting_can_be_learned, 0, COUNT(learned));
@@ -264,4 +298,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_rule_can_change_a_setting_for_the_next_step);
     tcase_add_test(tests, a_state_that_lacks_an_entry_is_refused);
     tcase_add_test(tests, a_schedule_is_checked_and_an_open_context_keeps_its_own);
+    tcase_add_test(tests, a_state_from_before_a_cast_loads);
+    tcase_add_test(tests, a_rule_cannot_cast_the_model_in_mid_step);
 }

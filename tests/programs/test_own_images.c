@@ -44,10 +44,7 @@ START_TEST(a_model_is_never_tested_on_a_class_that_it_has_trained_on) {
     ck_assert_int_eq(all->status, 0);
     EXPECT_TEXT(all->err, "trains on them: 17 classes");
     run_ok("cd moved && for i in 1 2 3 4; do mkdir new$i && cp 0/9.png $i/1.png new$i; done");
-    expect_classes(LOADED " --data moved", 17, 11);
-    const char *more =
-        run_ok("loft-maml --test-tasks 2 " LOADED " --data moved --iterations 1 2>&1");
-    EXPECT_TEXT(more, "20 classes to train on, 8 to test on");
+    expect_classes(LOADED " --data moved", 20, 8);
     expect_refusal(IMAGES " --data moved --test-data moved", "and 0 unseen ones to test on");
 }
 END_TEST
@@ -114,9 +111,9 @@ START_TEST(it_predicts_the_class_of_each_query_and_names_stay_text) {
     expect_refusal(PREDICT " --support q --query q", "q has one class");
     expect_refusal(PREDICT " --support s --query q --shots 5", "leave out --ways, --shots");
     expect_refusal("cp -r s stray; cp q/0.png stray; " PREDICT " --support stray --query q",
-                   "0.png is in no class's folder");
+                   "stray/0.png is beside folders");
     expect_refusal("mkdir deep; mv stray deep; " PREDICT " --support s --support deep --query q",
-                   "0.png is in no class's folder");
+                   "stray/0.png is beside folders");
     expect_refusal(PREDICT " --support s", "all of --load, --support and --query");
     expect_refusal("echo >q/3.png; " PREDICT " --support s --query q", "q/3.png");
     expect_refusal("loft-maml --load q/0.png --support s --query q", "q/0.png: it is not");
