@@ -327,7 +327,10 @@ lf_ref lf_bound(const lf_binding *binding, lf_node *variable) {
 
 loft_key lf_module_key(lf_module *module) {
     atomic_uint_fast64_t *drawn = lf_module_word(module, &module->keys_drawn);
-    if (lf_in_task())
-        return loft_key_fold(lf_fresh_key(), module->seed.state + (*drawn >> LF_COPY_BIT));
-    return loft_key_fold(module->seed, atomic_fetch_add(drawn, 1));
+    if (!lf_in_task())
+        return loft_key_fold(module->seed, atomic_fetch_add(drawn, 1));
+    /* A seed's stream is the task that made it, which for this task's own can be several lanes. */
+    uint64_t maker = lf_is_outside(module->realm) ? module->seed.stream : 0;
+    return loft_key_fold(lf_fresh_key(),
+                         module->seed.state + (maker << 32) + (*drawn >> LF_COPY_BIT));
 }

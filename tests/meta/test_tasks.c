@@ -268,17 +268,26 @@ static loft_tensor drop_ones(loft_task *task, void *model) {
     return loft_forward(*(loft_module *)model, loft_full(LOFT_F64, LOFT_DIMS(100), 1));
 }
 
-START_TEST(clones_have_other_masks_on_the_same_tasks) {
+static loft_tensor keep_a_dropout(loft_task *task, void *models) {
+    ((loft_module *)models)[loft_task_index(task)] = loft_module_keep(loft_nn_dropout(0.5));
+    return LOFT_NONE;
+}
+
+START_TEST(the_members_of_an_ensemble_have_other_masks_on_the_same_tasks) {
     LOFT_SCOPE(scope);
     loft_module source = loft_nn_dropout(0.5),
                 models[] = {source, loft_module_clone(source), loft_module_clone(source)};
+    if (_i)
+        loft_run_tasks(LOFT_OPTIONS(loft_batch, keep_a_dropout, models, COUNT(models)));
     loft_tensor masks[COUNT(models)];
     for (int i = 0; i < COUNT(models); i++)
         masks[i] = loft_run_tasks(
             LOFT_OPTIONS(loft_batch, drop_ones, &models[i], 1, .key = loft_key_from(1)));
     EXPECT_OK();
-    for (int i = 0; i < COUNT(models); i++)
+    for (int i = 0; i < COUNT(models); i++) {
         ck_assert_double_ge(distance(masks[i], masks[(i + 1) % COUNT(models)]), 1);
+        loft_release(models[i]);
+    }
 }
 END_TEST
 
@@ -310,6 +319,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_gradient_cannot_lose_its_path_through_an_input);
     tcase_add_loop_test(tests, a_hook_on_an_input_runs_once, 0, 2);
     tcase_add_test(tests, a_module_that_each_task_makes_has_other_weights);
-    tcase_add_test(tests, clones_have_other_masks_on_the_same_tasks);
+    tcase_add_loop_test(tests, the_members_of_an_ensemble_have_other_masks_on_the_same_tasks, 0, 2);
     tcase_add_test(tests, a_task_cannot_change_a_mode_through_a_module_of_its_own);
 }
