@@ -40,7 +40,7 @@ int choose(const char *what, const char *word, const char *const *choices) {
 }
 
 static _Noreturn void print_help(const command *program) {
-    printf("Usage: %s [OPTIONS] %s\n\n%s\n\n", program->name,
+    printf("Usage: %s [OPTIONS]%s%s\n\n%s\n\n", program->name, program->operands ? " " : "",
            program->operands ? program->operands : "", program->about);
     for (const flag *f = program->flags; f->name; f++) {
         printf("  %s %-*s ", f->name, 21 - (int)strlen(f->name),
