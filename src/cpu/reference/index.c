@@ -58,8 +58,10 @@ loft_status lf_reference_cross_entropy(const lf_launch *launch) {
         if (!check_index(launch, label, classes))
             return LOFT_ERROR_INDEX;
         double top = -INFINITY, sum = 0;
+        /* With fmax, this loop crashes gcc 12's vectorizer for AArch64. */
         for (int64_t c = 0; c < classes; c++)
-            top = fmax(top, lf_get(logits, row + c));
+            if (lf_beats(lf_get(logits, row + c), top))
+                top = lf_get(logits, row + c);
         for (int64_t c = 0; c < classes; c++)
             sum += exp(lf_get(logits, row + c) - top);
         lf_set(launch->out[0], n, log(sum) - (lf_get(logits, row + label) - top));
