@@ -30,7 +30,7 @@ if(NOT loft_flags_avx512) # scripts/check-avx512 gives others
   set(loft_flags_avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
 endif()
 
-# Sanitized AVX-512 kernels take minutes to compile, in vain on a machine that cannot run them.
+# Sanitized AVX-512 kernels are slow to compile, in vain on a machine that cannot run them.
 if(LOFT_SANITIZE)
   file(STRINGS /proc/cpuinfo loft_has_avx512 REGEX avx512f LIMIT_COUNT 1)
   if(NOT loft_has_avx512)

@@ -18,7 +18,13 @@
 #define LF_PASTE_EXPANDED(variant, name) lf_##variant##_##name
 
 #define INLINE static inline __attribute__((always_inline))
+
+/* With a sanitizer's checks in each copy, unrolled loops take minutes to compile. */
+#ifdef LF_SANITIZED
+#define UNROLLED
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 #if defined(__AVX512F__)
 #define VEC_BYTES 64
