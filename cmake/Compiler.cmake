@@ -24,6 +24,5 @@ add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${loft_warnings}>"
                     "$<$<COMPILE_LANGUAGE:C>:-Wpedantic;-Wstrict-prototypes;-Wmissing-prototypes>")
 if(LOFT_SANITIZE)
   add_compile_options(-fsanitize=${LOFT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_compile_definitions(LF_SANITIZED)
   add_link_options(-fsanitize=${LOFT_SANITIZE})
 endif()

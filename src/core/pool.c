@@ -3,6 +3,7 @@
 #include "core/device.h"
 #include "core/error.h"
 #include "core/pages.h"
+#include "core/sanitizers.h"
 #include "core/tally.h"
 #include "core/threads.h"
 #include "loft/memory.h"
@@ -26,14 +27,6 @@ enum {
 };
 
 #define LARGEST_BLOCK ((size_t)1 << 48)
-
-#if defined(__SANITIZE_ADDRESS__)
-#define POOL_BY_DEFAULT false
-#elif defined(__has_feature)
-#define POOL_BY_DEFAULT (!__has_feature(address_sanitizer))
-#else
-#define POOL_BY_DEFAULT true
-#endif
 
 /* Written into a block while it is free. */
 typedef struct free_block {
@@ -61,7 +54,7 @@ static atomic_size_t blocks_from_allocator;
 static bool pooling;
 
 __attribute__((constructor(101))) static void read_pool_switch(void) {
-    pooling = lf_switch_is_on("LOFT_POOL", POOL_BY_DEFAULT);
+    pooling = lf_switch_is_on("LOFT_POOL", !LF_HAS_ASAN);
 }
 
 /* Sizes go up in steps of 64 bytes to 512, and then in eight steps for each doubling. */

@@ -1,17 +1,10 @@
-/* Running the built programs as a user would, in a scratch folder. */
+/* Running the built programs as a user would, in a scratch folder. Under a sanitizer, which is ten
+ * times slower, tests leave out runs that are only longer. */
 #ifndef TESTS_RUN_H
 #define TESTS_RUN_H
 
+#include "core/sanitizers.h"
 #include "support/files.h"
-
-/* Under a sanitizer, which is ten times slower, tests leave out runs that are only longer. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define IS_SANITIZED 1
-#elif defined(__has_feature)
-#define IS_SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
-#else
-#define IS_SANITIZED 0
-#endif
 
 typedef struct outcome {
     int status;

@@ -154,7 +154,7 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_model_that_is_not_this_programs_is_refused_by_name, 0, 5);
     tcase_add_test(tests, lanes_run_the_same_tasks);
     tcase_add_test(tests, bad_input_gets_one_line);
-    if (!IS_SANITIZED)
+    if (!LF_IS_SANITIZED)
         tcase_add_test(tests, the_minimal_program_learns);
     tcase_add_test(tests, the_benchmark_prints_its_figures);
 }

@@ -16,7 +16,7 @@ static int iteration_reached(void) {
 
 static int kills(void) {
     const char *given = getenv("LOFT_TEST_KILLS");
-    return given ? (int)strtol(given, NULL, 10) : 3 - IS_SANITIZED;
+    return given ? (int)strtol(given, NULL, 10) : 3 - LF_IS_SANITIZED;
 }
 
 static int random_delay(int round) {

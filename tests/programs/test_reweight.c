@@ -22,8 +22,8 @@ START_TEST(every_method_runs_and_writes_the_weights) {
     char command[256];
     snprintf(command, sizeof command,
              "loft-reweight --preset %s --method %s --data data --iterations %d --out out --json",
-             runs[_i][0], runs[_i][1], IS_SANITIZED ? 1 : 2);
-    if (_i == 0 || (_i == 1 && !IS_SANITIZED))
+             runs[_i][0], runs[_i][1], LF_IS_SANITIZED ? 1 : 2);
+    if (_i == 0 || (_i == 1 && !LF_IS_SANITIZED))
         ck_assert_double_gt(number_after(run_ok(command), "\"ci95\": "), 0);
     else
         run_until_signal(command, "out/weights.svg", 0, SIGKILL);
@@ -81,7 +81,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, every_method_runs_and_writes_the_weights, 0,
-                        COUNT(runs) - IS_SANITIZED);
+                        COUNT(runs) - LF_IS_SANITIZED);
     tcase_add_test(tests, missing_or_damaged_data_is_named);
     tcase_add_test(tests, the_minimal_program_keeps_only_its_gradients);
     tcase_add_test(tests, the_leak_switch_lists_what_is_left_at_exit);

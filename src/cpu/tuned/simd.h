@@ -3,6 +3,8 @@
 #ifndef LF_SIMD_H
 #define LF_SIMD_H
 
+#include "core/sanitizers.h"
+
 #include <stdint.h>
 #include <string.h>
 
@@ -20,7 +22,7 @@
 #define INLINE static inline __attribute__((always_inline))
 
 /* With a sanitizer's checks in each copy, unrolled loops take minutes to compile. */
-#ifdef LF_SANITIZED
+#if LF_IS_SANITIZED
 #define UNROLLED
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
