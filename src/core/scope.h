@@ -16,7 +16,7 @@ typedef struct lf_scope {
     int owner;
     int device; /* of new tensors; -1 for the default */
     bool records;
-    const void *walked; /* a module whose members must stay as they are while this frame is open */
+    const void *pinned; /* a module whose members must stay as they are while this frame is open */
     bool is_forward;    /* the frame of a module's forward or hook */
     bool defers;        /* inside a module's forward, where ops can wait to be fused */
     /* Frees a scope of the user's, which has a handle. Null for one on the C stack. */

@@ -103,8 +103,7 @@ loft_tensor lf_run_forward(lf_forward *pass, lf_module *module, const loft_tenso
 
     /* The frame holds the module and the table, whatever the user's code releases. */
     lf_table *table = given.params.id ? lf_find_table(given.params) : NULL;
-    frame.walked = module;
-    lf_wrap_object(lf_object_retain(module), LF_MODULE);
+    lf_module_pin(module, &frame);
     lf_wrap_object(lf_object_retain(table), LF_TABLE);
     size_t bytes = table ? (size_t)table->count * sizeof(lf_ref) : 0;
     lf_ref *refs = table ? lf_new(bytes) : NULL;

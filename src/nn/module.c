@@ -134,9 +134,14 @@ bool lf_check_unedited(const lf_module *module, uint64_t edits, const char *user
                     module->def.kind, user);
 }
 
-static bool is_in_use(const lf_module *module) {
+void lf_module_pin(lf_module *module, lf_scope *frame) {
+    frame->pinned = module;
+    lf_wrap_object(lf_object_retain(module), LF_MODULE);
+}
+
+static bool is_pinned(const lf_module *module) {
     const lf_scope *scope = lf_thread.scope;
-    while (scope && scope->walked != module)
+    while (scope && scope->pinned != module)
         scope = scope->parent;
     return scope;
 }
@@ -150,7 +155,7 @@ static lf_module *open_for(loft_module handle, const char *name) {
     else if (module->sealed)
         LF_FAIL(ARGUMENT, "the %s is another module's child: add \"%s\" before that",
                 module->def.kind, name);
-    else if (is_in_use(module))
+    else if (is_pinned(module))
         LF_FAIL(SCOPE, "the %s is running or being initialised: add \"%s\" before that",
                 module->def.kind, name);
     else
@@ -193,8 +198,7 @@ static loft_status add_tensor(loft_module handle, const char *name, loft_tensor 
         return lf_status();
     lf_value *present = lf_value_of(*ref);
     lf_form form = lf_form_of(&present->array);
-    frame.walked = module;
-    lf_wrap_object(lf_object_retain(module), LF_MODULE); /* whatever its `init` releases */
+    lf_module_pin(module, &frame);
     bool is_given = module->most_inputs > 0;
     if (kind == LOFT_MEMORY_PARAMETERS && !lf_is_float_type(form.dtype))
         LF_FAIL(DTYPE, "the parameter \"%s\" is %s, not a float", name, lf_dtype_name(form.dtype));

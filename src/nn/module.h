@@ -73,6 +73,9 @@ void lf_module_add_weight(loft_module module, const char *name, lf_layout layout
 void lf_module_add_statistic(loft_module module, const char *name, loft_dtype dtype,
                              loft_dims shape);
 
+/* Until `frame`, the innermost, ends, the user's callbacks can neither free nor edit the module. */
+void lf_module_pin(lf_module *module, lf_scope *frame);
+
 /* Fails if members have changed since the module had this count of edits, when `user` was made. */
 bool lf_check_unedited(const lf_module *module, uint64_t edits, const char *user);
 

@@ -50,8 +50,7 @@ loft_status loft_module_init(loft_module module, loft_key key) {
     lf_module *found = changeable_module(module);
     if (!found || !check_tree_inside(found))
         return lf_status();
-    frame.walked = found;
-    lf_wrap_object(lf_object_retain(found), LF_MODULE); /* whatever an `init` releases */
+    lf_module_pin(found, &frame);
     lf_writes writes = {0};
     lf_index seen = {0};
     draw_all(found, key, &writes, &seen);
