@@ -23,10 +23,11 @@ target_compile_definitions(test_support PUBLIC
 target_compile_options(test_support PUBLIC
   $<$<C_COMPILER_ID:Clang>:-Wno-gnu-zero-variadic-macro-arguments>)
 
-# Each FOLDER/test_NAME.c is the program and CTest test FOLDER_NAME. The folder's other
-# sources are helpers that its tests share. Further arguments are libraries to link.
+# Each test_NAME.c in FOLDER, or in a subfolder that mirrors one of src/FOLDER, is the program and
+# CTest test FOLDER_NAME. The other sources in FOLDER itself are helpers that its tests share.
+# Further arguments are libraries to link.
 function(loft_test_folder folder)
-  file(GLOB tests CONFIGURE_DEPENDS ${folder}/test_*.c)
+  file(GLOB_RECURSE tests CONFIGURE_DEPENDS ${folder}/test_*.c)
   file(GLOB helpers CONFIGURE_DEPENDS ${folder}/*.c)
   list(FILTER helpers EXCLUDE REGEX "/test_[^/]*$")
   set(libraries test_support ${ARGN})
