@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 static const struct {
-    const char *page, *fence, *source;
+    const char *name, *fence, *source; /* the name is the page's path */
 } quotations[] = {{"README.md", "```c\n", "examples/maml/minimal.c"},
                   {"docs/architecture.md", "```c\n", "src/core/ops/reduce.c"},
                   {"docs/install.md", "```cpp\n", "tests/package/main.cpp"}};
@@ -26,18 +26,18 @@ static char *squeezed(const char *text) {
     return copy;
 }
 
-START_TEST(a_page_quotes_its_source_as_it_is) {
-    const char *start = strstr(text_at(quotations[_i].page), quotations[_i].fence);
+ROW_TEST(a_page_quotes_its_source_as_it_is, quotations) {
+    const char *start = strstr(text_at(row->name), row->fence);
     ck_assert_ptr_nonnull(start);
-    char *block = squeezed(start + strlen(quotations[_i].fence));
-    char *source = squeezed(text_at(quotations[_i].source));
+    char *block = squeezed(start + strlen(row->fence));
+    char *source = squeezed(text_at(row->source));
     bool is_quoted = *block && strstr(source, block);
     free(block);
     free(source);
-    ck_assert_msg(is_quoted, "%s differs from %s", quotations[_i].page, quotations[_i].source);
+    ck_assert_msg(is_quoted, "%s differs from %s", row->name, row->source);
 }
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, a_page_quotes_its_source_as_it_is, 0, COUNT(quotations));
+    ADD_ROWS(tests, a_page_quotes_its_source_as_it_is);
 }

@@ -3,13 +3,11 @@
 #define TESTS_EXPECT_H
 
 #include "loft/loft.h"
-#include "support/suite.h"
+#include "support/rows.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
 /* float64 and int64 vectors. */
 #define VECTOR(...)                                                                                \
