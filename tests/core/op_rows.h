@@ -1,5 +1,6 @@
 /* The test table: a row for each op and loss, of the inputs x, y and z. oracle/make_answers.py has
- * the same rows in PyTorch, with their inputs. A kink_ row has no finite differences. */
+ * the same rows in PyTorch, with their inputs. The inputs of a kink_ row lie where the op has no
+ * derivative, or where a plain formula would overflow. */
 ROW(add, loft_add(x, y))
 ROW(sub, loft_sub(x, y))
 ROW(mul, loft_mul(x, y))

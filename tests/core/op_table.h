@@ -1,29 +1,10 @@
-/* The rows of op_rows.h, as functions. */
+/* The table of op_functions.h, with the name that tests/api has for a row's type. A ROW_TEST cannot
+ * include it, since that has a variable of the same name. */
 #ifndef TESTS_OP_TABLE_H
 #define TESTS_OP_TABLE_H
 
-#include "loft/loft.h"
+#include "core/op_functions.h"
 
-#define WINDOW(...) LOFT_OPTIONS(loft_window_options, __VA_ARGS__)
-
-#define ROW(name, ...)                                                                             \
-    static loft_tensor row_##name(const loft_tensor *in, int count, void *user) {                  \
-        loft_tensor x = in[0], y = in[count > 1], z = in[count - 1];                               \
-        (void)y, (void)z, (void)user;                                                              \
-        return __VA_ARGS__;                                                                        \
-    }
-#include "core/op_rows.h"
-#undef ROW
-
-typedef struct row {
-    const char *name, *text;
-    loft_op_fn *f;
-} row;
-
-#define ROW(name, ...) {#name, #__VA_ARGS__, row_##name},
-static const row rows[] = {
-#include "core/op_rows.h" /* NOLINT(readability-duplicate-include) */
-};
-#undef ROW
+typedef op_row row;
 
 #endif

@@ -1,6 +1,6 @@
 /* The stand-in must catch each of these mistakes, and pass the same code without it. */
 #include "cuda/sim/kernels.hpp"
-#include "support/suite.h"
+#include "support/rows.h"
 
 #include <cmath>
 #include <csignal>
@@ -82,12 +82,20 @@ void fill_block_of(int count) {
 
 } // namespace
 
-START_TEST(a_missing_barrier_gives_a_wrong_sum_in_one_order) {
-    bool has_barrier = _i & 1, is_descending = _i & 2;
-    setenv("LOFT_SIM_ORDER", is_descending ? "descending" : "ascending", 1);
+static const struct {
+    const char *name;
+    const char *order;
+    bool has_barrier, is_right;
+} sums[] = {{"ascending, no barrier", "ascending", false, false},
+            {"ascending", "ascending", true, true},
+            {"descending, no barrier", "descending", false, true},
+            {"descending", "descending", true, true}};
+
+ROW_TEST(a_missing_barrier_gives_a_wrong_sum_in_one_order, sums) {
+    setenv("LOFT_SIM_ORDER", row->order, 1);
     float *out = on_device(1);
-    launch(sum_up, out, has_barrier ? COUNT : 0);
-    ck_assert_int_eq(first_of(out) == SUM, has_barrier || is_descending);
+    launch(sum_up, out, row->has_barrier ? COUNT : 0);
+    ck_assert_int_eq(first_of(out) == SUM, row->is_right);
 }
 END_TEST
 
@@ -147,7 +155,7 @@ START_TEST(host_and_device_cannot_touch_each_others_memory) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, a_missing_barrier_gives_a_wrong_sum_in_one_order, 0, 4);
+    ADD_ROWS(tests, a_missing_barrier_gives_a_wrong_sum_in_one_order);
     tcase_add_test(tests, a_barrier_that_some_threads_skip_is_named);
     tcase_add_test(tests, a_result_arrives_only_with_a_synchronisation);
     tcase_add_test(tests, an_overrun_is_caught);

@@ -42,20 +42,38 @@ START_TEST(a_moved_model_gives_the_cpus_meta_gradient) {
 }
 END_TEST
 
-static loft_tensor draw(int kind) {
+typedef enum distribution {
+    UNIFORM,
+    NORMAL,
+    PERMUTATION,
+    CATEGORICAL
+} distribution;
+
+static loft_tensor draw(distribution from, loft_dtype dtype) {
     loft_key key = loft_key_from(5);
-    return kind < 2   ? loft_uniform(key, (loft_dtype)kind, LOFT_DIMS(7, 33), 0, 1)
-           : kind < 4 ? loft_normal(key, (loft_dtype)(kind - 2), LOFT_DIMS(7, 33), 0, 1)
-           : kind < 5 ? loft_permutation(key, 100)
-                      : loft_categorical(key, randn(1, LOFT_DIMS(50, 4)));
+    if (from == UNIFORM)
+        return loft_uniform(key, dtype, LOFT_DIMS(7, 33), 0, 1);
+    if (from == NORMAL)
+        return loft_normal(key, dtype, LOFT_DIMS(7, 33), 0, 1);
+    if (from == PERMUTATION)
+        return loft_permutation(key, 100);
+    return loft_categorical(key, randn(1, LOFT_DIMS(50, 4)));
 }
 
-START_TEST(random_numbers_are_the_cpus) {
+static const struct {
+    const char *name;
+    distribution from;
+    loft_dtype dtype;
+} draws[] = {{"uniform float32", UNIFORM, LOFT_F32}, {"uniform float64", UNIFORM, LOFT_F64},
+             {"normal float32", NORMAL, LOFT_F32},   {"normal float64", NORMAL, LOFT_F64},
+             {"permutation", PERMUTATION, LOFT_I64}, {"categorical", CATEGORICAL, LOFT_I64}};
+
+ROW_TEST(random_numbers_are_the_cpus, draws) {
     LOFT_SCOPE(scope);
-    loft_tensor on_cpu = draw(_i);
+    loft_tensor on_cpu = draw(row->from, row->dtype);
     loft_device gpu = use_gpu();
-    ck_assert_int_eq(loft_device_of(draw(_i)).id, gpu.id);
-    EXPECT_CLOSE(draw(_i), on_cpu, 0);
+    ck_assert_int_eq(loft_device_of(draw(row->from, row->dtype)).id, gpu.id);
+    EXPECT_CLOSE(draw(row->from, row->dtype), on_cpu, 0);
 }
 END_TEST
 
@@ -81,8 +99,10 @@ static sim_counts count_steady_step(int64_t tasks, loft_device gpu) {
                         after.allocations - before.allocations, after.frees - before.frees};
 }
 
-START_TEST(a_step_costs_the_same_for_4_tasks_and_32) {
-    setenv("LOFT_CUDA_CONV", _i ? "im2col" : "cudnn", 1);
+static const struct { const char *name; } convolution_paths[] = {{"cudnn"}, {"im2col"}};
+
+ROW_TEST(a_step_costs_the_same_for_4_tasks_and_32, convolution_paths) {
+    setenv("LOFT_CUDA_CONV", row->name, 1);
     loft_device gpu = use_gpu();
     sim_counts few = count_steady_step(4, gpu), many = count_steady_step(32, gpu);
     ck_assert_int_gt(few.queued, 50);
@@ -175,8 +195,8 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, opening_says_what_is_missing);
     tcase_add_test(tests, moves_are_explicit_and_differentiable);
     tcase_add_test(tests, a_moved_model_gives_the_cpus_meta_gradient);
-    tcase_add_loop_test(tests, random_numbers_are_the_cpus, 0, 6);
-    tcase_add_loop_test(tests, a_step_costs_the_same_for_4_tasks_and_32, 0, 2);
+    ADD_ROWS(tests, random_numbers_are_the_cpus);
+    ADD_ROWS(tests, a_step_costs_the_same_for_4_tasks_and_32);
     tcase_add_test(tests, the_cache_is_reported_and_given_up_when_memory_runs_out);
     tcase_add_test(tests, a_bad_label_is_reported_late_and_changes_nothing);
     tcase_add_test(tests, after_a_sticky_fault_calls_fail_at_once);

@@ -4,9 +4,18 @@ static loft_params inputs_of(const learner *l, int64_t tasks, uint64_t seed) {
     return loft_params_merge(draw_tasks(tasks, seed), loft_module_params(l->model));
 }
 
-START_TEST(a_replay_follows_its_inputs_with_the_same_bits) {
-    setenv("LOFT_CUDA_CONV", _i % 2 ? "im2col" : "cudnn", 1);
-    loft_memory_set_pooling(_i < 2);
+static const struct {
+    const char *name;
+    const char *path;
+    bool pooling;
+} setups[] = {{"cudnn", "cudnn", true},
+              {"im2col", "im2col", true},
+              {"cudnn without pooling", "cudnn", false},
+              {"im2col without pooling", "im2col", false}};
+
+ROW_TEST(a_replay_follows_its_inputs_with_the_same_bits, setups) {
+    setenv("LOFT_CUDA_CONV", row->path, 1);
+    loft_memory_set_pooling(row->pooling);
     LOFT_SCOPE(scope);
     use_gpu();
     learner l = make_learner();
@@ -25,41 +34,62 @@ START_TEST(a_replay_follows_its_inputs_with_the_same_bits) {
 }
 END_TEST
 
+typedef enum deed {
+    BEHAVES,
+    READS,
+    ASSIGNS,
+    USES_AN_OUTSIDE_TENSOR,
+    DRAWS,
+    UPLOADS
+} deed;
+
 typedef struct misuse {
-    int kind;
+    deed kind;
     loft_tensor outside;
 } misuse;
 
 static loft_params misbehave(loft_params inputs, void *user) {
     const misuse *m = user;
     loft_tensor w = loft_params_get(inputs, "w");
-    if (m->kind == 0)
+    loft_tensor addend = w;
+    if (m->kind == READS)
         loft_item(w);
-    if (m->kind == 1)
+    if (m->kind == ASSIGNS)
         loft_assign(w, loft_neg(w));
-    return table_of_one("out", loft_add(w, m->kind == 2   ? m->outside
-                                           : m->kind == 3 ? randn(1, LOFT_DIMS(1))
-                                           : m->kind == 4 ? VECTOR(1)
-                                                          : w));
+    if (m->kind == USES_AN_OUTSIDE_TENSOR)
+        addend = m->outside;
+    if (m->kind == DRAWS)
+        addend = randn(1, LOFT_DIMS(1));
+    if (m->kind == UPLOADS)
+        addend = VECTOR(1);
+    return table_of_one("out", loft_add(w, addend));
 }
 
-START_TEST(what_a_replay_could_not_repeat_is_refused) {
-    const char *causes[] = {"cannot read a tensor", "replay", "not among its inputs",
-                            "random numbers", "copy from the host"};
+static const struct {
+    const char *name;
+    deed deed;
+    const char *cause;
+} misuses[] = {{"reading", READS, "cannot read a tensor"},
+               {"assigning", ASSIGNS, "replay"},
+               {"an outside tensor", USES_AN_OUTSIDE_TENSOR, "not among its inputs"},
+               {"drawing", DRAWS, "random numbers"},
+               {"uploading", UPLOADS, "copy from the host"}};
+
+ROW_TEST(what_a_replay_could_not_repeat_is_refused, misuses) {
     LOFT_SCOPE(scope);
     EXPECT_ERROR(loft_replay_record(misbehave, table_of_one("w", VECTOR(2)), NULL), DEVICE,
                  "on one GPU");
     use_gpu();
     loft_params inputs = table_of_one("w", loft_parameter(VECTOR(2)));
-    loft_replay_record(misbehave, inputs, &(misuse){_i, VECTOR(3)});
-    EXPECT_TEXT(pending_message(), causes[_i]);
+    loft_replay_record(misbehave, inputs, &(misuse){row->deed, VECTOR(3)});
+    EXPECT_TEXT(pending_message(), row->cause);
     loft_clear_error();
-    loft_replay replay = loft_replay_record(misbehave, inputs, &(misuse){COUNT(causes)});
+    loft_replay replay = loft_replay_record(misbehave, inputs, &(misuse){BEHAVES});
     EXPECT_VALUES(loft_params_at(loft_replay_run(replay, inputs), 0), 0, 4);
 }
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, a_replay_follows_its_inputs_with_the_same_bits, 0, 4);
-    tcase_add_loop_test(tests, what_a_replay_could_not_repeat_is_refused, 0, 5);
+    ADD_ROWS(tests, a_replay_follows_its_inputs_with_the_same_bits);
+    ADD_ROWS(tests, what_a_replay_could_not_repeat_is_refused);
 }

@@ -1,6 +1,6 @@
 /* loft-device-check DEVICE: compares every op, and its first two derivatives, with the CPU's, and
  * checks that the device repeats them bit for bit. It needs no Check. */
-#include "core/op_table.h"
+#include "core/op_functions.h"
 #include "loft/data.h"
 
 #include <math.h>
@@ -8,7 +8,7 @@
 #include <string.h>
 
 typedef struct problem {
-    const row *row;
+    const op_row *row;
     loft_tensor in[3];
     int count;
 } problem;
@@ -98,7 +98,7 @@ static void check(problem p, const char *size) {
     }
 }
 
-static void check_small(const row *r, loft_params answers) {
+static void check_small(const op_row *r, loft_params answers) {
     LOFT_SCOPE(scope);
     problem p = {r};
     for (char name[128]; snprintf(name, sizeof name, "op/%s/in%d", r->name, p.count) &&
@@ -127,7 +127,7 @@ static const struct {
     {"max_pool2d", {{4, {25, 33, 26, 26}}}},
 };
 
-static void check_extremes(const row *r, bool only_empty) {
+static void check_extremes(const op_row *r, bool only_empty) {
     for (size_t e = 0; e < sizeof extremes / sizeof *extremes; e++) {
         if (strcmp(extremes[e].row, r->name) != 0)
             continue;
@@ -152,7 +152,7 @@ int main(int argc, char **argv) {
     loft_params answers = loft_safetensors_load(argv[2]);
     if (loft_error_status())
         return EXIT_FAILURE;
-    for (const row *r = rows; r < rows + sizeof rows / sizeof *rows; r++) {
+    for (const op_row *r = rows; r < rows + sizeof rows / sizeof *rows; r++) {
         check_small(r, answers);
         check_extremes(r, argc == 3);
     }

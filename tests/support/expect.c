@@ -47,6 +47,20 @@ double distance(loft_tensor got, loft_tensor want) {
     return worst;
 }
 
+double table_distance(loft_params got, loft_params want) {
+    int count = loft_params_count(want);
+    if (count < 1 || loft_params_count(got) != count)
+        return INFINITY;
+    double worst = 0;
+    for (int i = 0; i < count && !loft_error_status(); i++) {
+        if (strcmp(loft_params_name(got, i), loft_params_name(want, i)) != 0)
+            return INFINITY;
+        LOFT_SCOPE(entry);
+        worst = fmax(worst, distance(loft_params_at(got, i), loft_params_at(want, i)));
+    }
+    return loft_error_status() ? INFINITY : worst;
+}
+
 const char *pending_message(void) {
     static char text[800];
     const loft_error *error = loft_last_error();
@@ -71,6 +85,25 @@ void expect_close_at(loft_tensor got, loft_tensor want, double tolerance, const 
         loft_print(want, stderr);
     }
     ck_assert_msg(error <= tolerance, "%s:%d: %s is off by %g (%s)", file, line, what, error,
+                  pending_message());
+}
+
+static void print_table(const char *title, loft_params table) {
+    for (int i = 0; i < loft_params_count(table) && !loft_error_status(); i++) {
+        fprintf(stderr, "%s \"%s\": ", title, loft_params_name(table, i));
+        loft_print(loft_params_at(table, i), stderr);
+    }
+}
+
+void expect_tables_at(loft_params got, loft_params want, double tolerance, const char *what,
+                      const char *file, int line) {
+    double error = table_distance(got, want);
+    if (!(error <= tolerance)) {
+        print_table("got", got);
+        print_table("wanted", want);
+    }
+    ck_assert_msg(error <= tolerance, "%s:%d: %s is off by %g, with %d entries for %d (%s)", file,
+                  line, what, error, loft_params_count(got), loft_params_count(want),
                   pending_message());
 }
 

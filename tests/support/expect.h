@@ -31,6 +31,11 @@ loft_tensor grad_of(loft_tensor output, loft_tensor input);
 /* The largest |got - want| / max(1, |want|); infinite if the shapes differ or an error is pending.
  */
 double distance(loft_tensor got, loft_tensor want);
+
+/* The largest distance between entries; infinite if the tables are empty, or if their names differ.
+ */
+double table_distance(loft_params got, loft_params want);
+
 const char *pending_message(void);
 void expect_error_at(loft_status status, const char *text, const char *file, int line);
 
@@ -46,8 +51,20 @@ void expect_close_at(loft_tensor got, loft_tensor want, double tolerance, const 
     expect_close_at(got, want, tolerance, #got, __FILE__, __LINE__)
 #define EXPECT_VALUES(got, tolerance, ...)                                                         \
     EXPECT_CLOSE(loft_flatten(got, 0), VECTOR(__VA_ARGS__), tolerance)
+
+/* The tensors must have one shape and no NaN, and be more than `least` apart. */
+#define EXPECT_APART(x, y, least)                                                                  \
+    do {                                                                                           \
+        double apart_ = distance(x, y);                                                            \
+        ck_assert_msg(isfinite(apart_) && apart_ > (least), "%s and %s are %g apart (%s)", #x, #y, \
+                      apart_, pending_message());                                                  \
+    } while (0)
+
+/* The tables must have the same names in the same order, at least one, and the same shapes. */
+void expect_tables_at(loft_params got, loft_params want, double tolerance, const char *what,
+                      const char *file, int line);
 #define EXPECT_TABLES(got, want, tolerance)                                                        \
-    EXPECT_CLOSE(loft_params_flatten(got), loft_params_flatten(want), tolerance)
+    expect_tables_at(got, want, tolerance, #got, __FILE__, __LINE__)
 
 /* All that `stream`, from tmpfile(), holds. It is closed. The text lasts until the next call. */
 const char *text_of(FILE *stream);

@@ -232,7 +232,11 @@ START_TEST(an_op_that_assigns_to_its_input_is_derived_at_the_old_value) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, random_graphs_match_finite_differences, 0, 40);
+    for (int seed = 0; seed < 40; seed++) {
+        char name[24];
+        snprintf(name, sizeof name, "seed %d", seed);
+        add_row(tests, random_graphs_match_finite_differences, seed, name);
+    }
     tcase_add_test(tests, a_million_nodes_need_no_stack);
     tcase_add_test(tests, derivatives_go_to_any_order);
     tcase_add_test(tests, grad_consumes_nothing_and_backward_only_its_own_scope);

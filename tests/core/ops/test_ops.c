@@ -1,9 +1,24 @@
 /* Every row of op_rows.h: against PyTorch, against finite differences, and in lanes. */
-#include "core/op_table.h"
+#include "core/op_functions.h"
 #include "support/answers.h"
 
 static bool is_float(loft_tensor x) {
     return loft_dtype_of(x) <= LOFT_F64;
+}
+
+/* Tests are added before loft may run, so the rows that give no floats are listed. */
+static bool gives_floats(const op_row *r) {
+    static const char *const others[] = {"equal",   "not_equal",     "less",     "less_equal",
+                                         "greater", "greater_equal", "isfinite", "cast",
+                                         "argmax",  "one_hot"};
+    for (int i = 0; i < COUNT(others); i++)
+        if (strcmp(r->name, others[i]) == 0)
+            return false;
+    return true;
+}
+
+static bool is_kink(const op_row *r) {
+    return strncmp(r->name, "kink_", strlen("kink_")) == 0;
 }
 
 /* The same elements, lying in memory with the axes reversed. */
@@ -17,7 +32,7 @@ static loft_tensor reversed_in_memory(loft_tensor x) {
     return loft_permute(loft_from_data(loft_dtype_of(x), loft_shape(turned), elements), order);
 }
 
-static void compare_with_pytorch(const row *r, loft_dtype dtype, bool reversed) {
+static void compare_with_pytorch(const op_row *r, loft_dtype dtype, bool reversed) {
     LOFT_SCOPE(scope);
     loft_params answers = answers_for("op", r->name);
     loft_tensor in[3] = {{0}};
@@ -30,6 +45,8 @@ static void compare_with_pytorch(const row *r, loft_dtype dtype, bool reversed) 
     loft_tensor out = r->f(in, count, NULL), want = loft_params_get(answers, "out");
     expect_close_at(out, want, tolerance, r->name, __FILE__, __LINE__);
     ck_assert_int_eq(loft_dtype_of(out), is_float(want) ? dtype : loft_dtype_of(want));
+    ck_assert_int_eq(gives_floats(r), is_float(want));
+    ck_assert_int_eq(gives_floats(r), loft_params_find(answers, "grad0") >= 0);
     for (char name[] = "grad0"; name[4] < '0' + count; name[4]++) {
         if (loft_params_find(answers, name) < 0)
             continue;
@@ -41,37 +58,43 @@ static void compare_with_pytorch(const row *r, loft_dtype dtype, bool reversed) 
     }
 }
 
-START_TEST(values_and_gradients_are_pytorchs) {
-    compare_with_pytorch(&rows[_i], LOFT_F64, false);
-    compare_with_pytorch(&rows[_i], LOFT_F32, true);
+ROW_TEST(values_and_gradients_are_pytorchs, rows) {
+    compare_with_pytorch(row, LOFT_F64, false);
+    compare_with_pytorch(row, LOFT_F32, true);
     loft_set_switch(LOFT_SWITCH_NO_FUSION, true);
-    compare_with_pytorch(&rows[_i], LOFT_F64, true);
+    compare_with_pytorch(row, LOFT_F64, true);
 }
 END_TEST
 
 /* The sine makes the output's gradient depend on the inputs, so that the derivative of a linear
  * op's derivative is checked too. */
 static loft_tensor curved(const loft_tensor *in, int count, void *user) {
-    return loft_sin(((const row *)user)->f(in, count, NULL));
+    return loft_sin(((const op_row *)user)->f(in, count, NULL));
 }
 
-static bool is_smooth(const row *r, loft_params answers) {
-    return strncmp(r->name, "kink_", 5) != 0 && is_float(loft_params_get(answers, "out"));
+/* Detaching drops a term of the derivative on purpose. */
+static bool has_finite_differences(const op_row *r) {
+    return gives_floats(r) && strcmp(r->name, "kink_detach") != 0;
 }
 
-START_TEST(two_derivatives_match_finite_differences) {
+/* Each element moves by another amount, which also breaks ties. */
+static loft_tensor off_the_kink(loft_tensor x, uint64_t seed) {
+    return loft_add(x, loft_uniform(loft_key_from(seed), LOFT_F64, loft_shape(x), 0.1, 0.4));
+}
+
+ROW_TEST(two_derivatives_match_finite_differences, rows) {
     LOFT_SCOPE(scope);
-    loft_params answers = answers_for("op", rows[_i].name);
     loft_tensor in[3] = {{0}};
-    int count = read_inputs(answers, in);
-    if (is_smooth(&rows[_i], answers))
-        loft_check_grad(curved, in, count, (void *)&rows[_i], NULL);
-    ck_assert_msg(!loft_error_status(), "%s: %s", rows[_i].name, pending_message());
+    int count = read_inputs(answers_for("op", row->name), in);
+    for (int i = 0; i < count && is_kink(row); i++)
+        in[i] = off_the_kink(in[i], (uint64_t)i);
+    loft_check_grad(curved, in, count, (void *)row, NULL);
+    EXPECT_OK();
 }
 END_TEST
 
 typedef struct laned_row {
-    const row *row;
+    const op_row *row;
     loft_tensor in[3];
     int count;
 } laned_row;
@@ -86,13 +109,13 @@ static loft_tensor row_as_task(loft_task *task, void *user) {
     return out;
 }
 
-START_TEST(lanes_give_what_single_tasks_do) {
+ROW_TEST(lanes_give_what_single_tasks_do, rows) {
     LOFT_SCOPE(scope);
-    loft_params answers = answers_for("op", rows[_i].name);
+    loft_params answers = answers_for("op", row->name);
     loft_tensor in[3] = {{0}}, results[2][4];
-    laned_row l = {&rows[_i], .count = read_inputs(answers, in)};
+    laned_row l = {row, .count = read_inputs(answers, in)};
     in[0] = loft_stack((loft_tensor[]){in[0], loft_flip(in[0], 0), loft_flip(in[0], -1)}, 3, 0);
-    bool has_slope = is_smooth(l.row, answers) && strcmp(l.row->name, "sign") != 0;
+    bool has_slope = gives_floats(row) && !is_kink(row) && strcmp(row->name, "sign") != 0;
     for (int run = 0; run < 2; run++) {
         for (int i = 0; i < l.count; i++)
             l.in[i] = has_slope && is_float(in[i]) ? loft_parameter(in[i]) : in[i];
@@ -107,9 +130,14 @@ START_TEST(lanes_give_what_single_tasks_do) {
 }
 END_TEST
 
-START_TEST(every_public_op_and_loss_has_a_row) {
-    const char *header = text_of(
-        fopen(_i ? SOURCE_DIR "/include/loft/losses.h" : SOURCE_DIR "/include/loft/ops.h", "re"));
+static const struct {
+    const char *name;
+    const char *path;
+} headers[] = {{"ops.h", SOURCE_DIR "/include/loft/ops.h"},
+               {"losses.h", SOURCE_DIR "/include/loft/losses.h"}};
+
+ROW_TEST(every_public_op_and_loss_has_a_row, headers) {
+    const char *header = text_of(fopen(row->path, "re"));
     int found = 0;
     for (const char *at = header; (at = strstr(at, "\nloft_tensor loft_")); at++, found++) {
         char call[64];
@@ -125,8 +153,8 @@ START_TEST(every_public_op_and_loss_has_a_row) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, values_and_gradients_are_pytorchs, 0, COUNT(rows));
-    tcase_add_loop_test(tests, two_derivatives_match_finite_differences, 0, COUNT(rows));
-    tcase_add_loop_test(tests, lanes_give_what_single_tasks_do, 0, COUNT(rows));
-    tcase_add_loop_test(tests, every_public_op_and_loss_has_a_row, 0, 2);
+    ADD_ROWS(tests, values_and_gradients_are_pytorchs);
+    ADD_ROWS_WHERE(tests, two_derivatives_match_finite_differences, has_finite_differences(row));
+    ADD_ROWS(tests, lanes_give_what_single_tasks_do);
+    ADD_ROWS(tests, every_public_op_and_loss_has_a_row);
 }

@@ -80,8 +80,7 @@ START_TEST(draws_have_their_laws) {
                                  LOFT_DIMS(0), false),
                   0.013, 0.1, 0, 0.3, 0.6);
     EXPECT_CLOSE(loft_uniform(key, LOFT_F32, many, -1, 3), uniform, 1e-6);
-    ck_assert_double_gt(
-        distance(loft_uniform(loft_key_fold(key, 0), LOFT_F64, many, -1, 3), uniform), 1);
+    EXPECT_APART(loft_uniform(loft_key_fold(key, 0), LOFT_F64, many, -1, 3), uniform, 1);
 }
 END_TEST
 

@@ -1,11 +1,15 @@
 /* The MAML family against PyTorch: see oracle/make_algorithms.py. */
 #include "support/answers.h"
 
-static const char *const names[] = {"maml",   "fomaml",  "anil", "meta-sgd",
-                                    "maml++", "reptile", "imaml"};
+static const struct {
+    const char *name;
+    loft_query_norm norm_in_lanes;
+} algorithms[] = {{"maml", LOFT_QUERY_NORM_BATCH},   {"fomaml", LOFT_QUERY_NORM_SUPPORT},
+                  {"anil", LOFT_QUERY_NORM_BATCH},   {"meta-sgd", LOFT_QUERY_NORM_SUPPORT},
+                  {"maml++", LOFT_QUERY_NORM_BATCH}, {"reptile", LOFT_QUERY_NORM_SUPPORT},
+                  {"imaml", LOFT_QUERY_NORM_BATCH}};
 
 enum {
-    ALGORITHMS = COUNT(names),
     STEPS = 3,
     TEST_STEPS = 4
 };
@@ -66,9 +70,16 @@ static void expect_answers(const trial *t) {
                  loft_params_get(t->want, "tested"), 1e-10);
 }
 
-START_TEST(each_matches_pytorch_in_both_norm_modes) {
+ROW_TEST(each_matches_pytorch_with_the_queries_statistics, algorithms) {
     LOFT_SCOPE(scope);
-    trial t = set_up(names[_i / 2], _i % 2 ? LOFT_QUERY_NORM_SUPPORT : LOFT_QUERY_NORM_BATCH);
+    trial t = set_up(row->name, LOFT_QUERY_NORM_BATCH);
+    expect_answers(&t);
+}
+END_TEST
+
+ROW_TEST(each_matches_pytorch_with_the_support_sets_statistics, algorithms) {
+    LOFT_SCOPE(scope);
+    trial t = set_up(row->name, LOFT_QUERY_NORM_SUPPORT);
     expect_answers(&t);
 }
 END_TEST
@@ -110,9 +121,9 @@ static loft_tensor train_task(loft_task *task, void *user) {
     return loft_meta_predict(t->meta, xs, t->ys, t->xq, 2);
 }
 
-START_TEST(a_batch_in_lanes_equals_its_tasks_in_turn) {
+ROW_TEST(a_batch_in_lanes_equals_its_tasks_in_turn, algorithms) {
     LOFT_SCOPE(scope);
-    trial t = set_up(names[_i], _i % 2 ? LOFT_QUERY_NORM_SUPPORT : LOFT_QUERY_NORM_BATCH);
+    trial t = set_up(row->name, row->norm_in_lanes);
     loft_tensor stacked = randn(1, LOFT_DIMS(3, 6, 1, 4, 4)), rows[3];
     for (int i = 0; i < 3; i++) {
         loft_meta_train(t.meta, loft_select(stacked, 0, i), t.ys, t.xq, t.yq);
@@ -127,13 +138,21 @@ START_TEST(a_batch_in_lanes_equals_its_tasks_in_turn) {
 }
 END_TEST
 
-START_TEST(only_batch_statistics_let_queries_see_each_other) {
+static const struct {
+    const char *name;
+    loft_query_norm norm;
+} query_norms[] = {{"batch", LOFT_QUERY_NORM_BATCH},
+                   {"support", LOFT_QUERY_NORM_SUPPORT},
+                   {"running", LOFT_QUERY_NORM_RUNNING}};
+
+ROW_TEST(only_batch_statistics_let_queries_see_each_other, query_norms) {
     LOFT_SCOPE(scope);
-    trial t = set_up("maml++", (loft_query_norm)_i);
+    trial t = set_up("maml++", row->norm);
     loft_tensor all = loft_meta_predict(t.meta, t.xs, t.ys, t.xq, 2);
     loft_tensor two = loft_meta_predict(t.meta, t.xs, t.ys, loft_slice(t.xq, 0, 0, 2, 1), 2);
     double change = distance(two, loft_slice(all, 0, 0, 2, 1));
-    ck_assert(_i == LOFT_QUERY_NORM_BATCH ? change > 1e-3 : change < 1e-12);
+    ck_assert(row->norm == LOFT_QUERY_NORM_BATCH ? isfinite(change) && change > 1e-3
+                                                 : change < 1e-12);
 }
 END_TEST
 
@@ -211,16 +230,16 @@ START_TEST(imaml_damps_its_system) {
 }
 END_TEST
 
-START_TEST(bad_input_is_named) {
+ROW_TEST(bad_input_is_named, algorithms) {
     LOFT_SCOPE(scope);
-    trial t = set_up(names[_i], LOFT_QUERY_NORM_BATCH);
+    trial t = set_up(row->name, LOFT_QUERY_NORM_BATCH);
     loft_module plain = loft_nn_linear(2, 2, NULL);
     EXPECT_ERROR(loft_meta_new("mammal", plain, 1, 0.1, NULL), ARGUMENT, "maml++, reptile, imaml");
-    EXPECT_ERROR(loft_meta_new(names[_i], plain, -1, 0.1, NULL), ARGUMENT, "negative");
-    EXPECT_ERROR(loft_meta_new(names[_i], plain, 1, -1, NULL), ARGUMENT, "lr is -1");
-    EXPECT_ERROR(loft_meta_new(names[_i], loft_nn_relu(), 1, 1, NULL), ARGUMENT, "no parameter");
+    EXPECT_ERROR(loft_meta_new(row->name, plain, -1, 0.1, NULL), ARGUMENT, "negative");
+    EXPECT_ERROR(loft_meta_new(row->name, plain, 1, -1, NULL), ARGUMENT, "lr is -1");
+    EXPECT_ERROR(loft_meta_new(row->name, loft_nn_relu(), 1, 1, NULL), ARGUMENT, "no parameter");
     EXPECT_ERROR(loft_meta_new("maml++", plain, 0, 0.1, NULL), ARGUMENT, "at least one step");
-    EXPECT_ERROR(loft_meta_new(names[_i], plain, 1, 0.1,
+    EXPECT_ERROR(loft_meta_new(row->name, plain, 1, 0.1,
                                LOFT_OPTIONS(loft_meta_options, .norm = LOFT_QUERY_NORM_RUNNING)),
                  ARGUMENT, "no running statistics");
     EXPECT_ERROR(loft_meta_set_progress(t.meta, NAN), ARGUMENT, "outside 0 to 1");
@@ -263,17 +282,18 @@ START_TEST(predicting_leaves_the_next_dropout_masks_alone) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, each_matches_pytorch_in_both_norm_modes, 0, 2 * ALGORITHMS);
+    ADD_ROWS(tests, each_matches_pytorch_with_the_queries_statistics);
+    ADD_ROWS(tests, each_matches_pytorch_with_the_support_sets_statistics);
     tcase_add_test(tests, options_turn_maml_into_its_relatives);
     tcase_add_test(tests, maml_has_the_bits_of_a_loop_written_by_hand);
-    tcase_add_loop_test(tests, a_batch_in_lanes_equals_its_tasks_in_turn, 0, ALGORITHMS);
-    tcase_add_loop_test(tests, only_batch_statistics_let_queries_see_each_other, 0, 3);
+    ADD_ROWS(tests, a_batch_in_lanes_equals_its_tasks_in_turn);
+    ADD_ROWS(tests, only_batch_statistics_let_queries_see_each_other);
     tcase_add_test(tests, calibrating_sets_the_running_statistics);
     tcase_add_test(tests, what_is_learned_starts_from_the_rate_and_the_model);
     tcase_add_test(tests, late_in_training_maml_plus_has_only_its_last_loss);
     tcase_add_test(tests, imaml_reports_its_solver);
     tcase_add_test(tests, imaml_damps_its_system);
-    tcase_add_loop_test(tests, bad_input_is_named, 0, ALGORITHMS);
+    ADD_ROWS(tests, bad_input_is_named);
     tcase_add_test(tests, anil_adapts_a_head_that_is_tied_to_the_embedding);
     tcase_add_test(tests, predicting_leaves_the_next_dropout_masks_alone);
 }

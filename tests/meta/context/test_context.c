@@ -105,7 +105,7 @@ START_TEST(a_snapshot_outlives_its_context) {
         snapshot = loft_module_keep(loft_inner_snapshot(inner));
     }
     EXPECT_CLOSE(loft_forward(snapshot, x), adapted, 0);
-    ck_assert_double_gt(distance(adapted, before), 0.01);
+    EXPECT_APART(adapted, before, 0.01);
     loft_module_init(snapshot, loft_key_from(9));
     EXPECT_CLOSE(loft_forward(model, x), before, 0);
     loft_release(snapshot);
@@ -121,10 +121,10 @@ START_TEST(a_key_replays_dropout_and_nothing_else_does) {
                         .key = i < 2 ? loft_key_from(5) : (loft_key){0});
         y[i] = loft_yield(loft_inner_forward(inner, x));
         loft_inner_step(inner, loft_sum(y[i]));
-        ck_assert_double_gt(distance(loft_inner_forward(inner, x), y[i]), 0);
+        EXPECT_APART(loft_inner_forward(inner, x), y[i], 0);
     }
     EXPECT_CLOSE(y[0], y[1], 0);
-    ck_assert_double_gt(distance(y[2], y[3]), 0);
+    EXPECT_APART(y[2], y[3], 0);
 }
 END_TEST
 

@@ -2,15 +2,16 @@
 #include "meta/cases.h"
 #include "support/answers.h"
 
-typedef struct m1 {
+/* An encoder weighs the examples on which a model takes one step. */
+typedef struct problem {
     loft_module model, encoder;
     loft_tensor in[5]; /* x, y, x_val, y_val, the coefficients */
     loft_params answers, coefficients_grad, encoder_grad;
     loft_inner escaped_context;
     loft_tensor escaped_tensor;
-} m1;
+} problem;
 
-static loft_module m1_net(loft_params answers, bool is_model) {
+static loft_module small_resnet(loft_params answers, bool is_model) {
     loft_module layers[] = {loft_nn_conv2d(2, 3, 3, LOFT_OPTIONS(loft_conv_options, .pad = 1)),
                             loft_nn_relu(), loft_model_basic_block(3, 4, 2, NULL),
                             loft_nn_global_avg_pool(), loft_nn_linear(4, 3, NULL)};
@@ -19,78 +20,78 @@ static loft_module m1_net(loft_params answers, bool is_model) {
     return net;
 }
 
-static m1 load_m1(void) {
-    m1 m = {.answers = answers_for("reweighting", "m1")};
-    m.model = m1_net(m.answers, true);
-    m.encoder = m1_net(m.answers, false);
-    read_inputs(m.answers, m.in);
-    m.in[4] = loft_parameter(m.in[4]);
+static problem load_problem(void) {
+    problem p = {.answers = answers_for("reweighting", "m1")};
+    p.model = small_resnet(p.answers, true);
+    p.encoder = small_resnet(p.answers, false);
+    read_inputs(p.answers, p.in);
+    p.in[4] = loft_parameter(p.in[4]);
     loft_release(
-        loft_forward(m.encoder, m.in[0])); /* so that its buffers stop sharing the file's */
-    return m;
+        loft_forward(p.encoder, p.in[0])); /* so that its buffers stop sharing the file's */
+    return p;
 }
 
-static loft_tensor m1_weights(loft_tensor x, loft_tensor each, void *user) {
+static loft_tensor example_weights(loft_tensor x, loft_tensor each, void *user) {
     (void)each;
-    const m1 *m = user;
-    return loft_sigmoid(loft_matmul(loft_forward(m->encoder, x), m->in[4]));
+    const problem *p = user;
+    return loft_sigmoid(loft_matmul(loft_forward(p->encoder, x), p->in[4]));
 }
 
-static void run_m1(m1 *m, bool differentiate) {
+static void weigh_and_step(problem *p, bool differentiate) {
     LOFT_SCOPE(call);
-    LOFT_INNER_WITH(inner, m->model, loft_sgd(LOFT_NO_PARAMS, 0.5), .start = LOFT_START_DETACHED);
-    loft_tensor each = loft_cross_entropy_each(loft_inner_forward(inner, m->in[0]), m->in[1]);
-    loft_inner_step(inner, loft_mean(loft_mul(m1_weights(m->in[0], each, m), each)));
-    loft_tensor loss = loft_cross_entropy(loft_inner_forward(inner, m->in[2]), m->in[3]);
-    m->escaped_context = inner;
-    m->escaped_tensor = each;
+    LOFT_INNER_WITH(inner, p->model, loft_sgd(LOFT_NO_PARAMS, 0.5), .start = LOFT_START_DETACHED);
+    loft_tensor each = loft_cross_entropy_each(loft_inner_forward(inner, p->in[0]), p->in[1]);
+    loft_inner_step(inner, loft_mean(loft_mul(example_weights(p->in[0], each, p), each)));
+    loft_tensor loss = loft_cross_entropy(loft_inner_forward(inner, p->in[2]), p->in[3]);
+    p->escaped_context = inner;
+    p->escaped_tensor = each;
     if (!differentiate)
         return;
-    m->coefficients_grad = loft_params_keep(loft_params_grad(loss, table_of_one("c", m->in[4])));
-    m->encoder_grad = loft_params_keep(loft_params_grad(loss, loft_module_params(m->encoder)));
+    p->coefficients_grad = loft_params_keep(loft_params_grad(loss, table_of_one("c", p->in[4])));
+    p->encoder_grad = loft_params_keep(loft_params_grad(loss, loft_module_params(p->encoder)));
 }
 
-static void expect_highers_gradient(const m1 *m, loft_params got) {
-    EXPECT_TABLES(got, loft_params_merge(got, entries_under(m->answers, "encoder_grad/")), 1e-12);
+static void expect_highers_gradient(const problem *p, loft_params got) {
+    EXPECT_TABLES(got, loft_params_merge(got, entries_under(p->answers, "encoder_grad/")), 1e-12);
     ck_assert_int_eq(loft_params_count(got),
-                     loft_params_count(entries_under(m->answers, "encoder_grad/")));
+                     loft_params_count(entries_under(p->answers, "encoder_grad/")));
 }
 
-START_TEST(m1_returning_from_a_context_leaves_only_the_gradients) {
+START_TEST(returning_from_a_context_leaves_only_the_gradients) {
     LOFT_SCOPE(scope);
-    m1 m = load_m1();
+    problem p = load_problem();
     int64_t before = loft_live_bytes();
-    run_m1(&m, true);
+    weigh_and_step(&p, true);
     const int64_t encoder_size = (54 + 3) + (108 + 8 + 144 + 8 + 12 + 8);
     ck_assert_int_eq(loft_live_bytes() - before, 8 * (4 + encoder_size));
     ck_assert_int_eq(loft_graph_nodes(), 0);
-    EXPECT_ERROR(loft_inner_forward(m.escaped_context, m.in[0]), HANDLE, "stale");
-    EXPECT_ERROR(loft_sum(m.escaped_tensor), HANDLE, "stale");
-    EXPECT_CLOSE(loft_params_at(m.coefficients_grad, 0),
-                 loft_params_get(m.answers, "coefficients_grad"), 1e-12);
-    expect_highers_gradient(&m, m.encoder_grad);
-    loft_release(m.coefficients_grad);
-    loft_release(m.encoder_grad);
+    EXPECT_ERROR(loft_inner_forward(p.escaped_context, p.in[0]), HANDLE, "stale");
+    EXPECT_ERROR(loft_sum(p.escaped_tensor), HANDLE, "stale");
+    EXPECT_CLOSE(loft_params_at(p.coefficients_grad, 0),
+                 loft_params_get(p.answers, "coefficients_grad"), 1e-12);
+    expect_highers_gradient(&p, p.encoder_grad);
+    loft_release(p.coefficients_grad);
+    loft_release(p.encoder_grad);
     expect_highers_gradient(
-        &m, loft_reweight_grads(&(loft_reweighting){sizeof(loft_reweighting), m.model,
-                                                    loft_sgd(LOFT_NO_PARAMS, 0.5), m.in[0], m.in[1],
-                                                    m.in[2], m.in[3]},
-                                m1_weights, &m, loft_module_params(m.encoder)));
+        &p, loft_reweight_grads(&(loft_reweighting){sizeof(loft_reweighting), p.model,
+                                                    loft_sgd(LOFT_NO_PARAMS, 0.5), p.in[0], p.in[1],
+                                                    p.in[2], p.in[3]},
+                                example_weights, &p, loft_module_params(p.encoder)));
 }
 END_TEST
 
-START_TEST(m1_an_error_or_no_backward_pass_leaves_nothing) {
+START_TEST(an_error_or_no_backward_pass_leaves_nothing) {
     LOFT_SCOPE(scope);
-    m1 m = load_m1();
-    m.in[3] = LABELS(0, 1, 2, 0, 1);
+    problem p = load_problem();
+    p.in[3] = LABELS(0, 1, 2, 0, 1);
     loft_tensor bad_labels = LABELS(0, 1, 2, 3, 0);
     int64_t before = loft_live_bytes();
-    run_m1(&m, false);
-    m.in[3] = bad_labels;
-    EXPECT_ERROR(run_m1(&m, true), INDEX, "the label 3");
+    weigh_and_step(&p, false);
+    p.in[3] = bad_labels;
+    EXPECT_ERROR(weigh_and_step(&p, true), INDEX, "the label 3");
     if (tested_device().id) { /* it learns of the label only after they are kept */
-        loft_release(m.coefficients_grad);
-        loft_release(m.encoder_grad);
+        loft_release(p.coefficients_grad);
+        loft_release(p.encoder_grad);
     }
     ck_assert_int_eq(loft_live_bytes(), before);
     ck_assert_int_eq(loft_graph_nodes(), 0);
@@ -108,7 +109,7 @@ static loft_tensor square_gradient(loft_tensor grad, void *user) {
     return loft_square(grad);
 }
 
-START_TEST(m2_hooks_and_graph_building_gradients_leak_nothing) {
+START_TEST(hooks_and_graph_building_gradients_leak_nothing) {
     LOFT_SCOPE(scope);
     loft_module layer = seeded(loft_nn_linear(3, 2, NULL), 1);
     int calls = 0;
@@ -128,7 +129,7 @@ START_TEST(m2_hooks_and_graph_building_gradients_leak_nothing) {
 }
 END_TEST
 
-START_TEST(m3_the_report_names_what_grew) {
+START_TEST(the_report_names_what_grew) {
     loft_memory_set_pooling(true);
     loft_scope setup = loft_scope_open("setup");
     loft_module model =
@@ -169,7 +170,7 @@ START_TEST(m3_the_report_names_what_grew) {
 }
 END_TEST
 
-START_TEST(m4_an_old_handle_holds_no_graph) {
+START_TEST(an_old_handle_holds_no_graph) {
     LOFT_SCOPE(scope);
     loft_tensor w = loft_parameter(randn(1, LOFT_DIMS(1000))), loss = LOFT_NONE;
     int64_t before = loft_live_bytes();
@@ -183,7 +184,7 @@ START_TEST(m4_an_old_handle_holds_no_graph) {
 }
 END_TEST
 
-START_TEST(m5_functional_training_stays_flat) {
+START_TEST(functional_training_stays_flat) {
     LOFT_SCOPE(scope);
     base b = make_base("sgd", 0);
     loft_params w = loft_params_copy(b.params, LOFT_WITH_GRAD),
@@ -203,7 +204,7 @@ START_TEST(m5_functional_training_stays_flat) {
 }
 END_TEST
 
-START_TEST(m5_the_limit_names_the_largest_scope) {
+START_TEST(the_limit_names_the_largest_scope) {
     loft_memory_set_limit(10000);
     loft_scope hoard = loft_scope_open("hoard");
     randn(1, LOFT_DIMS(1000));
@@ -217,7 +218,7 @@ START_TEST(m5_the_limit_names_the_largest_scope) {
 }
 END_TEST
 
-START_TEST(m6_adapting_at_test_time_does_not_grow) {
+START_TEST(adapting_at_test_time_does_not_grow) {
     LOFT_SCOPE(scope);
     base b = make_base("adam", 0);
     loft_optim_set(b.optim, NULL, "weight_decay", 0.1);
@@ -270,13 +271,13 @@ START_TEST(ten_thousand_contexts_leave_nothing) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_test(tests, m1_returning_from_a_context_leaves_only_the_gradients);
-    tcase_add_test(tests, m1_an_error_or_no_backward_pass_leaves_nothing);
-    tcase_add_test(tests, m2_hooks_and_graph_building_gradients_leak_nothing);
-    tcase_add_test(tests, m3_the_report_names_what_grew);
-    tcase_add_test(tests, m4_an_old_handle_holds_no_graph);
-    tcase_add_test(tests, m5_functional_training_stays_flat);
-    tcase_add_test(tests, m5_the_limit_names_the_largest_scope);
-    tcase_add_test(tests, m6_adapting_at_test_time_does_not_grow);
+    tcase_add_test(tests, returning_from_a_context_leaves_only_the_gradients);
+    tcase_add_test(tests, an_error_or_no_backward_pass_leaves_nothing);
+    tcase_add_test(tests, hooks_and_graph_building_gradients_leak_nothing);
+    tcase_add_test(tests, the_report_names_what_grew);
+    tcase_add_test(tests, an_old_handle_holds_no_graph);
+    tcase_add_test(tests, functional_training_stays_flat);
+    tcase_add_test(tests, the_limit_names_the_largest_scope);
+    tcase_add_test(tests, adapting_at_test_time_does_not_grow);
     tcase_add_test(tests, ten_thousand_contexts_leave_nothing);
 }

@@ -133,23 +133,34 @@ static bool try_step(void (*step)(const world *), const world *w, int64_t alloca
     return heap.has_failed;
 }
 
-START_TEST(every_allocation_can_fail) {
-    void (*const steps[])(const world *) = {maml_step, reweighting_step, housekeeping, long_unroll,
-                                            algorithms};
+static const struct {
+    const char *name;
+    void (*step)(const world *);
+    bool for_good; /* every later allocation fails too */
+} failures[] = {{"maml, once", maml_step, false},
+                {"maml, for good", maml_step, true},
+                {"reweighting, once", reweighting_step, false},
+                {"reweighting, for good", reweighting_step, true},
+                {"housekeeping, once", housekeeping, false},
+                {"housekeeping, for good", housekeeping, true},
+                {"a long unroll, once", long_unroll, false},
+                {"algorithms, once", algorithms, false}};
+
+ROW_TEST(every_allocation_can_fail, failures) {
     loft_set_threads(1);
     loft_memory_set_pooling(false);
     loft_memory_set_allocator(
         LOFT_OPTIONS(loft_allocator, .allocate = allocate, .release = release));
-    heap.for_good = _i % 2;
+    heap.for_good = row->for_good;
     LOFT_SCOPE(scope);
     world w = {small_convnet(), seeded(loft_nn_linear(1, 1, NULL), 1),
                loft_sgd(LOFT_NO_PARAMS, 0.1), .x = SMALL_IMAGES(1), .y = loft_arange(3)};
     w.outer = loft_adam(loft_module_params(w.model), 0.1);
     w.weigher_optim = loft_adam(loft_module_params(w.weigher), 0.1);
-    try_step(steps[_i / 2], &w, -1);
+    try_step(row->step, &w, -1);
     loft_tensor before = loft_keep(fingerprint(&w));
     int64_t blocks = heap.blocks, bytes = loft_live_bytes(), allocation = 0;
-    for (; try_step(steps[_i / 2], &w, allocation); allocation++) {
+    for (; try_step(row->step, &w, allocation); allocation++) {
         if (heap.blocks != blocks || loft_live_bytes() != bytes)
             ck_abort_msg("allocation %lld leaks", (long long)allocation);
         LOFT_SCOPE(check);
@@ -162,6 +173,5 @@ START_TEST(every_allocation_can_fail) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, every_allocation_can_fail, 0, 7);
-    tcase_add_loop_test(tests, every_allocation_can_fail, 8, 9); /* the last two: only once */
+    ADD_ROWS(tests, every_allocation_can_fail);
 }

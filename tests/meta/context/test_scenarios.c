@@ -1,4 +1,4 @@
-/* Cases that users of other libraries have reported, with answers worked out by hand. */
+/* Cases that users of other libraries have reported, with answers from arithmetic. */
 #include "loft/data.h"
 #include "meta/cases.h"
 
@@ -6,18 +6,24 @@
 
 #define EXACT 1e-12
 
-START_TEST(n1_the_base_case) {
+static const struct {
+    const char *name;
+    int steps;
+    double fast, for_w, for_lr;
+} base_cases[] = {{"1 step", 1, 0.2, -2.88, -7.2}, {"2 steps", 2, 0.36, -2.0992, -10.496}};
+
+ROW_TEST(the_base_case, base_cases) {
     LOFT_SCOPE(scope);
     base b = make_base("sgd", 0);
     LOFT_INNER(inner, b.params, b.optim);
-    loft_backward(take_steps(inner, 1 + _i));
-    EXPECT_VALUES(fast(inner), EXACT, _i ? 0.36 : 0.2);
-    EXPECT_VALUES(loft_stored_grad(b.w), EXACT, _i ? -2.0992 : -2.88);
-    EXPECT_VALUES(loft_stored_grad(b.lr), EXACT, _i ? -10.496 : -7.2);
+    loft_backward(take_steps(inner, row->steps));
+    EXPECT_VALUES(fast(inner), EXACT, row->fast);
+    EXPECT_VALUES(loft_stored_grad(b.w), EXACT, row->for_w);
+    EXPECT_VALUES(loft_stored_grad(b.lr), EXACT, row->for_lr);
 }
 END_TEST
 
-START_TEST(n2_first_order_trains_and_adapt_only_refuses) {
+START_TEST(first_order_trains_and_adapt_only_refuses) {
     LOFT_SCOPE(scope);
     base b = make_base("sgd", 0);
     LOFT_INNER_WITH(first, b.params, b.optim, .mode = LOFT_FIRST_ORDER);
@@ -32,7 +38,7 @@ START_TEST(n2_first_order_trains_and_adapt_only_refuses) {
 }
 END_TEST
 
-START_TEST(n3_a_detached_start) {
+START_TEST(a_detached_start) {
     LOFT_SCOPE(scope);
     base b = make_base("sgd", 0);
     LOFT_INNER_WITH(inner, b.params, b.optim, .start = LOFT_START_DETACHED);
@@ -44,30 +50,45 @@ START_TEST(n3_a_detached_start) {
 }
 END_TEST
 
-START_TEST(n4_a_zero_inner_gradient) {
+static const struct {
+    const char *name;
+    const char *rule;
+    double eps;
+    const char *setting; /* a further one, or null */
+    double value;
+} dividing_rules[] = {
+    {"adam", "adam", 0.5},       {"adam with eps_root alone", "adam", 0, "eps_root", 0.25},
+    {"rmsprop", "rmsprop", 0.5}, {"centered rmsprop", "rmsprop", 0.5, "centered", 1},
+    {"adagrad", "adagrad", 0.5}, {"adamax", "adamax", 0.5}};
+
+ROW_TEST(a_zero_inner_gradient, dividing_rules) {
     LOFT_SCOPE(scope);
-    base b = make_base(
-        (const char *[]){"adam", "rmsprop", "rmsprop", "adagrad", "adamax", "adam"}[_i], 1);
+    base b = make_base(row->rule, 1);
     loft_set_switch(LOFT_SWITCH_CHECK_NAN, true);
-    loft_optim_set(b.optim, NULL, "eps", _i < 5 ? 0.5 : 0);
-    if (_i == 2 || _i == 5)
-        loft_optim_set(b.optim, NULL, _i == 2 ? "centered" : "eps_root", _i == 2 ? 1 : 0.25);
+    loft_optim_set(b.optim, NULL, "eps", row->eps);
+    if (row->setting)
+        loft_optim_set(b.optim, NULL, row->setting, row->value);
     LOFT_INNER(inner, b.params, b.optim);
     EXPECT_VALUES(loft_grad(take_steps(inner, 1), b.w), EXACT, -1.2);
 }
 END_TEST
 
-START_TEST(n5_settings_at_zero_have_gradients) {
+static const struct {
+    const char *name;
+    double gradient;
+} zero_settings[] = {{"momentum", -0.264}, {"weight_decay", 0.264}};
+
+ROW_TEST(settings_at_zero_have_gradients, zero_settings) {
     LOFT_SCOPE(scope);
     base b = make_base("sgd", 0.5);
     LOFT_INNER(inner, b.params, b.optim);
     loft_tensor setting = loft_watch(scalar(0));
-    loft_inner_set_tensor(inner, NULL, _i ? "weight_decay" : "momentum", setting);
-    EXPECT_VALUES(loft_grad(take_steps(inner, 2), setting), EXACT, _i ? 0.264 : -0.264);
+    loft_inner_set_tensor(inner, NULL, row->name, setting);
+    EXPECT_VALUES(loft_grad(take_steps(inner, 2), setting), EXACT, row->gradient);
 }
 END_TEST
 
-START_TEST(n6_the_gradient_of_beta2) {
+START_TEST(the_gradient_of_beta2) {
     LOFT_SCOPE(scope);
     base b = make_base("adam", 0.5);
     loft_tensor beta2 = loft_parameter(scalar(0.9));
@@ -77,7 +98,7 @@ START_TEST(n6_the_gradient_of_beta2) {
 }
 END_TEST
 
-START_TEST(n7_a_rate_for_each_step) {
+START_TEST(a_rate_for_each_step) {
     LOFT_SCOPE(scope);
     base b = make_base("sgd", 0);
     loft_tensor rates = loft_parameter(VECTOR(0.1, 0.05));
@@ -93,7 +114,7 @@ START_TEST(n7_a_rate_for_each_step) {
 }
 END_TEST
 
-START_TEST(n8_write_back) {
+START_TEST(write_back) {
     LOFT_SCOPE(scope);
     base b = make_base("adam", 0);
     loft_backward(miss(b.w, 1));
@@ -113,7 +134,7 @@ START_TEST(n8_write_back) {
 }
 END_TEST
 
-START_TEST(n9_truncation) {
+START_TEST(truncation) {
     LOFT_SCOPE(scope);
     base b = make_base("sgd", 0);
     LOFT_INNER(inner, b.params, b.optim);
@@ -129,7 +150,7 @@ static loft_tensor statistics(loft_params buffers) {
     return loft_params_flatten(loft_params_select(buffers, "running_*"));
 }
 
-START_TEST(n10_running_statistics) {
+START_TEST(running_statistics) {
     LOFT_SCOPE(scope);
     loft_module norm = seeded(loft_nn_batch_norm(1, NULL), 1);
     LOFT_INNER(inner, norm, loft_sgd(LOFT_NO_PARAMS, 0.1));
@@ -148,7 +169,7 @@ static loft_tensor first_output(loft_inner inner, loft_tensor x, loft_norm_mode 
         0);
 }
 
-START_TEST(n11_query_leakage_through_batch_norm) {
+START_TEST(query_leakage_through_batch_norm) {
     LOFT_SCOPE(scope);
     loft_module model =
         seeded(LOFT_SEQUENTIAL(loft_nn_batch_norm(1, NULL), loft_nn_dropout(0.9)), 1);
@@ -167,7 +188,7 @@ START_TEST(n11_query_leakage_through_batch_norm) {
 }
 END_TEST
 
-START_TEST(n12_only_part_adapts) {
+START_TEST(only_part_adapts) {
     LOFT_SCOPE(scope);
     loft_tensor w = loft_parameter(scalar(0.5)), u = loft_parameter(scalar(1));
     loft_params params = loft_params_from((const char *[]){"w", "u"}, (loft_tensor[]){w, u}, 2);
@@ -180,15 +201,21 @@ START_TEST(n12_only_part_adapts) {
 }
 END_TEST
 
-START_TEST(n12_unused_and_frozen_weights_stay_put) {
+static const struct {
+    const char *name;
+    loft_inner_mode mode;
+} modes[] = {{"second order", LOFT_SECOND_ORDER},
+             {"first order", LOFT_FIRST_ORDER},
+             {"adapt only", LOFT_ADAPT_ONLY}};
+
+ROW_TEST(unused_and_frozen_weights_stay_put, modes) {
     LOFT_SCOPE(scope);
     loft_params params =
         loft_params_copy(loft_params_from((const char *[]){"w", "frozen", "unused"},
                                           (loft_tensor[]){scalar(0), scalar(2), scalar(3)}, 3),
                          LOFT_WITH_GRAD);
     loft_params_set_grad(loft_params_select(params, "frozen"), LOFT_WITHOUT_GRAD);
-    LOFT_INNER_WITH(inner, params, loft_optim_new("adamw", params, 0.1),
-                    .mode = (loft_inner_mode)_i);
+    LOFT_INNER_WITH(inner, params, loft_optim_new("adamw", params, 0.1), .mode = row->mode);
     loft_inner_step(inner,
                     miss(loft_add(fast(inner), loft_params_at(loft_inner_params(inner), 1)), 9));
     EXPECT_VALUES(loft_params_flatten(loft_inner_params(inner)), 1e-9, 0.1, 2, 3);
@@ -196,7 +223,7 @@ START_TEST(n12_unused_and_frozen_weights_stay_put) {
 END_TEST
 
 /* The 1e-6 that is added to the norm moves the answers by less than that. */
-START_TEST(n13_clipping_differentiates_the_norm) {
+START_TEST(clipping_differentiates_the_norm) {
     LOFT_SCOPE(scope);
     loft_tensor w = loft_parameter(VECTOR(0, 0));
     for (int at_target = 0; at_target < 2; at_target++) {
@@ -210,7 +237,7 @@ START_TEST(n13_clipping_differentiates_the_norm) {
 }
 END_TEST
 
-START_TEST(n14_reweighting_from_zero_weights) {
+START_TEST(reweighting_from_zero_weights) {
     LOFT_SCOPE(scope);
     loft_module model =
         seeded(loft_nn_linear(1, 1, LOFT_OPTIONS(loft_linear_options, .no_bias = true)), 1);
@@ -243,7 +270,7 @@ static loft_module tied_pair(void) {
     return seeded(LOFT_SEQUENTIAL(first, second), 1);
 }
 
-START_TEST(n15_tied_weights) {
+START_TEST(tied_weights) {
     LOFT_SCOPE(scope);
     loft_module saved = tied_pair(), model = loft_module_clone(tied_pair());
     loft_module_load(saved, table_of_one("1.weight", COLUMN(0.5)), NULL, NULL);
@@ -270,7 +297,7 @@ START_TEST(n15_tied_weights) {
 }
 END_TEST
 
-START_TEST(n16_soft_labels) {
+START_TEST(soft_labels) {
     LOFT_SCOPE(scope);
     loft_tensor p = loft_watch(loft_unsqueeze(VECTOR(0.75, 0.25), 0));
     LOFT_INNER(inner, table_of_one("logits", loft_full_like(p, 0)), loft_sgd(LOFT_NO_PARAMS, 0.1));
@@ -287,7 +314,7 @@ static loft_tensor sigmoid_rate(loft_update *update, loft_tensor weight, loft_te
     return loft_sub(weight, loft_mul(loft_sigmoid(*(loft_tensor *)a), grad));
 }
 
-START_TEST(n17_a_learned_rule) {
+START_TEST(a_learned_rule) {
     LOFT_SCOPE(scope);
     base b = make_base("sgd", 0);
     loft_tensor a = loft_parameter(scalar(log(1.0 / 9)));
@@ -310,20 +337,25 @@ static loft_tensor task_with_targets(loft_task *task, void *user) {
     return loft_yield(fast(inner));
 }
 
-START_TEST(n18_two_tasks_in_turn_on_threads_and_in_lanes) {
+static const struct {
+    const char *name;
+    int threads, lanes;
+} ways_to_run[] = {{"in turn", 1, 0}, {"on threads", 2, 1}, {"in lanes", 1, 2}};
+
+ROW_TEST(two_tasks_average_their_gradients, ways_to_run) {
     LOFT_SCOPE(scope);
     base b = make_base("sgd", 0);
-    loft_set_threads(_i == 1 ? 2 : 1);
+    loft_set_threads(row->threads);
     loft_tensor targets[] = {VECTOR(1, -1), VECTOR(2, 0)};
     EXPECT_VALUES(loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = task_with_targets, .user = &b,
                                               .inputs = targets, .input_count = 2, .average = true,
-                                              .lanes = _i)),
+                                              .lanes = row->lanes)),
                   EXACT, 0.2, -0.2);
     EXPECT_VALUES(loft_stored_grad(b.w), EXACT, -1.6);
 }
 END_TEST
 
-START_TEST(n19_a_long_unroll) {
+START_TEST(a_long_unroll) {
     LOFT_SCOPE(scope);
     base b = make_base("sgd", 0);
     LOFT_INNER(inner, b.params, b.optim);
@@ -334,24 +366,24 @@ START_TEST(n19_a_long_unroll) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, n1_the_base_case, 0, 2);
-    tcase_add_test(tests, n2_first_order_trains_and_adapt_only_refuses);
-    tcase_add_test(tests, n3_a_detached_start);
-    tcase_add_loop_test(tests, n4_a_zero_inner_gradient, 0, 6);
-    tcase_add_loop_test(tests, n5_settings_at_zero_have_gradients, 0, 2);
-    tcase_add_test(tests, n6_the_gradient_of_beta2);
-    tcase_add_test(tests, n7_a_rate_for_each_step);
-    tcase_add_test(tests, n8_write_back);
-    tcase_add_test(tests, n9_truncation);
-    tcase_add_test(tests, n10_running_statistics);
-    tcase_add_test(tests, n11_query_leakage_through_batch_norm);
-    tcase_add_test(tests, n12_only_part_adapts);
-    tcase_add_loop_test(tests, n12_unused_and_frozen_weights_stay_put, 0, 3);
-    tcase_add_test(tests, n13_clipping_differentiates_the_norm);
-    tcase_add_test(tests, n14_reweighting_from_zero_weights);
-    tcase_add_test(tests, n15_tied_weights);
-    tcase_add_test(tests, n16_soft_labels);
-    tcase_add_test(tests, n17_a_learned_rule);
-    tcase_add_loop_test(tests, n18_two_tasks_in_turn_on_threads_and_in_lanes, 0, 3);
-    tcase_add_test(tests, n19_a_long_unroll);
+    ADD_ROWS(tests, the_base_case);
+    tcase_add_test(tests, first_order_trains_and_adapt_only_refuses);
+    tcase_add_test(tests, a_detached_start);
+    ADD_ROWS(tests, a_zero_inner_gradient);
+    ADD_ROWS(tests, settings_at_zero_have_gradients);
+    tcase_add_test(tests, the_gradient_of_beta2);
+    tcase_add_test(tests, a_rate_for_each_step);
+    tcase_add_test(tests, write_back);
+    tcase_add_test(tests, truncation);
+    tcase_add_test(tests, running_statistics);
+    tcase_add_test(tests, query_leakage_through_batch_norm);
+    tcase_add_test(tests, only_part_adapts);
+    ADD_ROWS(tests, unused_and_frozen_weights_stay_put);
+    tcase_add_test(tests, clipping_differentiates_the_norm);
+    tcase_add_test(tests, reweighting_from_zero_weights);
+    tcase_add_test(tests, tied_weights);
+    tcase_add_test(tests, soft_labels);
+    tcase_add_test(tests, a_learned_rule);
+    ADD_ROWS(tests, two_tasks_average_their_gradients);
+    tcase_add_test(tests, a_long_unroll);
 }

@@ -35,34 +35,40 @@ static loft_tensor slope_for_t(quadratic *q, loft_implicit problem) {
 
 #define SLOPE(q, ...) slope_for_t(q, (loft_implicit){__VA_ARGS__})
 
-START_TEST(n20_conjugate_gradient) {
+static const struct {
+    const char *name;
+    bool lenient;
+} leniencies[] = {{"strict", false}, {"lenient", true}};
+
+ROW_TEST(conjugate_gradient, leniencies) {
     LOFT_SCOPE(scope);
     quadratic q = {VECTOR(1, 2), .slope = 1};
     EXPECT_VALUES(solve(&q, (loft_implicit){0}), 0, 1.5);
-    EXPECT_VALUES(SLOPE(&q, .iterations = 1, .lenient = _i), 1e-15, 2.0 / 3, 2.0 / 3);
+    EXPECT_VALUES(SLOPE(&q, .iterations = 1, .lenient = row->lenient), 1e-15, 2.0 / 3, 2.0 / 3);
     EXPECT_VALUES(q.report.residual, 1e-15, 1.0 / 3);
-    EXPECT_VALUES(SLOPE(&q, .iterations = 2, .lenient = _i), 1e-15, 1, 0.5);
-    EXPECT_VALUES(SLOPE(&q, .iterations = 10, .lenient = _i), 1e-15, 1, 0.5);
+    EXPECT_VALUES(SLOPE(&q, .iterations = 2, .lenient = row->lenient), 1e-15, 1, 0.5);
+    EXPECT_VALUES(SLOPE(&q, .iterations = 10, .lenient = row->lenient), 1e-15, 1, 0.5);
     EXPECT_VALUES(q.report.residual, 1e-15, 0);
     ck_assert(loft_item(q.report.negative_curvature) == 0 && loft_item(q.report.diverged) == 0);
-    EXPECT_VALUES(SLOPE(&q, .tolerance = 0.5, .lenient = _i), 1e-15, 2.0 / 3, 2.0 / 3);
-    EXPECT_VALUES(SLOPE(&q, .damping = 2, .lenient = _i), 1e-15, 1.0 / 3, 0.25);
+    EXPECT_VALUES(SLOPE(&q, .tolerance = 0.5, .lenient = row->lenient), 1e-15, 2.0 / 3, 2.0 / 3);
+    EXPECT_VALUES(SLOPE(&q, .damping = 2, .lenient = row->lenient), 1e-15, 1.0 / 3, 0.25);
 }
 END_TEST
 
-START_TEST(n20_neumann_series) {
+ROW_TEST(neumann_series, leniencies) {
     LOFT_SCOPE(scope);
     quadratic q = {VECTOR(1, 2), .slope = 1};
-    EXPECT_VALUES(SLOPE(&q, .solver = LOFT_NEUMANN, .rate = 0.25, .iterations = 3, .lenient = _i),
-                  1e-15, 0.578125, 0.4375);
+    EXPECT_VALUES(
+        SLOPE(&q, .solver = LOFT_NEUMANN, .rate = 0.25, .iterations = 3, .lenient = row->lenient),
+        1e-15, 0.578125, 0.4375);
     EXPECT_VALUES(q.report.residual, 1e-15, hypot(1 - 0.578125, 1 - 2 * 0.4375) / sqrt(2));
     EXPECT_VALUES(SLOPE(&q, .solver = LOFT_NEUMANN, .rate = 0.25, .iterations = 200, .damping = 2,
-                        .lenient = _i),
+                        .lenient = row->lenient),
                   1e-14, 1.0 / 3, 0.25);
 }
 END_TEST
 
-START_TEST(n20_failures_are_errors_or_reports) {
+START_TEST(failures_are_errors_or_reports) {
     LOFT_SCOPE(scope);
     quadratic q = {VECTOR(1, 2), .slope = 1};
     EXPECT_ERROR(SLOPE(&q, .solver = LOFT_NEUMANN, .rate = 1.05), SOLVER,
@@ -82,17 +88,20 @@ START_TEST(n20_failures_are_errors_or_reports) {
 
     q.diagonal = VECTOR(NAN, 2);
     EXPECT_ERROR(SLOPE(&q, 0), SOLVER, "not finite");
-    q = (quadratic){VECTOR(1, 2), .slope = _i ? NAN : INFINITY};
+    q = (quadratic){VECTOR(1, 2), .slope = NAN};
+    EXPECT_ERROR(SLOPE(&q, 0), SOLVER, "not finite");
+    q.slope = INFINITY;
     EXPECT_ERROR(SLOPE(&q, 0), SOLVER, "not finite");
 }
 END_TEST
 
-START_TEST(zero_and_tiny_gradients_stay_finite_in_float32) {
+ROW_TEST(zero_and_tiny_gradients_stay_finite_in_float32, leniencies) {
     LOFT_SCOPE(scope);
     quadratic q = {loft_cast(VECTOR(1, 2), LOFT_F32), .slope = 1e-18};
-    EXPECT_VALUES(loft_mul_scalar(SLOPE(&q, .iterations = 50, .lenient = _i), 1e18), 1e-6, 1, 0.5);
+    EXPECT_VALUES(loft_mul_scalar(SLOPE(&q, .iterations = 50, .lenient = row->lenient), 1e18), 1e-6,
+                  1, 0.5);
     q.slope = 0;
-    EXPECT_VALUES(SLOPE(&q, .lenient = _i), 0, 0, 0);
+    EXPECT_VALUES(SLOPE(&q, .lenient = row->lenient), 0, 0, 0);
     EXPECT_VALUES(q.report.residual, 0, 0);
 }
 END_TEST
@@ -145,14 +154,19 @@ static loft_params train(ridge *r) {
     return loft_params_yield(loft_inner_params(inner));
 }
 
-START_TEST(ridge_regression_matches_finite_differences) {
+static const struct {
+    const char *name;
+    loft_solver solver;
+} solvers[] = {{"conjugate gradient", LOFT_CONJUGATE_GRADIENT}, {"Neumann series", LOFT_NEUMANN}};
+
+ROW_TEST(ridge_regression_matches_finite_differences, solvers) {
     LOFT_SCOPE(scope);
     ridge r = {seeded(loft_nn_linear(3, 2, NULL), 1), loft_parameter(randn(1, LOFT_DIMS(8, 3))),
                randn(2, LOFT_DIMS(8, 2)), loft_parameter(scalar(-1))};
     loft_backward(loft_implicit_loss(LOFT_OPTIONS(loft_implicit, .weights = train(&r),
                                                   .inner_loss = penalised, .outer_loss = validation,
-                                                  .user = &r, .solver = (loft_solver)_i,
-                                                  .rate = 0.2, .iterations = 300),
+                                                  .user = &r, .solver = row->solver, .rate = 0.2,
+                                                  .iterations = 300),
                                      NULL));
     loft_tensor way = randn(3, LOFT_DIMS(8, 3));
     double ends[2];
@@ -200,9 +214,14 @@ START_TEST(bad_input_is_named) {
 }
 END_TEST
 
-START_TEST(a_float32_gradient_can_be_tiny_or_huge) {
+static const struct {
+    const char *name;
+    double slope;
+} extremes[] = {{"tiny", 1e-24}, {"huge", 1e24}};
+
+ROW_TEST(a_float32_gradient_can_be_tiny_or_huge, extremes) {
     LOFT_SCOPE(scope);
-    quadratic q = {loft_cast(VECTOR(4, 2), LOFT_F32), .slope = _i ? 1e24 : 1e-24};
+    quadratic q = {loft_cast(VECTOR(4, 2), LOFT_F32), .slope = row->slope};
     EXPECT_VALUES(loft_div_scalar(loft_cast(SLOPE(&q, .iterations = 2), LOFT_F64), q.slope), 1e-6,
                   0.25, 0.5);
     q.slope = 1e-42;
@@ -211,13 +230,13 @@ START_TEST(a_float32_gradient_can_be_tiny_or_huge) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, n20_conjugate_gradient, 0, 2);
-    tcase_add_loop_test(tests, n20_neumann_series, 0, 2);
-    tcase_add_loop_test(tests, n20_failures_are_errors_or_reports, 0, 2);
-    tcase_add_loop_test(tests, zero_and_tiny_gradients_stay_finite_in_float32, 0, 2);
+    ADD_ROWS(tests, conjugate_gradient);
+    ADD_ROWS(tests, neumann_series);
+    tcase_add_test(tests, failures_are_errors_or_reports);
+    ADD_ROWS(tests, zero_and_tiny_gradients_stay_finite_in_float32);
     tcase_add_test(tests, lanes_stop_one_by_one);
-    tcase_add_loop_test(tests, ridge_regression_matches_finite_differences, 0, 2);
+    ADD_ROWS(tests, ridge_regression_matches_finite_differences);
     tcase_add_test(tests, memory_does_not_grow_with_the_iterations);
     tcase_add_test(tests, bad_input_is_named);
-    tcase_add_loop_test(tests, a_float32_gradient_can_be_tiny_or_huge, 0, 2);
+    ADD_ROWS(tests, a_float32_gradient_can_be_tiny_or_huge);
 }

@@ -90,15 +90,18 @@ static void *predict(void *user) {
     return NULL;
 }
 
-START_TEST(threads_predict_with_a_meta_learner_that_has_outlived_its_scope) {
-    static const char *const algorithms[] = {"maml", "meta-sgd", "maml++", "reptile", "imaml"};
+static const struct {
+    const char *name;
+} algorithms[] = {{"maml"}, {"meta-sgd"}, {"maml++"}, {"reptile"}, {"imaml"}};
+
+ROW_TEST(threads_predict_with_a_meta_learner_that_has_outlived_its_scope, algorithms) {
     request together[THREADS], alone[THREADS];
     loft_meta kept;
     {
         LOFT_SCOPE(making);
         loft_module model = LOFT_SEQUENTIAL(loft_nn_linear(3, 8, NULL), loft_nn_batch_norm(8, NULL),
                                             loft_nn_linear(8, 2, NULL));
-        loft_meta meta = loft_meta_new(algorithms[_i], seeded(model, 1), 2, 0.1,
+        loft_meta meta = loft_meta_new(row->name, seeded(model, 1), 2, 0.1,
                                        LOFT_OPTIONS(loft_meta_options, .loss = loft_mse));
         kept = loft_meta_keep(meta);
         for (int i = 0; i < THREADS; i++) {
@@ -168,8 +171,7 @@ START_TEST(a_new_thread_gets_no_gradient_through_an_adapt_only_context) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, threads_predict_with_a_meta_learner_that_has_outlived_its_scope, 0,
-                        5);
+    ADD_ROWS(tests, threads_predict_with_a_meta_learner_that_has_outlived_its_scope);
     tcase_add_test(tests, threads_that_share_a_model_get_the_bits_of_one_at_a_time);
     tcase_add_test(tests, the_batches_of_two_threads_have_other_keys);
     tcase_add_test(tests, a_new_thread_gets_no_gradient_through_an_adapt_only_context);

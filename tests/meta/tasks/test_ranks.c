@@ -56,17 +56,24 @@ static results run_maml(int64_t count, int lanes, bool spread) {
                      loft_params_stored_grads(loft_params_merge(weights, leaves))};
 }
 
-START_TEST(the_ranks_give_the_meta_gradient_of_one_process) {
+static const struct {
+    const char *name;
+    int64_t tasks;
+    int lanes;
+} batches[] = {{"1 task", 1, 1},           {"1 task in lanes", 1, 3},   {"3 tasks", 3, 1},
+               {"3 tasks in lanes", 3, 3}, {"8 tasks", 8, 1},           {"8 tasks in lanes", 8, 3},
+               {"13 tasks", 13, 1},        {"13 tasks in lanes", 13, 3}};
+
+ROW_TEST(the_ranks_give_the_meta_gradient_of_one_process, batches) {
     loft_ranks ranks = loft_ranks_open();
     const char *expected = getenv("LOFT_TEST_RANKS");
     ck_assert_int_eq(ranks.count, expected ? strtol(expected, NULL, 10) : 1);
     ck_assert_int_eq(ranks.local_rank, ranks.rank);
     loft_set_threads(2);
     LOFT_SCOPE(scope);
-    int64_t count = (int64_t[]){1, 3, 8, 13}[_i / 2];
-    results alone = run_maml(count, _i % 2 ? 3 : 1, false);
-    results spread = run_maml(count, _i % 2 ? 3 : 1, true);
-    EXPECT_CLOSE(spread.losses, alone.losses, _i % 2 ? 1e-13 : 0);
+    results alone = run_maml(row->tasks, row->lanes, false);
+    results spread = run_maml(row->tasks, row->lanes, true);
+    EXPECT_CLOSE(spread.losses, alone.losses, row->lanes > 1 ? 1e-13 : 0);
     EXPECT_TABLES(spread.grads, alone.grads, 1e-13);
     EXPECT_CLOSE(spread.narrow_grad, alone.narrow_grad, 1e-6);
 
@@ -170,7 +177,7 @@ START_TEST(no_rank_waits_for_one_that_has_ended) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, the_ranks_give_the_meta_gradient_of_one_process, 0, 8);
+    ADD_ROWS(tests, the_ranks_give_the_meta_gradient_of_one_process);
     tcase_add_test(tests, every_rank_hears_of_a_failure_and_stores_nothing);
     tcase_add_test(tests, default_keys_stay_in_step_after_a_failure_or_tell_of_it);
     tcase_add_test(tests, no_rank_waits_for_one_that_has_ended);

@@ -33,7 +33,7 @@ static loft_tensor run_maml(int threads, int lanes) {
 START_TEST(threads_change_no_bit_and_lanes_only_the_rounding) {
     LOFT_SCOPE(scope);
     loft_tensor alone = run_maml(1, 1), in_lanes = run_maml(1, 11);
-    ck_assert_double_gt(distance(loft_select(alone, 0, 0), loft_select(alone, 0, 1)), 0);
+    EXPECT_APART(loft_select(alone, 0, 0), loft_select(alone, 0, 1), 0);
     EXPECT_CLOSE(run_maml(2, 1), alone, 0);
     EXPECT_CLOSE(run_maml(7, 1), alone, 0);
     EXPECT_CLOSE(in_lanes, alone, 1e-12);
@@ -51,16 +51,22 @@ static loft_tensor count_call(loft_tensor grad, void *calls) {
     return grad;
 }
 
-START_TEST(the_launcher_carries_the_backward_pass_on_once) {
+static const struct {
+    const char *name;
+    int lanes;
+} lane_counts[] = {{"no lanes", 1}, {"2 lanes", 2}};
+
+ROW_TEST(the_launcher_carries_the_backward_pass_on_once, lane_counts) {
     LOFT_SCOPE(scope);
     loft_tensor w = loft_parameter(scalar(3)), shared = loft_square(w),
                 x = loft_parameter(VECTOR(1, 2, 4));
     int calls = 0;
     loft_on_grad(shared, count_call, &calls);
     loft_tensor doubled = loft_mul_scalar(x, 2);
-    ck_assert(!loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = scale_input, .user = &shared,
-                                           .inputs = &doubled, .input_count = 1, .lanes = 1 + _i))
-                   .id);
+    ck_assert(
+        !loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = scale_input, .user = &shared,
+                                     .inputs = &doubled, .input_count = 1, .lanes = row->lanes))
+             .id);
     EXPECT_VALUES(loft_stored_grad(w), 0, 84);
     EXPECT_VALUES(loft_stored_grad(x), 0, 18, 18, 18);
     ck_assert_int_eq(calls, 1);
@@ -102,35 +108,55 @@ START_TEST(the_lowest_failure_is_reported_and_nothing_is_stored) {
 }
 END_TEST
 
+typedef enum deed {
+    ASSIGNS,
+    RELEASES,
+    STEPS,
+    READS_A_LANE,
+    DRAWS_ON_THE_HOST,
+    KEEPS_A_LANE
+} deed;
+
 typedef struct misdeed {
-    int which;
+    deed which;
     base b;
 } misdeed;
 
 static loft_tensor misbehave(loft_task *task, void *user) {
     const misdeed *m = user;
-    if (m->which == 0)
+    if (m->which == ASSIGNS)
         loft_assign(m->b.w, scalar(1));
-    else if (m->which == 1)
+    else if (m->which == RELEASES)
         loft_release(m->b.w);
-    else if (m->which == 2)
+    else if (m->which == STEPS)
         loft_optim_step(m->b.optim);
-    else if (m->which == 3)
+    else if (m->which == READS_A_LANE)
         loft_item(loft_task_input(task, 0));
-    else if (m->which == 4)
+    else if (m->which == DRAWS_ON_THE_HOST)
         loft_key_uniform(loft_task_key(task));
     else
         loft_keep(loft_task_input(task, 0));
     return LOFT_NONE;
 }
 
-START_TEST(a_task_changes_nothing_outside_and_reads_no_lane) {
+static const struct {
+    const char *name;
+    deed deed;
+    const char *message;
+} misdeeds[] = {{"assigning", ASSIGNS, "from outside"},
+                {"releasing", RELEASES, "from outside"},
+                {"stepping an optimizer", STEPS, "from outside"},
+                {"reading a lane", READS_A_LANE, "between lanes"},
+                {"drawing on the host", DRAWS_ON_THE_HOST, "between lanes"},
+                {"keeping a lane", KEEPS_A_LANE, "between lanes"}};
+
+ROW_TEST(a_task_changes_nothing_outside_and_reads_no_lane, misdeeds) {
     LOFT_SCOPE(scope);
-    misdeed m = {_i, make_base("sgd", 0)};
+    misdeed m = {row->deed, make_base("sgd", 0)};
     loft_tensor x = VECTOR(1, 2);
     EXPECT_ERROR(loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = misbehave, .user = &m, .inputs = &x,
                                              .input_count = 1, .lanes = 2)),
-                 SCOPE, _i < 3 ? "from outside" : "between lanes");
+                 SCOPE, row->message);
     EXPECT_VALUES(m.b.w, 0, 0);
 }
 END_TEST
@@ -157,13 +183,18 @@ static loft_tensor draw_a_class(loft_task *task, void *user) {
     return loft_categorical(loft_task_key(task), loft_task_input(task, 0));
 }
 
-START_TEST(logits_without_a_softmax_are_refused_in_any_lane) {
+static const struct {
+    const char *name;
+    double logit;
+} last_logits[] = {
+    {"finite", 0}, {"NaN", NAN}, {"infinity", INFINITY}, {"all minus infinity", -INFINITY}};
+
+ROW_TEST(logits_without_a_softmax_are_refused_in_any_lane, last_logits) {
     LOFT_SCOPE(scope);
-    const double last[] = {0, NAN, INFINITY, -INFINITY};
-    loft_tensor logits = loft_reshape(VECTOR(0, -INFINITY, -INFINITY, last[_i]), LOFT_DIMS(2, 2));
+    loft_tensor logits = loft_reshape(VECTOR(0, -INFINITY, -INFINITY, row->logit), LOFT_DIMS(2, 2));
     loft_tensor draws = loft_run_tasks(LOFT_OPTIONS(
         loft_batch, .run = draw_a_class, .inputs = &logits, .input_count = 1, .lanes = 2));
-    if (_i == 0)
+    if (isfinite(row->logit))
         EXPECT_VALUES(draws, 0, 0, 1);
     else if (tested_device().id == 0)
         EXPECT_ERROR(draws, NONFINITE, "a row of the logits");
@@ -237,11 +268,11 @@ static loft_tensor hook_the_input(loft_task *task, void *user) {
     return LOFT_NONE;
 }
 
-START_TEST(a_hook_on_an_input_runs_once) {
+ROW_TEST(a_hook_on_an_input_runs_once, lane_counts) {
     LOFT_SCOPE(scope);
     loft_tensor x = loft_parameter(VECTOR(1, 2));
     loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = hook_the_input, .inputs = &x, .input_count = 1,
-                                .lanes = _i + 1));
+                                .lanes = row->lanes));
     EXPECT_VALUES(loft_stored_grad(x), 0, -2, -4);
 }
 END_TEST
@@ -255,7 +286,7 @@ START_TEST(a_module_that_each_task_makes_has_other_weights) {
     LOFT_SCOPE(scope);
     loft_tensor all = loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = new_weights, .count = 2));
     EXPECT_OK();
-    ck_assert_double_gt(distance(loft_select(all, 0, 0), loft_select(all, 0, 1)), 0.1);
+    EXPECT_APART(loft_select(all, 0, 0), loft_select(all, 0, 1), 0.1);
     loft_batch batch = {sizeof batch, new_weights, .count = 4, .key = loft_key_from(1)};
     all = loft_run_tasks(&batch);
     batch.lanes = 3;
@@ -273,11 +304,16 @@ static loft_tensor keep_a_dropout(loft_task *task, void *models) {
     return LOFT_NONE;
 }
 
-START_TEST(the_members_of_an_ensemble_have_other_masks_on_the_same_tasks) {
+static const struct {
+    const char *name;
+    bool is_made_by_tasks;
+} ensembles[] = {{"clones", false}, {"made by tasks", true}};
+
+ROW_TEST(the_members_of_an_ensemble_have_other_masks_on_the_same_tasks, ensembles) {
     LOFT_SCOPE(scope);
     loft_module source = loft_nn_dropout(0.5),
                 models[] = {source, loft_module_clone(source), loft_module_clone(source)};
-    if (_i)
+    if (row->is_made_by_tasks)
         loft_run_tasks(LOFT_OPTIONS(loft_batch, keep_a_dropout, models, COUNT(models)));
     loft_tensor masks[COUNT(models)];
     for (int i = 0; i < COUNT(models); i++)
@@ -285,7 +321,7 @@ START_TEST(the_members_of_an_ensemble_have_other_masks_on_the_same_tasks) {
             LOFT_OPTIONS(loft_batch, drop_ones, &models[i], 1, .key = loft_key_from(1)));
     EXPECT_OK();
     for (int i = 0; i < COUNT(models); i++) {
-        ck_assert_double_ge(distance(masks[i], masks[(i + 1) % COUNT(models)]), 1);
+        EXPECT_APART(masks[i], masks[(i + 1) % COUNT(models)], nextafter(1, 0));
         loft_release(models[i]);
     }
 }
@@ -308,17 +344,17 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, threads_change_no_bit_and_lanes_only_the_rounding);
-    tcase_add_loop_test(tests, the_launcher_carries_the_backward_pass_on_once, 0, 2);
+    ADD_ROWS(tests, the_launcher_carries_the_backward_pass_on_once);
     tcase_add_test(tests, a_task_can_launch_a_batch);
     tcase_add_test(tests, the_lowest_failure_is_reported_and_nothing_is_stored);
-    tcase_add_loop_test(tests, a_task_changes_nothing_outside_and_reads_no_lane, 0, 6);
+    ADD_ROWS(tests, a_task_changes_nothing_outside_and_reads_no_lane);
     tcase_add_test(tests, memory_does_not_grow_with_the_number_of_tasks);
-    tcase_add_loop_test(tests, logits_without_a_softmax_are_refused_in_any_lane, 0, 4);
+    ADD_ROWS(tests, logits_without_a_softmax_are_refused_in_any_lane);
     tcase_add_test(tests, a_setting_that_lanes_cannot_have_is_named);
     tcase_add_test(tests, an_empty_first_input_does_not_let_the_next_set_the_count);
     tcase_add_test(tests, a_gradient_cannot_lose_its_path_through_an_input);
-    tcase_add_loop_test(tests, a_hook_on_an_input_runs_once, 0, 2);
+    ADD_ROWS(tests, a_hook_on_an_input_runs_once);
     tcase_add_test(tests, a_module_that_each_task_makes_has_other_weights);
-    tcase_add_loop_test(tests, the_members_of_an_ensemble_have_other_masks_on_the_same_tasks, 0, 2);
+    ADD_ROWS(tests, the_members_of_an_ensemble_have_other_masks_on_the_same_tasks);
     tcase_add_test(tests, a_task_cannot_change_a_mode_through_a_module_of_its_own);
 }

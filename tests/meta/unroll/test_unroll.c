@@ -10,13 +10,21 @@ static loft_tensor base_step(loft_inner inner, int64_t index, void *calls) {
     return LOFT_NONE;
 }
 
-START_TEST(n19_a_long_unroll) {
+static const struct {
+    const char *name;
+    int64_t states;
+} budgets[] = {{"no budget", 0},
+               {"2 states", 2},
+               {"10 states", 10},
+               {"99 states", 99},
+               {"more states than steps", 1000}};
+
+ROW_TEST(a_long_unroll, budgets) {
     LOFT_SCOPE(scope);
     base b = make_base("sgd", 0);
     loft_assign(b.lr, scalar(0.01));
     LOFT_INNER(inner, b.params, b.optim);
-    int64_t states[] = {0, 2, 10, 99, 1000};
-    ck_assert(!UNROLL(inner, base_step, &(int64_t){0}, 100, states[_i]).id);
+    ck_assert(!UNROLL(inner, base_step, &(int64_t){0}, 100, row->states).id);
     ck_assert_int_eq(loft_inner_steps(inner), 100);
     loft_tensor loss = miss(fast(inner), 2);
     EXPECT_VALUES(loft_grad(loss, b.w), 1e-10, -0.3004150050);
@@ -164,20 +172,28 @@ static void expect_same_as_plain(const char *rule, loft_inner_options options, i
                   loft_params_stored_grads(plain.learned), 1e-12);
 }
 
-static const char *const rules[] = {"sgd",     "adam",     "amsgrad", "adamw", "adamax", "nadam",
-                                    "adagrad", "adadelta", "rmsprop", "radam", "asgd",   "rprop"};
+static const struct {
+    const char *name;
+    int64_t states;
+} rules[] = {{"sgd", 1},     {"adam", 2},  {"amsgrad", 3}, {"adamw", 4},
+             {"adamax", 1},  {"nadam", 2}, {"adagrad", 3}, {"adadelta", 4},
+             {"rmsprop", 1}, {"radam", 2}, {"asgd", 3},    {"rprop", 4}};
 
-START_TEST(every_optimizer_with_dropout_batch_norm_and_another_model) {
-    expect_same_as_plain(rules[_i], (loft_inner_options){0}, 1 + _i % 4);
+ROW_TEST(every_optimizer_with_dropout_batch_norm_and_another_model, rules) {
+    expect_same_as_plain(row->name, (loft_inner_options){0}, row->states);
 }
 END_TEST
 
-START_TEST(every_kind_of_context) {
-    loft_inner_options kinds[] = {{.mode = LOFT_FIRST_ORDER},
-                                  {.start = LOFT_START_DETACHED},
-                                  {.adapt = "6.*", .clip_norm = 0.1},
-                                  {.norm = LOFT_NORM_SUPPORT}};
-    expect_same_as_plain("sgd", kinds[_i], 3);
+static const struct {
+    const char *name;
+    loft_inner_options options;
+} contexts[] = {{"first order", {.mode = LOFT_FIRST_ORDER}},
+                {"a detached start", {.start = LOFT_START_DETACHED}},
+                {"the head alone, clipped", {.adapt = "6.*", .clip_norm = 0.1}},
+                {"the support set's statistics", {.norm = LOFT_NORM_SUPPORT}}};
+
+ROW_TEST(every_kind_of_context, contexts) {
+    expect_same_as_plain("sgd", row->options, 3);
 }
 END_TEST
 
@@ -185,7 +201,12 @@ static loft_tensor world_task(loft_task *task, void *user) {
     return run_world(user, loft_task_input(task, 0));
 }
 
-START_TEST(in_a_task_batch_with_and_without_lanes) {
+static const struct {
+    const char *name;
+    int lanes;
+} lane_counts[] = {{"no lanes", 1}, {"2 lanes", 2}};
+
+ROW_TEST(in_a_task_batch_with_and_without_lanes, lane_counts) {
     LOFT_SCOPE(scope);
     loft_tensor results[2];
     loft_params grads[2];
@@ -196,7 +217,7 @@ START_TEST(in_a_task_batch_with_and_without_lanes) {
             loft_stack((loft_tensor[]){w.images, loft_sin(w.images), loft_cos(w.images)}, 3, 0);
         results[i] = loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = world_task, .user = &w,
                                                  .inputs = &stacked, .input_count = 1,
-                                                 .lanes = 1 + _i, .key = loft_key_from(1)));
+                                                 .lanes = row->lanes, .key = loft_key_from(1)));
         grads[i] = loft_params_stored_grads(w.learned);
     }
     EXPECT_CLOSE(results[1], results[0], 0);
@@ -286,15 +307,24 @@ static loft_tensor train_step(loft_inner inner, int64_t index, void *user) {
     return loss;
 }
 
+typedef enum network {
+    MLP_WITH_ADAM,
+    MLP_ON_A_LARGE_BATCH,
+    CONVNET_WITH_ADAM
+} network;
+
 /* What the unroll and its gradient add to the live bytes, at most. */
-static int64_t peak_of(int net, loft_inner_mode mode, loft_unroll unroll) {
+static int64_t peak_of(network net, loft_inner_mode mode, loft_unroll unroll) {
     LOFT_SCOPE(scope);
-    int64_t rows = net == 1 ? 200 : 3;
-    loft_module model =
-        net == 2 ? small_convnet() : seeded(loft_model_mlp((int64_t[]){20, 30, 3}, 3, NULL), 1);
-    training t = {randn(1, net == 2 ? LOFT_DIMS(2, rows, 1, 6, 6) : LOFT_DIMS(2, rows, 20)),
-                  loft_full(LOFT_I64, LOFT_DIMS(rows), 1)};
-    loft_optim optim = loft_optim_new(net == 1 ? "sgd" : "adam", loft_module_params(model), 0.01);
+    int64_t rows = net == MLP_ON_A_LARGE_BATCH ? 200 : 3;
+    loft_module model = net == CONVNET_WITH_ADAM
+                            ? small_convnet()
+                            : seeded(loft_model_mlp((int64_t[]){20, 30, 3}, 3, NULL), 1);
+    training t = {
+        randn(1, net == CONVNET_WITH_ADAM ? LOFT_DIMS(2, rows, 1, 6, 6) : LOFT_DIMS(2, rows, 20)),
+        loft_full(LOFT_I64, LOFT_DIMS(rows), 1)};
+    loft_optim optim = loft_optim_new(net == MLP_ON_A_LARGE_BATCH ? "sgd" : "adam",
+                                      loft_module_params(model), 0.01);
     LOFT_INNER_WITH(inner, model, optim, .mode = mode);
     unroll.size = sizeof unroll;
     unroll.step = train_step;
@@ -310,30 +340,38 @@ static int64_t peak_of(int net, loft_inner_mode mode, loft_unroll unroll) {
 #define PEAK(net, ...) peak_of(net, LOFT_SECOND_ORDER, (loft_unroll){__VA_ARGS__})
 
 START_TEST(memory_does_not_grow_with_the_steps) {
-    int64_t peak = PEAK(0, .steps = 20, .states = 4);
-    ck_assert_int_eq(PEAK(0, .steps = 120, .states = 4), peak);
-    ck_assert_int_gt(PEAK(0, .steps = 120), 10 * peak);
-    ck_assert_int_eq(peak_of(0, LOFT_ADAPT_ONLY, (loft_unroll){.steps = 50, .states = 4}),
-                     peak_of(0, LOFT_ADAPT_ONLY, (loft_unroll){.steps = 5}));
+    int64_t peak = PEAK(MLP_WITH_ADAM, .steps = 20, .states = 4);
+    ck_assert_int_eq(PEAK(MLP_WITH_ADAM, .steps = 120, .states = 4), peak);
+    ck_assert_int_gt(PEAK(MLP_WITH_ADAM, .steps = 120), 10 * peak);
+    ck_assert_int_eq(
+        peak_of(MLP_WITH_ADAM, LOFT_ADAPT_ONLY, (loft_unroll){.steps = 50, .states = 4}),
+        peak_of(MLP_WITH_ADAM, LOFT_ADAPT_ONLY, (loft_unroll){.steps = 5}));
 }
 END_TEST
 
-START_TEST(a_budget_of_bytes_holds_and_a_small_one_says_what_is_needed) {
-    PEAK(_i, .steps = 30, .bytes = 100);
+static const struct {
+    const char *name;
+    network net;
+} networks[] = {{"an MLP with Adam", MLP_WITH_ADAM},
+                {"an MLP on a large batch", MLP_ON_A_LARGE_BATCH},
+                {"a convnet with Adam", CONVNET_WITH_ADAM}};
+
+ROW_TEST(a_budget_of_bytes_holds_and_a_small_one_says_what_is_needed, networks) {
+    PEAK(row->net, .steps = 30, .bytes = 100);
     long long needed, state;
     const char *rest = strstr(pending_message(), "needs ");
     ck_assert(rest);
     needed = strtoll(rest + strlen("needs "), NULL, 10);
     state = strtoll(strstr(rest, "first ") + strlen("first "), NULL, 10);
     EXPECT_ERROR(0, MEMORY, "a budget of 100 bytes is too small");
-    EXPECT_ERROR(PEAK(_i, .steps = 30, .bytes = needed - 1), MEMORY, "too small");
-    EXPECT_ERROR(PEAK(_i, .steps = 1, .bytes = needed - 1), MEMORY, "too small");
-    ck_assert_int_le(PEAK(_i, .steps = 1, .bytes = needed), needed);
-    ck_assert_int_le(PEAK(_i, .steps = 10, .bytes = needed), needed);
-    int64_t peak = PEAK(_i, .steps = 30, .bytes = needed + 5 * state);
+    EXPECT_ERROR(PEAK(row->net, .steps = 30, .bytes = needed - 1), MEMORY, "too small");
+    EXPECT_ERROR(PEAK(row->net, .steps = 1, .bytes = needed - 1), MEMORY, "too small");
+    ck_assert_int_le(PEAK(row->net, .steps = 1, .bytes = needed), needed);
+    ck_assert_int_le(PEAK(row->net, .steps = 10, .bytes = needed), needed);
+    int64_t peak = PEAK(row->net, .steps = 30, .bytes = needed + 5 * state);
     ck_assert_int_le(peak, needed + 5 * state);
-    ck_assert_int_eq(peak, PEAK(_i, .steps = 30, .states = 6));
-    ck_assert_int_eq(peak, PEAK(_i, .steps = 30, .states = 6, .bytes = 100 * needed));
+    ck_assert_int_eq(peak, PEAK(row->net, .steps = 30, .states = 6));
+    ck_assert_int_eq(peak, PEAK(row->net, .steps = 30, .states = 6, .bytes = 100 * needed));
 }
 END_TEST
 
@@ -362,16 +400,15 @@ START_TEST(a_count_of_draws_beyond_a_doubles_digits_is_replayed) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, n19_a_long_unroll, 0, 5);
+    ADD_ROWS(tests, a_long_unroll);
     tcase_add_test(tests, the_recomputed_steps_are_the_fewest_possible);
-    tcase_add_loop_test(tests, every_optimizer_with_dropout_batch_norm_and_another_model, 0,
-                        COUNT(rules));
-    tcase_add_loop_test(tests, every_kind_of_context, 0, 4);
-    tcase_add_loop_test(tests, in_a_task_batch_with_and_without_lanes, 0, 2);
+    ADD_ROWS(tests, every_optimizer_with_dropout_batch_norm_and_another_model);
+    ADD_ROWS(tests, every_kind_of_context);
+    ADD_ROWS(tests, in_a_task_batch_with_and_without_lanes);
     tcase_add_test(tests, a_later_pass_sees_models_as_they_were_and_runs_hooks_once);
     tcase_add_test(tests, a_step_can_launch_tasks_with_default_keys);
     tcase_add_test(tests, unrolls_and_plain_steps_chain);
     tcase_add_test(tests, memory_does_not_grow_with_the_steps);
-    tcase_add_loop_test(tests, a_budget_of_bytes_holds_and_a_small_one_says_what_is_needed, 0, 3);
+    ADD_ROWS(tests, a_budget_of_bytes_holds_and_a_small_one_says_what_is_needed);
     tcase_add_test(tests, a_count_of_draws_beyond_a_doubles_digits_is_replayed);
 }

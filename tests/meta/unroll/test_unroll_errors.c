@@ -19,8 +19,7 @@ typedef enum fault {
     STEPS_ANOTHER_CONTEXT,
     TRUNCATES,
     NESTS,
-    FAILS,
-    FAULTS
+    FAILS
 } fault;
 
 typedef struct faulty {
@@ -68,10 +67,19 @@ static faulty make_faulty(fault kind) {
                     .twin = loft_parameter(scalar(1))};
 }
 
-START_TEST(a_step_that_does_not_repeat_itself_is_reported) {
+static const struct {
+    const char *name;
+    fault fault;
+} late_faults[] = {{"drifts", DRIFTS},
+                   {"differs once by a bit", DIFFERS_ONCE_BY_A_BIT},
+                   {"skips an update", SKIPS_AN_UPDATE},
+                   {"returns another loss", RETURNS_ANOTHER_LOSS},
+                   {"reads another tensor", READS_ANOTHER_TENSOR}};
+
+ROW_TEST(a_step_that_does_not_repeat_itself_is_reported, late_faults) {
     for (int64_t states = 1; states <= 12; states++) {
         LOFT_SCOPE(scope);
-        faulty f = make_faulty((fault)_i);
+        faulty f = make_faulty(row->fault);
         LOFT_INNER(inner, f.base.params, f.base.optim);
         loft_tensor sum = UNROLL(inner, step, &f, 10, states), last = fast(inner);
         EXPECT_OK();
@@ -109,13 +117,26 @@ START_TEST(so_is_one_in_a_single_lane) {
 }
 END_TEST
 
-START_TEST(a_step_cannot_change_what_is_outside_it) {
+static const struct {
+    const char *name;
+    fault fault;
+} early_faults[] = {{"assigns", ASSIGNS},
+                    {"stores a gradient", STORES_A_GRADIENT},
+                    {"sets the optimizer", SETS_THE_OPTIMIZER},
+                    {"writes state back", WRITES_STATE_BACK},
+                    {"steps another context", STEPS_ANOTHER_CONTEXT},
+                    {"truncates", TRUNCATES},
+                    {"nests", NESTS},
+                    {"fails", FAILS}};
+
+ROW_TEST(a_step_cannot_change_what_is_outside_it, early_faults) {
     LOFT_SCOPE(scope);
-    faulty f = make_faulty((fault)_i);
+    faulty f = make_faulty(row->fault);
     f.other = loft_inner_open_params(f.base.params, f.base.optim, NULL);
     LOFT_INNER(inner, f.base.params, f.base.optim);
     EXPECT_ERROR(UNROLL(inner, step, &f, 10, 3), SCOPE,
-                 _i == NESTS ? "cannot run or differentiate another" : "a step that is run again");
+                 row->fault == NESTS ? "cannot run or differentiate another"
+                                     : "a step that is run again");
     ck_assert(loft_inner_steps(inner) == 0 && loft_params_count(loft_inner_state(inner)) == 0);
     f.fault = NO_FAULT;
     UNROLL(inner, step, &f, 10, 3);
@@ -196,10 +217,15 @@ static loft_tensor step_on_images(loft_inner inner, int64_t index, void *user) {
     return LOFT_NONE;
 }
 
-START_TEST(hooks_cannot_come_or_go_before_the_backward_pass) {
+static const struct {
+    const char *name;
+    bool starts_with_hook;
+} hook_changes[] = {{"one comes", false}, {"one goes", true}};
+
+ROW_TEST(hooks_cannot_come_or_go_before_the_backward_pass, hook_changes) {
     LOFT_SCOPE(scope);
     loft_module model = small_convnet(), head = loft_module_child(model, "6");
-    loft_hook hook = _i ? loft_on_backward(head, halve, NULL) : (loft_hook){0};
+    loft_hook hook = row->starts_with_hook ? loft_on_backward(head, halve, NULL) : (loft_hook){0};
     LOFT_INNER(inner, model, loft_sgd(LOFT_NO_PARAMS, 0.01));
     UNROLL(inner, step_on_images, NULL, 3, 2);
     loft_tensor loss = loft_params_norm(loft_inner_params(inner));
@@ -216,40 +242,55 @@ START_TEST(hooks_cannot_come_or_go_before_the_backward_pass) {
 }
 END_TEST
 
+typedef enum change {
+    CASTS,
+    INITIALISES,
+    ADDS_A_PARAMETER,
+    SETS_THE_DRAWS
+} change;
+
 typedef struct meddler {
     loft_module model;
-    int way;
+    change change;
 } meddler;
 
 static loft_tensor change_the_model(loft_inner inner, int64_t index, void *user) {
     (void)inner, (void)index;
     const meddler *m = user;
-    if (m->way == 0)
+    if (m->change == CASTS)
         loft_module_cast(m->model, LOFT_F32);
-    else if (m->way == 1)
+    else if (m->change == INITIALISES)
         loft_module_init(m->model, loft_key_from(2));
-    else if (m->way == 2)
+    else if (m->change == ADDS_A_PARAMETER)
         loft_module_add_param(m->model, "new", scalar(1));
     else
         loft_module_set_draws(m->model, 0);
     return LOFT_NONE;
 }
 
-START_TEST(a_step_cannot_remake_a_model_from_outside) {
+static const struct {
+    const char *name;
+    change change;
+} model_changes[] = {{"casts", CASTS},
+                     {"initialises", INITIALISES},
+                     {"adds a parameter", ADDS_A_PARAMETER},
+                     {"sets the draws", SETS_THE_DRAWS}};
+
+ROW_TEST(a_step_cannot_remake_a_model_from_outside, model_changes) {
     LOFT_SCOPE(scope);
-    meddler m = {small_convnet(), _i};
+    meddler m = {small_convnet(), row->change};
     LOFT_INNER(inner, m.model, loft_sgd(LOFT_NO_PARAMS, 0.01));
     EXPECT_ERROR(UNROLL(inner, change_the_model, &m, 3, 2), SCOPE, "cannot change a module");
 }
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, a_step_that_does_not_repeat_itself_is_reported, DRIFTS, ASSIGNS);
+    ADD_ROWS(tests, a_step_that_does_not_repeat_itself_is_reported);
     tcase_add_test(tests, so_is_one_in_a_single_lane);
-    tcase_add_loop_test(tests, a_step_cannot_change_what_is_outside_it, ASSIGNS, FAULTS);
+    ADD_ROWS(tests, a_step_cannot_change_what_is_outside_it);
     tcase_add_test(tests, a_pass_needs_the_context_and_the_handles_and_makes_no_graph);
     tcase_add_test(tests, bad_options_are_named);
     tcase_add_test(tests, first_weights_that_a_step_has_replaced_are_not_given_out);
-    tcase_add_loop_test(tests, hooks_cannot_come_or_go_before_the_backward_pass, 0, 2);
-    tcase_add_loop_test(tests, a_step_cannot_remake_a_model_from_outside, 0, 4);
+    ADD_ROWS(tests, hooks_cannot_come_or_go_before_the_backward_pass);
+    ADD_ROWS(tests, a_step_cannot_remake_a_model_from_outside);
 }

@@ -32,9 +32,37 @@ static loft_params block_inputs(loft_tensor *in) {
     return loft_params_from((const char *[]){"x", "w", "gamma", "beta"}, in, 4);
 }
 
-START_TEST(fusion_changes_no_value_or_derivative) {
+static const struct {
+    const char *name;
+    block block;
+} blocks[] = {
+    {"norm", {0}},
+    {"norm, relu", {.relu = true}},
+    {"norm, pool", {.pool = true}},
+    {"norm, relu, pool", {.relu = true, .pool = true}},
+    {"norm, pool, relu", {.relu = true, .pool = true, .pool_first = true}},
+    {"norm, add", {.add = true}},
+    {"norm, add, relu", {.add = true, .relu = true}},
+    {"norm, add, pool", {.add = true, .pool = true}},
+    {"norm, add, relu, pool", {.add = true, .relu = true, .pool = true}},
+    {"norm, add, pool, relu", {.add = true, .relu = true, .pool = true, .pool_first = true}},
+    {"norm, norm reused", {.reuse = true}},
+    {"norm, relu, norm reused", {.relu = true, .reuse = true}},
+    {"norm, pool, norm reused", {.pool = true, .reuse = true}},
+    {"norm, relu, pool, norm reused", {.relu = true, .pool = true, .reuse = true}},
+    {"norm, pool, relu, norm reused",
+     {.relu = true, .pool = true, .pool_first = true, .reuse = true}},
+    {"norm, add, norm reused", {.add = true, .reuse = true}},
+    {"norm, add, relu, norm reused", {.add = true, .relu = true, .reuse = true}},
+    {"norm, add, pool, norm reused", {.add = true, .pool = true, .reuse = true}},
+    {"norm, add, relu, pool, norm reused",
+     {.add = true, .relu = true, .pool = true, .reuse = true}},
+    {"norm, add, pool, relu, norm reused",
+     {.add = true, .relu = true, .pool = true, .pool_first = true, .reuse = true}}};
+
+ROW_TEST(fusion_changes_no_value_or_derivative, blocks) {
     LOFT_SCOPE(scope);
-    block b = {_i & 1, _i & 2, _i & 4, _i & 8, _i & 16};
+    block b = row->block;
     loft_tensor in[4], outputs[2];
     loft_params inputs = block_inputs(in), products[2];
     for (int unfused = 0; unfused < 2; unfused++) {
@@ -47,11 +75,16 @@ START_TEST(fusion_changes_no_value_or_derivative) {
 }
 END_TEST
 
-START_TEST(a_third_derivative_passes_through_convolution_norm_and_pool) {
+static const struct {
+    const char *name;
+    bool add;
+} residuals[] = {{"plain", false}, {"with a residual", true}};
+
+ROW_TEST(a_third_derivative_passes_through_convolution_norm_and_pool, residuals) {
     LOFT_SCOPE(scope);
     loft_tensor in[4];
     block_inputs(in);
-    loft_check_grad(forward_block, in, 4, &(block){.add = _i, .pool = true, .relu = true},
+    loft_check_grad(forward_block, in, 4, &(block){.add = row->add, .pool = true, .relu = true},
                     LOFT_OPTIONS(loft_check_options, .order = 3));
     EXPECT_OK();
 }
@@ -82,15 +115,20 @@ static long calls_of(const char *profile, const char *op) {
     return row ? strtol(row + strlen(start), NULL, 10) : 0;
 }
 
+static const struct {
+    const char *name;
+    int steps;
+} step_counts[] = {{"no step", 0}, {"1 step", 1}, {"2 steps", 2}, {"3 steps", 3}};
+
 /* An inner step costs 4 passes for the first layer and 9 for each other, and the query 2 and 3. */
-START_TEST(maml_takes_the_fewest_passes) {
+ROW_TEST(maml_takes_the_fewest_passes, step_counts) {
     LOFT_SCOPE(scope);
     loft_module model = seeded(
         loft_model_conv4(LOFT_DIMS(1, 16, 16), 3, LOFT_OPTIONS(loft_model_options, .width = 4)), 1);
     loft_tensor x = randn(1, LOFT_DIMS(3, 1, 16, 16)), y = loft_arange(3);
     LOFT_INNER(inner, model, loft_sgd(LOFT_NO_PARAMS, 0.1));
     loft_set_switch(LOFT_SWITCH_PROFILE, true);
-    for (int step = 0; step < _i; step++)
+    for (int step = 0; step < row->steps; step++)
         loft_inner_step(inner, loft_cross_entropy(loft_inner_forward(inner, x), y));
     loft_backward(loft_cross_entropy(loft_inner_forward(inner, x), y));
     loft_set_switch(LOFT_SWITCH_PROFILE, false);
@@ -99,18 +137,33 @@ START_TEST(maml_takes_the_fewest_passes) {
     const char *profile = text_of(stream);
     ck_assert_int_eq(calls_of(profile, "conv") + calls_of(profile, "conv_input") +
                          calls_of(profile, "conv_weight"),
-                     _i * (4 + 3 * 9) + 2 + 3 * 3);
-    ck_assert_int_eq(calls_of(profile, "matmul"), _i * 9 + 3);
+                     row->steps * (4 + 3 * 9) + 2 + 3 * 3);
+    ck_assert_int_eq(calls_of(profile, "matmul"), row->steps * 9 + 3);
     ck_assert_int_eq(calls_of(profile, "norm") + calls_of(profile, "norm_grad") +
                          calls_of(profile, "norm_grad2"),
-                     _i * 16 + 8);
+                     row->steps * 16 + 8);
     ck_assert_int_eq(calls_of(profile, "relu") + calls_of(profile, "max_pool"), 0);
 }
 END_TEST
 
+/* Or the last check above would pass for any names. */
+START_TEST(the_profile_counts_relu_and_pooling_that_are_not_fused) {
+    LOFT_SCOPE(scope);
+    loft_set_switch(LOFT_SWITCH_PROFILE, true);
+    loft_max_pool2d(loft_relu(randn(1, LOFT_DIMS(1, 1, 4, 4))), 2, NULL);
+    loft_set_switch(LOFT_SWITCH_PROFILE, false);
+    FILE *stream = tmpfile();
+    loft_profile_print(stream);
+    const char *profile = text_of(stream);
+    ck_assert_int_eq(calls_of(profile, "relu"), 1);
+    ck_assert_int_eq(calls_of(profile, "max_pool"), 1);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, fusion_changes_no_value_or_derivative, 0, 32);
-    tcase_add_loop_test(tests, a_third_derivative_passes_through_convolution_norm_and_pool, 0, 2);
+    ADD_ROWS(tests, fusion_changes_no_value_or_derivative);
+    ADD_ROWS(tests, a_third_derivative_passes_through_convolution_norm_and_pool);
     tcase_add_test(tests, a_tensor_that_was_fused_away_has_no_silent_gradient);
-    tcase_add_loop_test(tests, maml_takes_the_fewest_passes, 0, 4);
+    ADD_ROWS(tests, maml_takes_the_fewest_passes);
+    tcase_add_test(tests, the_profile_counts_relu_and_pooling_that_are_not_fused);
 }

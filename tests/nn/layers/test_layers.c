@@ -1,38 +1,74 @@
 #include "support/answers.h"
 
-static const char *const layer_names[] = {
-    "lstm",        "gru",           "lstm_cell",  "gru_cell",   "attention",
-    "transformer", "instance_norm", "group_norm", "batch_norm", "conv"};
+static loft_module make_lstm(void) {
+    return loft_nn_lstm(3, 2,
+                        LOFT_OPTIONS(loft_recurrent_options, .layers = 2, .bidirectional = true));
+}
 
-static loft_module make_layer(int which) {
-    loft_module layers[] = {
-        loft_nn_lstm(3, 2,
-                     LOFT_OPTIONS(loft_recurrent_options, .layers = 2, .bidirectional = true)),
-        loft_nn_gru(3, 2,
-                    LOFT_OPTIONS(loft_recurrent_options, .no_bias = true, .layers = 2,
-                                 .bidirectional = true)),
-        loft_nn_lstm_cell(3, 2, NULL),
-        loft_nn_gru_cell(3, 2, NULL),
-        loft_nn_multihead_attention(4, 2, NULL),
-        loft_nn_transformer_layer(
-            4, 2, 5, 0, LOFT_OPTIONS(loft_transformer_options, .norm_first = true, .causal = true)),
-        loft_nn_instance_norm(3, LOFT_OPTIONS(loft_instance_norm_options, .affine = true)),
-        loft_nn_group_norm(2, 4, LOFT_OPTIONS(loft_norm_options, .eps = 1e-3, .no_affine = true)),
-        loft_nn_batch_norm(3, LOFT_OPTIONS(loft_batch_norm_options, .momentum = 0.3)),
-        loft_nn_conv2d(2, 3, 3,
-                       LOFT_OPTIONS(loft_conv_options, .pad = 1, .kernel_w = 1, .stride_w = 2,
-                                    .pad_w = LOFT_NO_PAD))};
-    return seeded(layers[which], 1);
+static loft_module make_gru(void) {
+    return loft_nn_gru(
+        3, 2,
+        LOFT_OPTIONS(loft_recurrent_options, .no_bias = true, .layers = 2, .bidirectional = true));
+}
+
+static loft_module make_lstm_cell(void) {
+    return loft_nn_lstm_cell(3, 2, NULL);
+}
+
+static loft_module make_gru_cell(void) {
+    return loft_nn_gru_cell(3, 2, NULL);
+}
+
+static loft_module make_attention(void) {
+    return loft_nn_multihead_attention(4, 2, NULL);
+}
+
+static loft_module make_transformer(void) {
+    return loft_nn_transformer_layer(
+        4, 2, 5, 0, LOFT_OPTIONS(loft_transformer_options, .norm_first = true, .causal = true));
+}
+
+static loft_module make_instance_norm(void) {
+    return loft_nn_instance_norm(3, LOFT_OPTIONS(loft_instance_norm_options, .affine = true));
+}
+
+static loft_module make_group_norm(void) {
+    return loft_nn_group_norm(2, 4,
+                              LOFT_OPTIONS(loft_norm_options, .eps = 1e-3, .no_affine = true));
+}
+
+static loft_module make_batch_norm(void) {
+    return loft_nn_batch_norm(3, LOFT_OPTIONS(loft_batch_norm_options, .momentum = 0.3));
+}
+
+static loft_module make_conv(void) {
+    return loft_nn_conv2d(2, 3, 3,
+                          LOFT_OPTIONS(loft_conv_options, .pad = 1, .kernel_w = 1, .stride_w = 2,
+                                       .pad_w = LOFT_NO_PAD));
 }
 
 static loft_tensor run_module(const loft_tensor *inputs, int count, void *module) {
     return loft_forward_with(*(loft_module *)module, inputs, count, NULL);
 }
 
-START_TEST(layers_match_pytorch_and_have_second_derivatives) {
+static const struct {
+    const char *name;
+    loft_module (*make)(void);
+} layers[] = {{"lstm", make_lstm},
+              {"gru", make_gru},
+              {"lstm_cell", make_lstm_cell},
+              {"gru_cell", make_gru_cell},
+              {"attention", make_attention},
+              {"transformer", make_transformer},
+              {"instance_norm", make_instance_norm},
+              {"group_norm", make_group_norm},
+              {"batch_norm", make_batch_norm},
+              {"conv", make_conv}};
+
+ROW_TEST(layers_match_pytorch_and_have_second_derivatives, layers) {
     LOFT_SCOPE(scope);
-    loft_params answers = answers_for("layer", layer_names[_i]);
-    loft_module layer = make_layer(_i);
+    loft_params answers = answers_for("layer", row->name);
+    loft_module layer = seeded(row->make(), 1);
     loft_params state = loft_module_state(layer);
     bool has_state = loft_params_count(state) > 0;
     if (has_state)
@@ -128,7 +164,7 @@ START_TEST(each_copy_of_a_model_has_masks_of_its_own) {
     for (int i = 0; i < COUNT(models); i++) {
         outputs[i] = loft_forward(models[i], COLUMN(1));
         for (int earlier = 0; earlier < i; earlier++)
-            ck_assert_double_gt(distance(outputs[i], outputs[earlier]), 0.5);
+            EXPECT_APART(outputs[i], outputs[earlier], 0.5);
     }
     loft_module_set_draws(models[2], loft_module_draws(models[1])); /* as a checkpoint does */
     EXPECT_CLOSE(loft_forward(models[2], COLUMN(1)), loft_forward(models[1], COLUMN(1)), 0);
@@ -137,15 +173,21 @@ START_TEST(each_copy_of_a_model_has_masks_of_its_own) {
 }
 END_TEST
 
+static const struct {
+    const char *name;
+    bool is_added;
+} masks[] = {{"a mask of booleans", false}, {"a mask that is added", true}};
+
 /* Under a causal mask, the first position of a left-padded sequence sees nothing. */
-START_TEST(padding_on_the_left_changes_no_gradient) {
+ROW_TEST(padding_on_the_left_changes_no_gradient, masks) {
     LOFT_SCOPE(scope);
     loft_module layer =
         seeded(loft_nn_transformer_layer(4, 2, 3, 0,
                                          LOFT_OPTIONS(loft_transformer_options, .causal = true)),
                1);
     loft_tensor x = randn(1, LOFT_DIMS(2, 3, 4)), target = randn(2, LOFT_DIMS(2, 2, 4));
-    loft_tensor mask = _i ? VECTOR(-INFINITY, 0, 0) : loft_cast(VECTOR(1, 0, 0), LOFT_BOOL);
+    loft_tensor mask =
+        row->is_added ? VECTOR(-INFINITY, 0, 0) : loft_cast(VECTOR(1, 0, 0), LOFT_BOOL);
     loft_tensor padded = loft_forward_with(layer, (loft_tensor[]){x, mask}, 2, NULL);
     loft_tensor plain = loft_forward(layer, loft_slice(x, 1, 1, 3, 1));
     loft_params weights = loft_module_params(layer);
@@ -165,29 +207,33 @@ START_TEST(what_could_only_give_zeros_or_be_ignored_is_refused) {
 }
 END_TEST
 
+static const struct {
+    const char *name;
+    double low, high;
+} lone_parameters[] = {{"weight", -10, 10}, {"bias", 9, 11}};
+
 /* Both normalise the input to -1 and 1; batch norm's running statistics leave it as it is. */
-START_TEST(a_norm_can_have_a_weight_or_a_bias_alone) {
+ROW_TEST(a_norm_can_have_a_weight_or_a_bias_alone, lone_parameters) {
     LOFT_SCOPE(scope);
     loft_module norms[] = {
         loft_nn_batch_norm(2, LOFT_OPTIONS(loft_batch_norm_options, .no_affine = true)),
         loft_nn_layer_norm(2, LOFT_OPTIONS(loft_norm_options, .no_affine = true))};
     for (int i = 0; i < COUNT(norms); i++) {
-        loft_module_add_param(seeded(norms[i], 1), _i ? "bias" : "weight", VECTOR(10, 10));
+        loft_module_add_param(seeded(norms[i], 1), row->name, VECTOR(10, 10));
         loft_module_set_training(norms[i], false);
-        EXPECT_VALUES(loft_forward(norms[i], loft_unsqueeze(VECTOR(-1, 1), 0)), 1e-5, _i ? 9 : -10,
-                      _i ? 11 : 10);
+        EXPECT_VALUES(loft_forward(norms[i], loft_unsqueeze(VECTOR(-1, 1), 0)), 1e-5, row->low,
+                      row->high);
     }
 }
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, layers_match_pytorch_and_have_second_derivatives, 0,
-                        COUNT(layer_names));
+    ADD_ROWS(tests, layers_match_pytorch_and_have_second_derivatives);
     tcase_add_test(tests, stock_models_have_their_sizes);
     tcase_add_test(tests, initial_weights_have_pytorchs_spread);
     tcase_add_test(tests, dropout_scales_what_it_keeps_and_never_repeats_a_mask);
     tcase_add_test(tests, each_copy_of_a_model_has_masks_of_its_own);
-    tcase_add_loop_test(tests, padding_on_the_left_changes_no_gradient, 0, 2);
+    ADD_ROWS(tests, padding_on_the_left_changes_no_gradient);
     tcase_add_test(tests, what_could_only_give_zeros_or_be_ignored_is_refused);
-    tcase_add_loop_test(tests, a_norm_can_have_a_weight_or_a_bias_alone, 0, 2);
+    ADD_ROWS(tests, a_norm_can_have_a_weight_or_a_bias_alone);
 }

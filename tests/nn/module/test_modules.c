@@ -10,7 +10,7 @@ START_TEST(a_forward_can_use_given_weights) {
     loft_tensor x = randn(1, LOFT_DIMS(4, 2));
     loft_forward_options options = {sizeof options, loft_module_params(other)};
     EXPECT_CLOSE(loft_forward_with(model, &x, 1, &options), loft_forward(other, x), 0);
-    ck_assert_double_gt(distance(loft_forward(model, x), loft_forward(other, x)), 0.01);
+    EXPECT_APART(loft_forward(model, x), loft_forward(other, x), 0.01);
     EXPECT_CLOSE(loft_forward(two_layers(1), x), loft_forward(model, x), 0);
     options.params = table_of_one("0.wieght", x);
     EXPECT_ERROR(loft_forward_with(model, &x, 1, &options), ARGUMENT, "0.wieght");
@@ -215,16 +215,31 @@ static loft_tensor meddle_in_forward(loft_call *call, void *user) {
     return loft_call_input(call, 0);
 }
 
-START_TEST(a_callback_can_release_its_module_but_not_change_its_members) {
+static const struct {
+    const char *name;
+    bool releases;
+    enum {
+        ADDING,
+        INIT,
+        FORWARD
+    } during;
+} meddlings[] = {{"changes while a parameter is added", false, ADDING},
+                 {"changes in init", false, INIT},
+                 {"changes in forward", false, FORWARD},
+                 {"releases while a parameter is added", true, ADDING},
+                 {"releases in init", true, INIT},
+                 {"releases in forward", true, FORWARD}};
+
+ROW_TEST(a_callback_can_release_its_module_but_not_change_its_members, meddlings) {
     LOFT_SCOPE(scope);
-    meddler m = {.releases = _i / 3};
+    meddler m = {.releases = row->releases};
     loft_module own = loft_module_new(
         LOFT_OPTIONS(loft_module_def, "meddler", meddle_in_forward, meddle_in_init, &m));
     loft_module_add_param(own, "a", scalar(1));
     m.target = own;
-    if (_i % 3 == 0)
+    if (row->during == ADDING)
         loft_module_add_param(own, "b", scalar(1));
-    else if (_i % 3 == 1)
+    else if (row->during == INIT)
         loft_module_init(own, loft_key_from(1));
     else
         loft_forward(own, scalar(1));
@@ -245,5 +260,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, given_weights_cannot_break_a_tie);
     tcase_add_test(tests, a_state_can_lack_the_count_of_batches);
     tcase_add_test(tests, a_forward_owns_its_inputs_handle_and_no_hook);
-    tcase_add_loop_test(tests, a_callback_can_release_its_module_but_not_change_its_members, 0, 6);
+    ADD_ROWS(tests, a_callback_can_release_its_module_but_not_change_its_members);
 }

@@ -1,25 +1,28 @@
 #include "support/answers.h"
 
-static const char *const specs[] = {"sgd",
-                                    "adam",
-                                    "amsgrad",
-                                    "adamw",
-                                    "adamax",
-                                    "nadam",
-                                    "radam",
-                                    "adagrad",
-                                    "adadelta",
-                                    "rmsprop",
-                                    "asgd",
-                                    "rprop",
-                                    "sgd maximize=1 momentum=0.5 nesterov=1",
-                                    "adam maximize=1 weight_decay=0.2",
-                                    "nadam weight_decay=0.2 decoupled_weight_decay=1",
-                                    "radam weight_decay=0.2 decoupled_weight_decay=1",
-                                    "adagrad initial_accumulator_value=2",
-                                    "rmsprop momentum=0.5 centered=1",
-                                    "asgd t0=3",
-                                    "rprop step_min=0.05 step_max=0.11"};
+/* A rule, and then its settings. */
+static const struct {
+    const char *name;
+} specs[] = {{"sgd"},
+             {"adam"},
+             {"amsgrad"},
+             {"adamw"},
+             {"adamax"},
+             {"nadam"},
+             {"radam"},
+             {"adagrad"},
+             {"adadelta"},
+             {"rmsprop"},
+             {"asgd"},
+             {"rprop"},
+             {"sgd maximize=1 momentum=0.5 nesterov=1"},
+             {"adam maximize=1 weight_decay=0.2"},
+             {"nadam weight_decay=0.2 decoupled_weight_decay=1"},
+             {"radam weight_decay=0.2 decoupled_weight_decay=1"},
+             {"adagrad initial_accumulator_value=2"},
+             {"rmsprop momentum=0.5 centered=1"},
+             {"asgd t0=3"},
+             {"rprop step_min=0.05 step_max=0.11"}};
 
 static loft_optim from_spec(const char *spec, loft_params params) {
     char text[96], *rest;
@@ -36,16 +39,17 @@ static loft_tensor wavy_loss(loft_params params) {
 }
 
 static void expect_answers(loft_params answers, loft_params got) {
+    ck_assert_int_gt(loft_params_count(answers), 0);
     for (int i = 0; i < loft_params_count(answers); i++)
         EXPECT_CLOSE(loft_params_get(got, loft_params_name(answers, i)), loft_params_at(answers, i),
                      1e-11);
 }
 
-START_TEST(ordinary_and_differentiable_steps_are_pytorchs) {
+ROW_TEST(ordinary_and_differentiable_steps_are_pytorchs, specs) {
     LOFT_SCOPE(scope);
     loft_params params = table_of_one("w", loft_parameter(VECTOR(0.5, -1, 2, 0)));
-    loft_params answers = answers_for("optimizer", specs[_i]);
-    loft_optim optim = from_spec(specs[_i], params);
+    loft_params answers = answers_for("optimizer", row->name);
+    loft_optim optim = from_spec(row->name, params);
     for (loft_inner_mode mode = LOFT_SECOND_ORDER; mode <= LOFT_ADAPT_ONLY; mode++) {
         LOFT_INNER_WITH(inner, params, optim, .mode = mode);
         for (int step = 0; step < 12; step++)
@@ -62,37 +66,38 @@ START_TEST(ordinary_and_differentiable_steps_are_pytorchs) {
 END_TEST
 
 typedef struct learned_setting {
-    const char *rule, *name;
+    const char *name, *rule, *setting;
     double value;
 } learned_setting;
 
 /* Those that no oracle case learns. */
-static const learned_setting learned[] = {{"adam", "eps_root", 0.01},
-                                          {"adamax", "eps", 0.01},
-                                          {"adagrad", "initial_accumulator_value", 0.5},
-                                          {"adadelta", "eps", 0.01},
-                                          {"rmsprop", "weight_decay", 0},
-                                          {"rmsprop", "momentum", 0},
-                                          {"asgd", "alpha", 0.75},
-                                          {"rprop", "eta_plus", 1.2},
-                                          {"rprop", "eta_minus", 0.5},
-                                          {"rprop", "step_max", 0.11},
-                                          {"adamw", "weight_decay", 0}};
+static const learned_setting learned[] = {
+    {"adam eps_root", "adam", "eps_root", 0.01},
+    {"adamax eps", "adamax", "eps", 0.01},
+    {"adagrad initial_accumulator_value", "adagrad", "initial_accumulator_value", 0.5},
+    {"adadelta eps", "adadelta", "eps", 0.01},
+    {"rmsprop weight_decay", "rmsprop", "weight_decay", 0},
+    {"rmsprop momentum", "rmsprop", "momentum", 0},
+    {"asgd alpha", "asgd", "alpha", 0.75},
+    {"rprop eta_plus", "rprop", "eta_plus", 1.2},
+    {"rprop eta_minus", "rprop", "eta_minus", 0.5},
+    {"rprop step_max", "rprop", "step_max", 0.11},
+    {"adamw weight_decay", "adamw", "weight_decay", 0}};
 
 static loft_tensor adapt_with_setting(const loft_tensor *in, int count, void *user) {
     (void)count;
     const learned_setting *s = user;
     LOFT_INNER(inner, table_of_one("w", in[0]), loft_optim_new(s->rule, LOFT_NO_PARAMS, 0.1));
-    loft_inner_set_tensor(inner, NULL, s->name, in[1]);
+    loft_inner_set_tensor(inner, NULL, s->setting, in[1]);
     for (int step = 0; step < 4; step++)
         loft_inner_step(inner, wavy_loss(loft_inner_params(inner)));
     return loft_yield(loft_params_at(loft_inner_params(inner), 0));
 }
 
-START_TEST(any_setting_can_be_learned) {
+ROW_TEST(any_setting_can_be_learned, learned) {
     LOFT_SCOPE(scope);
-    loft_tensor in[] = {VECTOR(0.7, -0.55, 2), scalar(learned[_i].value)};
-    loft_check_grad(adapt_with_setting, in, 2, (void *)&learned[_i], NULL);
+    loft_tensor in[] = {VECTOR(0.7, -0.55, 2), scalar(row->value)};
+    loft_check_grad(adapt_with_setting, in, 2, (void *)row, NULL);
     EXPECT_OK();
 }
 END_TEST
@@ -289,8 +294,8 @@ START_TEST(a_rule_cannot_cast_the_model_in_mid_step) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, ordinary_and_differentiable_steps_are_pytorchs, 0, COUNT(specs));
-    tcase_add_loop_test(tests, any_setting_can_be_learned, 0, COUNT(learned));
+    ADD_ROWS(tests, ordinary_and_differentiable_steps_are_pytorchs);
+    ADD_ROWS(tests, any_setting_can_be_learned);
     tcase_add_test(tests, schedules_carry_on_into_a_context);
     tcase_add_test(tests, a_refused_step_changes_nothing);
     tcase_add_test(tests, an_unknown_name_lists_the_valid_ones);
