@@ -13,16 +13,16 @@ LOFT_BENCH = str(HERE.parent / "build/bin/loft-bench")
 CORES = len(os.sched_getaffinity(0))
 SHARED = f" --processes {CORES}"
 
-# The fastest peer of each workload. --peer tries others.
-FASTEST = {
+# The one peer that is timed beside higher: the fastest known for the workload. --peer adds others.
+PEER = {
     "sine": "jax-vmap" + SHARED,
     "omniglot-paper": "torch-func" + SHARED,
     "omniglot-higher": "higher" + SHARED,
     "mini-imagenet": "higher-nhwc" + SHARED,
-    "reweight": "higher-nhwc",
+    "reweight": "jax-scan",
     "long-unroll": "jax-scan",
 }
-# Times to run the fastest peer: more where that is cheap, since a shared machine changes speed.
+# Times to run that peer: more where that is cheap, since a shared machine changes speed.
 ROUNDS = {"sine": 7, "long-unroll": 5, "omniglot-paper": 3, "reweight": 3, "mini-imagenet": 2}
 SAME_GRADIENT = 1e-8  # in float64, where ReLUs and pools make the same choices
 
@@ -93,7 +93,7 @@ def report(results: dict[str, dict[str, Figures]], peak: float) -> None:
         )
     print(f"\n{CORES} cores, each with a measured peak of {peak:.0f} GFLOP/s")
     print_table(
-        "Workload | loft, ms | Fastest peer | Its ms | Times that peer | Times higher | Of peak",
+        "Workload | loft, ms | Fastest peer timed | Its ms | Times that peer | Times higher | Of peak",
         speed,
     )
     print_table(
@@ -104,22 +104,22 @@ def report(results: dict[str, dict[str, Figures]], peak: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"default: all of {', '.join(FASTEST)}")
+    parser.add_argument("workloads", nargs="*", help=f"default: all of {', '.join(PEER)}")
     parser.add_argument(
         "--peer", action="append", default=[], help='a further one, as "torch-compile"'
     )
     parser.add_argument("--rounds", type=int, default=1, help="times to repeat the whole")
     parser.add_argument("--seconds", type=float, default=1.5, help="for each timing")
     args = parser.parse_args()
-    workloads = args.workloads or list(FASTEST)
-    if not set(workloads) <= set(FASTEST) or args.rounds < 1:
-        parser.error(f"the workloads are {', '.join(FASTEST)}, and there is at least one round")
+    workloads = args.workloads or list(PEER)
+    if not set(workloads) <= set(PEER) or args.rounds < 1:
+        parser.error(f"the workloads are {', '.join(PEER)}, and there is at least one round")
     for workload in workloads:
         check_gradient(workload)
     results, peak = {}, 0.0
     for workload in workloads:
         peak = max(peak, json.loads(output_of(LOFT_BENCH, "--peak"))["peak_gflops"])
-        peers = [FASTEST[workload]] * ROUNDS.get(workload, 1) + ["higher", *args.peer]
+        peers = [PEER[workload]] * ROUNDS.get(workload, 1) + ["higher", *args.peer]
         results[workload] = time_in_turn(workload, peers * args.rounds, args.seconds)
     report(results, peak)
 

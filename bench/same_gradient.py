@@ -1,4 +1,7 @@
-"""Checks that loft-bench and peer_bench.py compute one gradient from the same weights and data."""
+"""Compares loft-bench's gradient with higher's, from the same weights and data.
+
+The networks are those of peer_bench.py, but the loop is this file's: no timed peer is checked.
+"""
 
 import subprocess
 import tempfile
