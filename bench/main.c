@@ -1,5 +1,6 @@
 #include "bench.h"
 #include "common/flags.h"
+#include "common/json.h"
 #include "common/output.h"
 #include "common/progress.h"
 #include "loft/data.h"
@@ -19,7 +20,8 @@ static double peak_mib(void) {
     double kib = 0;
     FILE *status = fopen("/proc/self/status", "re");
     while (status && fgets(line, sizeof line, status))
-        kib = strncmp(line, "VmHWM:", 6) ? kib : strtod(line + 6, NULL);
+        if (!strncmp(line, "VmHWM:", 6))
+            kib = strtod(line + 6, NULL);
     if (status)
         fclose(status);
     return kib / 1024;
@@ -40,29 +42,52 @@ static int ascending(const void *x, const void *y) {
     return (difference > 0) - (difference < 0);
 }
 
+typedef struct figures {
+    double first_seconds, median_seconds, idle_mib, peak_mib;
+    int64_t launches; /* of one run */
+} figures;
+
+static void print_figures(const job *j, figures f) {
+    const workload *w = j->workload;
+    json_t *line = json_pack("{s:s, s:s, s:i}", "workload", w->name, "peer", "loft", "threads",
+                             loft_threads());
+    json_object_set_new(line, "ms", with_decimals(1e3 * f.median_seconds, 4));
+    if (j->steps == w->steps) {
+        double gflop = w->gflop * (double)j->tasks / (double)w->tasks;
+        json_object_set_new(line, "gflops", with_decimals(gflop / f.median_seconds, 1));
+    }
+    if (j->device.id) {
+        double bytes = (double)loft_memory_snapshot().devices[j->device.id].peak_bytes;
+        json_object_set_new(line, "launches", json_integer(f.launches));
+        json_object_set_new(line, "device_mib", with_decimals(bytes / (1 << 20), 1));
+    }
+    json_object_set_new(line, "first_s", with_decimals(f.first_seconds, 2));
+    json_object_set_new(line, "idle_mib", with_decimals(f.idle_mib, 1));
+    json_object_set_new(line, "peak_mib", with_decimals(f.peak_mib, 1));
+    write_json(stdout, line);
+    json_decref(line);
+}
+
 static void measure(const job *j, double seconds) {
     static double times[MOST_RUNS];
     loft_memory_trim();
-    double idle = peak_mib(), first = time_one_run(j), total = 0;
+    figures f = {.idle_mib = peak_mib()};
+    f.first_seconds = time_one_run(j);
     loft_device_counts before = loft_device_counts_of(j->device);
     int runs = 0;
-    for (; (runs < FEWEST_RUNS || (total < seconds && runs < MOST_RUNS)) && !loft_error_status();
-         runs++)
-        total += times[runs] = time_one_run(j);
-    if (runs == 0 || loft_error_status())
-        return;
+    double total = 0;
+    while (runs < FEWEST_RUNS || (total < seconds && runs < MOST_RUNS)) {
+        times[runs] = time_one_run(j);
+        if (loft_error_status())
+            return;
+        total += times[runs];
+        runs++;
+    }
     qsort(times, (size_t)runs, sizeof *times, ascending);
-    const workload *w = j->workload;
-    double median = (times[runs / 2] + times[(runs - 1) / 2]) / 2;
-    printf("{\"workload\": \"%s\", \"peer\": \"loft\", \"threads\": %d, \"ms\": %.4f, ", w->name,
-           loft_threads(), 1e3 * median);
-    if (j->steps == w->steps)
-        printf("\"gflops\": %.1f, ", w->gflop * (double)j->tasks / (double)w->tasks / median);
-    if (j->device.id)
-        printf("\"launches\": %" PRId64 ", \"device_mib\": %.1f, ",
-               (loft_device_counts_of(j->device).launches - before.launches) / runs,
-               (double)loft_memory_snapshot().devices[j->device.id].peak_bytes / (1 << 20));
-    printf("\"first_s\": %.2f, \"idle_mib\": %.1f, \"peak_mib\": %.1f}\n", first, idle, peak_mib());
+    f.median_seconds = (times[runs / 2] + times[(runs - 1) / 2]) / 2;
+    f.launches = (loft_device_counts_of(j->device).launches - before.launches) / runs;
+    f.peak_mib = peak_mib();
+    print_figures(j, f);
 }
 
 /* Names get their place in front, since readers need not keep a file's order. */
@@ -120,14 +145,17 @@ int main(int argc, char **argv) {
             flags},
         argc, argv);
     if (peak) {
-        printf("{\"peak_gflops\": %.1f}\n", measure_peak());
+        json_t *line = json_pack("{s:o}", "peak_gflops", with_decimals(measure_peak(), 1));
+        write_json(stdout, line);
+        json_decref(line);
         return exit_status();
     }
     if (count != 1)
         refuse_usage("it needs one workload: see --help");
     for (int i = 0; i < WORKLOADS; i++)
         names[i] = workloads[i].name;
-    const workload *w = j.workload = &workloads[choose("the workload", argv[0], names)];
+    const workload *w = &workloads[choose("the workload", argv[0], names)];
+    j.workload = w;
     if ((w->tasks == 1 && (j.tasks || j.lanes)) || (w->net == RESNET8 && j.steps))
         refuse_usage("%s is a single task%s", w->name,
                      w->net == RESNET8 ? " of a single step" : "");

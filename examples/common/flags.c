@@ -117,8 +117,11 @@ int read_flags(const command *program, int argc, char **argv) {
             *f->on = true;
         else if (word[length])
             read_value(f, word + length + 1);
-        else /* a flag is no value: the value has gone missing, as an empty shell variable does */
-            read_value(f, ++i < argc && strncmp(argv[i], "--", 2) != 0 ? argv[i] : NULL);
+        else if (i + 1 == argc || !strncmp(argv[i + 1], "--", 2))
+            read_value(
+                f, NULL); /* a flag is no value: that has gone missing, as an empty variable does */
+        else
+            read_value(f, argv[++i]);
     }
     return operands;
 }

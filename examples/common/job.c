@@ -19,10 +19,17 @@ static atomic_int caught; /* any thread can get the signal */
 
 static loft_ranks ranks = {0, 1};
 
+static void silence(FILE *stream) {
+    if (!freopen("/dev/null", "w", stream))
+        loft_fail(LOFT_ERROR_IO, "cannot write", "/dev/null: %s", strerror(errno));
+}
+
 void join_ranks(void) {
     ranks = loft_ranks_open();
-    if (ranks.rank > 0 && !(freopen("/dev/null", "w", stdout) && freopen("/dev/null", "w", stderr)))
-        loft_fail(LOFT_ERROR_IO, "cannot write", "/dev/null: %s", strerror(errno));
+    if (ranks.rank > 0) {
+        silence(stdout);
+        silence(stderr);
+    }
 }
 
 /* "cuda" gives each rank of a machine its own GPU. If it sees too few, they take turns. */
@@ -86,8 +93,8 @@ void job_open(job *j, job_settings settings) {
     loft_ranks_agree(NULL);
 }
 
-static uint64_t mixed(uint64_t print, uint64_t word) {
-    return ((print << 29 | print >> 35) + word + 1) * UINT64_C(0x9e3779b97f4a7c15);
+static uint64_t mixed(uint64_t hash, uint64_t word) {
+    return ((hash << 29 | hash >> 35) + word + 1) * UINT64_C(0x9e3779b97f4a7c15);
 }
 
 void job_setting(job *j, const char *name, const char *format, ...) {
@@ -98,19 +105,19 @@ void job_setting(job *j, const char *name, const char *format, ...) {
     va_end(arguments);
     loft_checkpoint_add_setting(j->state, name, text);
     for (const char *c = text; *c; c++)
-        j->print = mixed(j->print, (uint64_t)*c);
+        j->settings_hash = mixed(j->settings_hash, (uint64_t)*c);
 }
 
-uint64_t fingerprint(uint64_t print, loft_tensor x) {
+uint64_t fingerprint(uint64_t hash, loft_tensor x) {
     int64_t count = loft_error_status() ? 0 : loft_numel(x);
     uint64_t *pairs = calloc((size_t)count / 2 + 1, sizeof *pairs);
     if (!pairs)
         loft_fail(LOFT_ERROR_MEMORY, "--data", "out of memory");
     if (pairs && loft_read(x, LOFT_F32, pairs, count) == LOFT_OK)
         for (int64_t i = 0; i <= count / 2; i++)
-            print = mixed(print, pairs[i]);
+            hash = mixed(hash, pairs[i]);
     free(pairs);
-    return print;
+    return hash;
 }
 
 static void resume(job *j, int64_t iterations) {
@@ -147,8 +154,9 @@ void job_start(job *j, int64_t iterations, bool has_accuracy) {
     j->saved_at = seconds_now();
     if (j->settings.out)
         on_stop_signals(note_signal);
-    check_ranks_have((int64_t)j->print, "the ranks differ in their settings or data; to start "
-                                        "runs that are independent, set LOFT_MPI=0");
+    check_ranks_have((int64_t)j->settings_hash,
+                     "the ranks differ in their settings or data; to start "
+                     "runs that are independent, set LOFT_MPI=0");
     check_ranks_have(j->log.done, "the ranks do not all see the checkpoint in --out");
 }
 

@@ -43,7 +43,7 @@ typedef struct job {
     loft_checkpoint *state;
     bool writes;      /* there is a folder, and this is the rank that writes to it */
     bool is_compared; /* with a checkpoint or other ranks; if not, it needs no settings */
-    uint64_t print;   /* of the settings */
+    uint64_t settings_hash;
     progress log;
     int folder; /* a descriptor, which holds the lock */
     int64_t saved_iteration;
@@ -63,8 +63,8 @@ void job_open(job *j, job_settings settings);
 void job_setting(job *j, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* A hash of a tensor's elements as float32, carried on from `print`: a setting for data. */
-uint64_t fingerprint(uint64_t print, loft_tensor x);
+/* A hash of a tensor's elements as float32, carried on from `hash`: a setting for data. */
+uint64_t fingerprint(uint64_t hash, loft_tensor x);
 
 /* Starts the log, and loads the checkpoint if there is one to resume from. */
 void job_start(job *j, int64_t iterations, bool has_accuracy);

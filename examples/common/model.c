@@ -3,6 +3,7 @@
 #include "common/output.h"
 #include "loft/data.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,8 +22,10 @@ void write_model(const char *folder, const char *program, int64_t iterations, lo
     snprintf(count, sizeof count, "%" PRId64, iterations);
     const char *all[MOST_WORDS + 1] = {VERSION_KEY, VERSION,      "program",
                                        program,     "iterations", count};
-    for (int i = OWN_WORDS; i < MOST_WORDS && *metadata; i++)
-        all[i] = *metadata++;
+    for (int i = 0; metadata[i]; i++) {
+        assert(OWN_WORDS + i < MOST_WORDS);
+        all[OWN_WORDS + i] = metadata[i];
+    }
     loft_safetensors_save(path_in(folder, "model.safetensors").text, state,
                           LOFT_OPTIONS(loft_save_options, .metadata = all));
 }

@@ -1,5 +1,7 @@
 #include "common/output.h"
 
+#include "data/io/replace.h"
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,46 +12,47 @@ static void fail_on(const char *place) {
     loft_fail(LOFT_ERROR_IO, "cannot write", "%s: %s", place, strerror(errno));
 }
 
-static path joined(const char *first, const char *separator, const char *second) {
-    path result;
-    if (snprintf(result.text, sizeof result.text, "%s%s%s", first, separator, second) >=
-        (int)sizeof result.text)
-        loft_fail(LOFT_ERROR_IO, "cannot use", "the path is too long: %s", first);
-    return result;
-}
-
 path path_in(const char *folder, const char *name) {
-    return joined(folder, "/", name);
+    path result;
+    int length = snprintf(result.text, sizeof result.text, "%s/%s", folder, name);
+    if (length >= (int)sizeof result.text)
+        loft_fail(LOFT_ERROR_IO, "cannot use", "the path is too long: %s", folder);
+    return result;
 }
 
 void prepare_folder(const char *folder) {
     if (!folder || loft_error_status())
         return;
     path inside = path_in(folder, ".");
-    for (char *slash = inside.text; (slash = strchr(slash + 1, '/')); *slash = '/') {
+    for (char *slash = strchr(inside.text + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
         *slash = '\0';
         if (mkdir(inside.text, 0777) != 0 && errno != EEXIST)
             fail_on(inside.text);
+        *slash = '/';
     }
     if (access(inside.text, W_OK) != 0)
         fail_on(folder);
 }
 
+typedef struct writing {
+    write_fn *write;
+    const void *contents;
+} writing;
+
+static bool write_draft(FILE *draft, void *user) {
+    const writing *w = user;
+    w->write(draft, w->contents);
+    return !loft_error_status();
+}
+
 void write_file(const char *folder, const char *name, write_fn *write, const void *contents) {
-    path final = path_in(folder, name), draft = joined(final.text, ".", "part");
+    path file = path_in(folder, name);
     if (loft_error_status())
         return;
-    FILE *file = fopen(draft.text, "we");
-    if (!file) {
-        fail_on(final.text);
-        return;
-    }
-    write(file, contents);
-    bool failed = ferror(file);
-    if (fclose(file) != 0 || failed || loft_error_status() || rename(draft.text, final.text) != 0) {
-        fail_on(final.text);
-        unlink(draft.text);
-    }
+    lf_remove_drafts(file.text);
+    const char *fault = lf_replace_file(file.text, write_draft, &(writing){write, contents});
+    if (fault)
+        loft_fail(LOFT_ERROR_IO, "cannot write", "%s: %s", file.text, fault);
 }
 
 static bool is_control(char c) {
@@ -58,7 +61,8 @@ static bool is_control(char c) {
 
 void write_csv_text(FILE *file, const char *text) {
     char first = text[strspn(text, " ")];
-    bool is_formula = first && strchr("=+-@", first), is_quoted = strpbrk(text, "\",;");
+    bool is_formula = first && strchr("=+-@", first);
+    bool is_quoted = strpbrk(text, "\",;");
     fprintf(file, "%s%s", is_quoted ? "\"" : "", is_formula ? "'" : "");
     for (const char *c = text; *c; c++) {
         if (*c == '"')
@@ -66,17 +70,6 @@ void write_csv_text(FILE *file, const char *text) {
         fputc(is_control(*c) ? '?' : *c, file);
     }
     fputs(is_quoted ? "\"" : "", file);
-}
-
-void write_json_text(FILE *file, const char *text) {
-    fputc('"', file);
-    for (const char *c = text; *c; c++) {
-        if (is_control(*c))
-            fprintf(file, "\\u%04x", (unsigned)*c);
-        else
-            fprintf(file, "%s%c", *c == '"' || *c == '\\' ? "\\" : "", *c);
-    }
-    fputc('"', file);
 }
 
 static void print_error(const loft_error *error, void *user) {

@@ -19,10 +19,8 @@ void prepare_folder(const char *folder);
 typedef void write_fn(FILE *file, const void *contents);
 void write_file(const char *folder, const char *name, write_fn *write, const void *contents);
 
-/* UTF-8 as one field that a spreadsheet does not take for a formula, and as a JSON string. Neither
- * has a control character in it. */
+/* UTF-8 as one field that a spreadsheet does not take for a formula, without control characters. */
 void write_csv_text(FILE *file, const char *text);
-void write_json_text(FILE *file, const char *text);
 
 /* Without their scopes, which are places in the source. */
 void print_errors_plainly(void);

@@ -2,6 +2,7 @@
 
 #include "common/plot.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <time.h>
@@ -50,14 +51,16 @@ static void make_room(progress *p) {
         p->loss[i] = p->loss[first] + share * (p->loss[first + 1] - p->loss[first]);
         p->accuracy[i] = p->accuracy[first] + share * (p->accuracy[first + 1] - p->accuracy[first]);
         p->seconds[i] = p->seconds[first + 1];
-        p->iteration[i] = before = end;
+        p->iteration[i] = end;
+        before = end;
     }
     p->count = MOST_POINTS / 2;
 }
 
 static bool is_terminal(void) {
     static int answer = -1;
-    answer = answer < 0 ? isatty(STDERR_FILENO) : answer;
+    if (answer < 0)
+        answer = isatty(STDERR_FILENO);
     return answer;
 }
 
@@ -99,6 +102,7 @@ void progress_step(progress *p, double loss, double accuracy) {
         return;
     if (p->count == MOST_POINTS)
         make_room(p);
+    assert(p->count < MOST_POINTS);
     int64_t i = p->count;
     p->done++;
     p->since_point++;

@@ -132,19 +132,19 @@ void load_classes(experiment *e, loft_key key) {
 void free_classes(experiment *e) {
     free(e->train.classes);
     free(e->test.classes);
-    free(e->seen.prints);
+    free(e->seen.fingerprints);
     loft_dataset_free(e->images);
     loft_dataset_free(e->test_images);
 }
 
 /* The same images can be under another path when the run resumes. */
 void list_data(const experiment *e, job *j) {
-    uint64_t print = 0;
+    uint64_t hash = 0;
     for (int64_t i = 0; i < e->train.class_count && !loft_error_status(); i++) {
         LOFT_SCOPE(one_class);
-        print = fingerprint(print, loft_dataset_images(e->images, e->train.classes[i]));
+        hash = fingerprint(hash, loft_dataset_images(e->images, e->train.classes[i]));
     }
     if (e->images)
         job_setting(j, "--data", "%" PRId64 " training classes (%016" PRIx64 ")",
-                    e->train.class_count, print);
+                    e->train.class_count, hash);
 }

@@ -76,9 +76,9 @@ typedef struct task_source {
     int64_t class_count;
 } task_source;
 
-/* The classes that a model has been trained on. Free `prints`, which are sorted. */
+/* The classes that a model has been trained on. Free `fingerprints`, which are sorted. */
 typedef struct seen_classes {
-    uint64_t *prints;
+    uint64_t *fingerprints;
     size_t count;
 } seen_classes;
 

@@ -1,4 +1,5 @@
 /* Adapting a trained model to the user's few labelled images, and labelling the others. */
+#include "common/json.h"
 #include "common/output.h"
 #include "maml/maml.h"
 
@@ -99,31 +100,55 @@ static void check_support(const settings *s, const loft_dataset *support) {
                           .text);
 }
 
-static void print_answer(const char *query, const char *label, double probability, bool as_json) {
-    void (*write_text)(FILE *, const char *) = as_json ? write_json_text : write_csv_text;
-    fputs(as_json ? "{\"query\": " : "", stdout);
-    write_text(stdout, query);
-    fputs(as_json ? ", \"class\": " : ",", stdout);
-    write_text(stdout, label);
-    printf(as_json ? ", \"probability\": %.4f}" : ",%.4f\n", probability);
-}
-
-static void print_answers(const answer *answers, const loft_dataset *support,
-                          const loft_dataset *queries, bool as_json) {
-    fputs(as_json ? "{\"predictions\": [" : "query,class,probability\n", stdout);
+/* A list of objects, or null. */
+static json_t *list_predictions(const answer *answers, const loft_dataset *support,
+                                const loft_dataset *queries) {
+    json_t *list = json_array();
     const answer *next = answers;
     size_t shared = shared_start(support);
     for (int64_t c = 0; c < loft_dataset_classes(queries); c++) {
         const char *folder = loft_dataset_name(queries, c);
         for (int64_t i = 0; i < loft_dataset_count(queries, c); i++, next++) {
             const char *file = loft_dataset_file(queries, c, i);
-            fputs(as_json && next > answers ? ", " : "", stdout);
-            print_answer(*folder ? path_in(folder, file).text : file,
-                         loft_dataset_name(support, (int64_t)next->class_number) + shared,
-                         next->probability, as_json);
+            const char *label = loft_dataset_name(support, (int64_t)next->class_number) + shared;
+            path query = path_in(folder, file);
+            json_t *row =
+                json_pack("{s:s, s:s, s:o}", "query", *folder ? query.text : file, "class", label,
+                          "probability", with_decimals(next->probability, 4));
+            if (json_array_append_new(list, row) != 0) {
+                loft_fail(LOFT_ERROR_MEMORY, "--query", "out of memory for the predictions");
+                json_decref(list);
+                return NULL;
+            }
         }
     }
-    fputs(as_json ? "]}\n" : "", stdout);
+    return list;
+}
+
+static void print_csv(const json_t *predictions) {
+    puts("query,class,probability");
+    for (size_t i = 0; i < json_array_size(predictions); i++) {
+        const json_t *row = json_array_get(predictions, i);
+        write_csv_text(stdout, json_string_value(json_object_get(row, "query")));
+        putchar(',');
+        write_csv_text(stdout, json_string_value(json_object_get(row, "class")));
+        printf(",%.4f\n", json_real_value(json_object_get(row, "probability")));
+    }
+}
+
+static void print_answers(const answer *answers, const loft_dataset *support,
+                          const loft_dataset *queries, bool as_json) {
+    json_t *predictions = list_predictions(answers, support, queries);
+    if (!predictions)
+        return;
+    if (as_json) {
+        json_t *result = json_pack("{s:O}", "predictions", predictions);
+        write_json(stdout, result);
+        json_decref(result);
+    } else {
+        print_csv(predictions);
+    }
+    json_decref(predictions);
 }
 
 void predict(experiment *e, loft_key key) {

@@ -33,9 +33,11 @@ static void apply_algorithm(settings *s) {
     bool is_omniglot = s->family == OMNIGLOT || s->family == OMNIGLOT_POOLED;
     s->outer_lr = s->algorithm == REPTILE ? 1 : 1e-3;
     if (s->algorithm == META_SGD) {
-        s->inner_steps = s->test_steps = 1;
+        s->inner_steps = 1;
+        s->test_steps = 1;
     } else if (s->algorithm == MAML_PLUS_PLUS) {
-        s->inner_steps = s->test_steps = 5;
+        s->inner_steps = 5;
+        s->test_steps = 5;
         s->inner_lr = is_omniglot ? 0.1 : s->inner_lr;
         s->tasks = is_omniglot ? 8 : s->tasks;
     } else if (s->algorithm == REPTILE) {
@@ -44,7 +46,8 @@ static void apply_algorithm(settings *s) {
         s->inner_lr = s->family == MINI_IMAGENET ? 1e-3 : 0.01;
         s->tasks = 5;
     } else if (s->algorithm == IMAML) {
-        s->inner_steps = s->test_steps = 10;
+        s->inner_steps = 10;
+        s->test_steps = 10;
         s->inner_lr = is_omniglot ? 0.2 : s->inner_lr;
         s->tasks = is_omniglot ? 8 : s->tasks;
         s->proximity = 0.4; /* the paper's 2 keeps these networks from fitting a mean loss */

@@ -1,42 +1,12 @@
-/* A run's settings as text, and how the preset, a loaded model and the flags combine into them. */
+/* How the preset, a loaded model and the flags combine into a run's settings. */
 #include "maml/maml.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
-
-/* Each group holds under fewer changes than the one before. */
+/* How many of a model's settings, in the order of setting_names, still hold under another preset
+ * and under another algorithm. */
 enum {
     FOR_ANY_PRESET = 4,
     FOR_ANY_ALGORITHM = 7
 };
-
-const char *const setting_names[SETTINGS] = {
-    "--preset",   "--algorithm", "--bn",          "--seed",       "--ways",
-    "--shots",    "--queries",   "--inner-steps", "--test-steps", "--tasks",
-    "--inner-lr", "--outer-lr",  "--proximity",   "--damping"};
-
-/* With no more digits than it takes to read the same number back. */
-static void describe_number(char *text, size_t size, double number) {
-    for (int digits = 6; digits <= 17 && (digits == 6 || strtod(text, NULL) != number); digits++)
-        snprintf(text, size, "%.*g", digits, number);
-}
-
-setting_texts describe_settings(const settings *s) {
-    setting_texts texts = {0};
-    const size_t size = sizeof texts.of[0];
-    const char *words[] = {s->preset, algorithm_names[s->algorithm], bn_names[s->bn]};
-    int64_t wholes[] = {s->seed,        s->ways,       s->shots, s->queries,
-                        s->inner_steps, s->test_steps, s->tasks};
-    double numbers[] = {s->inner_lr, s->outer_lr, s->proximity, s->damping};
-    int next = 0;
-    for (int i = 0; i < 3; i++)
-        snprintf(texts.of[next++], size, "%s", words[i]);
-    for (int i = 0; i < 7; i++)
-        snprintf(texts.of[next++], size, "%" PRId64, wholes[i]);
-    for (int i = 0; i < (s->algorithm == IMAML ? 4 : 2); i++)
-        describe_number(texts.of[next++], size, numbers[i]);
-    return texts;
-}
 
 /* The first `count` of a model's settings, as if they were flags. A refusal names the file. */
 static void apply_stored(settings *s, int *preset, const char *file, setting_texts *stored,
@@ -101,14 +71,15 @@ settings read_settings(int argc, char **argv) {
     settings s = default_settings(preset, asked.algorithm);
     s.iterations = asked.load ? 0 : s.iterations;
     s.loaded_iterations = model.iterations;
-    apply_stored(&s, &preset, asked.load, &model.settings,
-                 preset != trained_preset               ? FOR_ANY_PRESET
-                 : asked.algorithm != trained.algorithm ? FOR_ANY_ALGORITHM
-                                                        : SETTINGS);
+    int holding = SETTINGS;
+    if (preset != trained_preset)
+        holding = FOR_ANY_PRESET;
+    else if (asked.algorithm != trained.algorithm)
+        holding = FOR_ANY_ALGORITHM;
+    apply_stored(&s, &preset, asked.load, &model.settings, holding);
     /* The user's queries can be few or alike, and one's class should not depend on the others. */
-    s.bn = asked.support.count && s.bn == LOFT_QUERY_NORM_BATCH && s.family != SINE
-               ? LOFT_QUERY_NORM_SUPPORT
-               : s.bn;
+    if (asked.support.count && s.bn == LOFT_QUERY_NORM_BATCH && s.family != SINE)
+        s.bn = LOFT_QUERY_NORM_SUPPORT;
     apply_flags(&s, &preset, program, argc, argv);
     if (!loft_error_status())
         check_settings(&s, &asked);

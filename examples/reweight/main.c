@@ -1,8 +1,10 @@
 #include "common/job.h"
+#include "common/json.h"
 #include "common/model.h"
 #include "common/output.h"
 #include "reweight/reweight.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -92,8 +94,10 @@ typedef struct tally {
 static void add_to_tally(tally *t, const step_report *seen) {
     for (int i = 0; i < BATCH_SIZE; i++) {
         int row = (int)seen->row[i];
+        assert(row >= 0 && row < TRAINING_SIZE);
         double *mean = &t->weight[row], now = seen->weight[i] * BATCH_SIZE;
-        *mean = ++t->visits[row] > 1 ? *mean + (now - *mean) / t->visits[row] : now;
+        t->visits[row]++;
+        *mean = t->visits[row] > 1 ? *mean + (now - *mean) / t->visits[row] : now;
     }
 }
 
@@ -104,9 +108,9 @@ static void list_settings(const problem *p, const settings *s, job *j) {
     job_setting(j, "--method", "%s", method_names[s->method]);
     job_setting(j, "--seed", "%" PRId64, s->seed);
     job_setting(j, "--iterations", "%" PRId64, s->iterations);
-    uint64_t print = fingerprint(fingerprint(0, p->train.pixels), p->train.labels);
+    uint64_t hash = fingerprint(fingerprint(0, p->train.pixels), p->train.labels);
     job_setting(j, "--data", "a sample (%016" PRIx64 ")",
-                fingerprint(fingerprint(print, p->clean.pixels), p->clean.labels));
+                fingerprint(fingerprint(hash, p->clean.pixels), p->clean.labels));
 }
 
 /* An iteration's number picks its batches, so that is all the position that they have. */
@@ -152,37 +156,36 @@ static double accuracy_on(const problem *p, const labelled *set) {
     return 100 * right / (double)count;
 }
 
-typedef struct result {
-    const settings *settings;
-    double accuracy, ci95, fitted;
-} result;
-
-static void write_result(FILE *file, const void *contents) {
-    const result *r = contents;
-    const settings *s = r->settings;
-    fprintf(file,
-            "{\"preset\": \"%s\", \"method\": \"%s\", \"iterations\": %" PRId64
-            ", \"seed\": %" PRId64
-            ", \"accuracy\": %.6g, \"ci95\": %.6g, \"train_accuracy\": %.6g}\n",
-            preset_names[s->preset], method_names[s->method], s->iterations, s->seed, r->accuracy,
-            r->ci95, r->fitted);
+static json_t *as_json(const settings *s, double accuracy, double ci95, double fitted) {
+    /* clang-format off */
+    return json_pack("{s:s, s:s, s:I, s:I, s:o, s:o, s:o}",
+        "preset", preset_names[s->preset],
+        "method", method_names[s->method],
+        "iterations", (json_int_t)s->iterations,
+        "seed", (json_int_t)s->seed,
+        "accuracy", with_digits(accuracy, 6),
+        "ci95", with_digits(ci95, 6),
+        "train_accuracy", with_digits(fitted, 6));
+    /* clang-format on */
 }
 
 static void report(const problem *p, const settings *s) {
     double accuracy = accuracy_on(p, &p->test);
     int64_t count = loft_numel(p->test.labels);
-    result r = {s, accuracy, 1.96 * sqrt(accuracy * (100 - accuracy) / (double)count),
-                accuracy_on(p, &p->train)};
+    double ci95 = 1.96 * sqrt(accuracy * (100 - accuracy) / (double)count);
+    double fitted = accuracy_on(p, &p->train);
     if (loft_error_status())
         return;
     report_memory(s->memory, stdout);
     printf("accuracy %.2f%% +- %.2f (95%% interval) on %" PRId64
            " test images; %.2f%% of the training labels are fitted\n",
-           accuracy, r.ci95, count, r.fitted);
+           accuracy, ci95, count, fitted);
+    json_t *result = as_json(s, accuracy, ci95, fitted);
     if (s->json)
-        write_result(stdout, &r);
+        write_json(stdout, result);
     if (s->job.out)
-        write_file(s->job.out, "result.json", write_result, &r);
+        write_file(s->job.out, "result.json", write_json, result);
+    json_decref(result);
 }
 
 static void save(const problem *p, const settings *s, const progress *log, const tally *t) {

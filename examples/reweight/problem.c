@@ -32,7 +32,12 @@ static loft_tensor list(const int64_t *numbers, int64_t count) {
 static int64_t draw_rows(int64_t *rows, int64_t most, const labelled *from, int64_t label,
                          loft_key key) {
     int64_t count = loft_error_status() ? 0 : loft_numel(from->labels), found = 0;
-    int64_t *order = calloc((size_t)(2 * count + 1), sizeof *order), *labels = order + count;
+    int64_t *order = calloc((size_t)(2 * count + 1), sizeof *order);
+    if (!order) {
+        loft_fail(LOFT_ERROR_MEMORY, "loft-reweight", "out of memory for the labels");
+        return 0;
+    }
+    int64_t *labels = order + count;
     loft_read(loft_permutation(key, count), LOFT_I64, order, count);
     loft_read(from->labels, LOFT_I64, labels, count);
     for (int64_t i = 0; i < count && found < most && !loft_error_status(); i++)
@@ -100,7 +105,10 @@ void load_data(problem *p, const char *folder, loft_key key) {
     LOFT_SCOPE(data);
     labelled train = load_fashion(folder, "train", 1), test = load_fashion(folder, "t10k", 1);
     p->classes = p->preset == IMBALANCE ? 2 : 10;
-    (p->preset == IMBALANCE ? make_imbalanced : make_noisy)(p, &train, &test, key);
+    if (p->preset == IMBALANCE)
+        make_imbalanced(p, &train, &test, key);
+    else
+        make_noisy(p, &train, &test, key);
     loft_read(p->train.labels, LOFT_I64, p->label, TRAINING_SIZE);
     labelled *sets[] = {&p->train, &p->clean, &p->test};
     for (int i = 0; i < 3; i++)

@@ -66,7 +66,7 @@ typedef struct loft_image_options {
  * on loft_threads() threads. Each folder that has any is a class, the given one too; but where
  * there is a train.csv, val.csv or test.csv, the lists give the images and their classes. Classes
  * and images are sorted by name, so their numbers are the same however they are stored. Null on
- * failure. */
+ * failure. The decoding is a task batch, so a task in lanes cannot call this. */
 loft_dataset *loft_dataset_load(const char *const *paths, int count,
                                 const loft_image_options *options);
 

@@ -1,4 +1,5 @@
-# libloft-data: files and data sets. It uses libloft's public API alone.
+# libloft-data: files and data sets. It uses libloft's public API alone. Each subfolder includes
+# only those before it: io, tensors, checkpoint, image, dataset.
 set(modules libpng libjpeg libarchive jansson zlib libutf8proc)
 string(JOIN " " loft_data_modules ${modules})
 set(loft_data_modules ${loft_data_modules} PARENT_SCOPE)
@@ -11,7 +12,7 @@ if(NOT LOFT_FORMATS_FOUND)
                       "libloft alone.")
 endif()
 
-file(GLOB data_sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE data_sources CONFIGURE_DEPENDS *.c)
 add_library(loft-data ${data_sources})
 add_library(loft::data ALIAS loft-data)
 target_include_directories(loft-data PRIVATE ${PROJECT_SOURCE_DIR}/src)

@@ -1,6 +1,6 @@
 /* CSV lists, and what is then done with the names in them. */
-#include "data/csv.h"
-#include "data/names.h"
+#include "data/dataset/csv.h"
+#include "data/dataset/names.h"
 #include "fuzz/fuzz.h"
 
 #include <string.h>
@@ -19,7 +19,7 @@ static bool check_row(void *last_line, int line, const char *file, const char *l
     require(line > *(int *)last_line && *file && *label && *file != ' ' && *label != ' ');
     require(lf_is_utf8(file, strlen(file)) && lf_is_utf8(label, strlen(label)));
     *(int *)last_line = line;
-    char *name = lf_plain_name((lf_source){0}, file, "UTF-8");
+    char *name = lf_plain_name((lf_source){0}, file, LF_DECODED_TEXT);
     if (!lf_is_litter(name))
         lf_split_in(name, lf_folder_length(name));
     free(name);

@@ -1,0 +1,263 @@
+#include "data/tensors/npy.h"
+
+#include "loft/ops.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LONGEST_HEADER = UINT16_MAX,
+    LONGEST_PREAMBLE = 12, /* the magic text, the version and the header's length */
+    ALIGNMENT = 64
+};
+
+static const char magic[6] = {'\x93', 'N', 'U', 'M', 'P', 'Y'};
+
+typedef struct header {
+    char type[16]; /* such as "<f4" */
+    bool is_record, has_order, is_fortran, has_shape;
+    loft_dims shape;
+} header;
+
+/* Each of these passes over what it reads, and the spaces before it. */
+
+static bool take(const char **at, const char *word) {
+    *at += strspn(*at, " \t\r\n");
+    if (strncmp(*at, word, strlen(word)) != 0)
+        return false;
+    *at += strlen(word);
+    return true;
+}
+
+static bool take_text(const char **at, char *text, size_t size) {
+    if (!take(at, "'") && !take(at, "\""))
+        return false;
+    char quote = (*at)[-1];
+    const char *end = strchr(*at, quote);
+    if (!end)
+        return false;
+    snprintf(text, size, "%.*s", (int)(end - *at), *at);
+    *at = end + 1;
+    return true;
+}
+
+static bool take_boolean(const char **at, bool *value) {
+    *value = take(at, "True");
+    return *value || take(at, "False");
+}
+
+/* Python 2 wrote an L after each size. A shape of too many sizes gets one that is too large. */
+static bool take_shape(const char **at, loft_dims *shape) {
+    *shape = LOFT_SCALAR;
+    if (!take(at, "("))
+        return false;
+    while (!take(at, ")")) {
+        char *end;
+        if (!isdigit((unsigned char)**at))
+            return false;
+        int64_t size = strtoll(*at, &end, 10);
+        if (shape->count < LOFT_MAX_RANK)
+            shape->at[shape->count++] = size;
+        else
+            shape->at[0] = INT64_MAX;
+        *at = end + (*end == 'L');
+        if (!take(at, ","))
+            return take(at, ")");
+    }
+    return true;
+}
+
+static bool take_value(const char **at, const char *key, header *h) {
+    if (!strcmp(key, "descr")) {
+        h->is_record = take(at, "["); /* a record's type is a list of fields */
+        return h->is_record || take_text(at, h->type, sizeof h->type);
+    }
+    if (!strcmp(key, "shape")) {
+        h->has_shape = true;
+        return take_shape(at, &h->shape);
+    }
+    if (!strcmp(key, "fortran_order")) {
+        h->has_order = true;
+        return take_boolean(at, &h->is_fortran);
+    }
+    return false;
+}
+
+static bool parse_header(const char *at, header *h) {
+    if (!take(&at, "{"))
+        return false;
+    while (!take(&at, "}")) {
+        char key[16];
+        if (!take_text(&at, key, sizeof key) || !take(&at, ":") || !take_value(&at, key, h))
+            return false;
+        if (h->is_record) /* it will be refused, so the rest is of no interest */
+            return true;
+        take(&at, ",");
+    }
+    return *h->type && h->has_order && h->has_shape;
+}
+
+static const char *elements_named(char letter) {
+    if (letter == 'c')
+        return "complex numbers";
+    if (letter == 'S' || letter == 'U')
+        return "texts";
+    if (letter == 'M' || letter == 'm')
+        return "times";
+    return "other elements";
+}
+
+static bool read_type(lf_source source, const header *h, lf_element_type *type) {
+    static const struct {
+        char letter;
+        lf_element_kind kind;
+        const char *sizes;
+    } known[] = {{'f', LF_FLOAT, "248"},
+                 {'i', LF_SIGNED, "1248"},
+                 {'u', LF_UNSIGNED, "1248"},
+                 {'b', LF_BOOLEAN, "1"}};
+    const char *text = h->is_record ? "V" : h->type;
+    const char *code = strchr("<>|=", *text) ? text + 1 : text; /* past the byte order */
+    for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
+        if (*code == known[i].letter && strlen(code) == 2 && strchr(known[i].sizes, code[1])) {
+            *type = (lf_element_type){known[i].kind, code[1] - '0', *text == '>'};
+            return true;
+        }
+    }
+    if (*code == 'O')
+        return LF_REFUSE(source, FORMAT, "it is a pickled array of objects: save plain numbers");
+    if (*code == 'V')
+        return LF_REFUSE(source, FORMAT, "it is a record array: save each field by itself");
+    return LF_REFUSE(source, FORMAT, "it has the type %s, of %s, which loft does not read", text,
+                     elements_named(*code));
+}
+
+/* Takes what it reads off `size`. */
+static bool read_header(lf_source source, lf_read_fn *read_bytes, void *stream, int64_t *size,
+                        header *h) {
+
+    uint8_t start[sizeof magic + 2];
+    uint32_t length = 0;
+    if (*size < LONGEST_PREAMBLE)
+        return LF_REFUSE(source, FORMAT, "it is cut short within its header");
+    if (!read_bytes(source, stream, start, sizeof start))
+        return false;
+    int version = start[sizeof magic], length_bytes = version == 1 ? 2 : 4;
+    if (memcmp(start, magic, sizeof magic) != 0)
+        return LF_REFUSE(source, FORMAT, "it is not an .npy file");
+    if (version < 1 || version > 3)
+        return LF_REFUSE(source, FORMAT, "it has version %d, and loft reads 1 to 3", version);
+    if (!read_bytes(source, stream, &length, length_bytes))
+        return false;
+    if (length > LONGEST_HEADER)
+        return LF_REFUSE(source, FORMAT, "its header is over the limit of 64 KiB");
+    *size -= (int64_t)sizeof start + length_bytes + length;
+    if (*size < 0)
+        return LF_REFUSE(source, FORMAT, "it is cut short within its header");
+    char *text = lf_data_allocate(source, (size_t)length + 1, 1);
+    bool fine = text && read_bytes(source, stream, text, length);
+    if (fine && !parse_header(text, h))
+        fine = LF_REFUSE(source, FORMAT, "its header is damaged");
+    free(text);
+    return fine;
+}
+
+static loft_dims reversed(loft_dims dims) {
+    loft_dims result = dims;
+    for (int i = 0; i < dims.count; i++)
+        result.at[i] = dims.at[dims.count - 1 - i];
+    return result;
+}
+
+/* Releases the tensor that it is given. */
+static loft_tensor reverse_axes(loft_tensor stored, int rank) {
+    loft_tensor x = loft_permute(stored, reversed((loft_dims){rank, {0, 1, 2, 3, 4, 5, 6, 7}}));
+    loft_release(stored);
+    return x;
+}
+
+loft_tensor lf_read_npy(lf_source source, lf_read_fn *read_bytes, void *stream, int64_t size) {
+    header h = {0};
+    lf_element_type type;
+    if (!read_header(source, read_bytes, stream, &size, &h) || !read_type(source, &h, &type))
+        return LOFT_NONE;
+    int64_t count = lf_count_elements(h.shape);
+    char *data = NULL;
+    if (count < 0)
+        LF_REFUSE(source, FORMAT, "its shape is not " LF_SHAPE_LIMITS);
+    else if (count * type.bytes > size)
+        LF_REFUSE(source, FORMAT, "it is cut short: its header promises %" PRId64 " bytes",
+                  count * type.bytes);
+    else
+        data = lf_room_for_elements(source, type, count);
+    loft_tensor x = LOFT_NONE;
+    if (data && read_bytes(source, stream, data, count * type.bytes))
+        x = lf_tensor_of_elements(source, type, h.is_fortran ? reversed(h.shape) : h.shape, count,
+                                  data);
+    free(data);
+    return h.is_fortran && h.shape.count > 1 ? reverse_axes(x, h.shape.count) : x;
+}
+
+static bool read_from_file(lf_source source, void *file, void *bytes, int64_t size) {
+    if (fread(bytes, 1, (size_t)size, file) != (size_t)size)
+        return LF_REFUSE(source, IO, "its data cannot be read");
+    return true;
+}
+
+loft_tensor loft_npy_load(const char *path) {
+    lf_source source = {__func__, path};
+    int64_t size;
+    FILE *file = loft_error_status() ? NULL : lf_open_file(source, &size);
+    if (!file)
+        return LOFT_NONE;
+    loft_tensor x = LOFT_NONE;
+    if (lf_peek_byte(file) == (uint8_t)magic[0])
+        x = lf_read_npy(source, read_from_file, file, size);
+    else
+        lf_refuse_format(source, file, "an .npy file");
+    fclose(file);
+    return x;
+}
+
+/* Version 1, padded as NumPy pads it, so that the elements can be mapped into memory. */
+lf_npy_head lf_npy_head_of(const lf_stored *x) {
+    static const char *const types[] = {
+        [LOFT_F32] = "<f4", [LOFT_F64] = "<f8", [LOFT_I64] = "<i8", [LOFT_BOOL] = "|b1"};
+    const int preamble = sizeof magic + 4;
+    lf_npy_head head = {0};
+    char *end = head.bytes + preamble;
+    end += sprintf(end, "{'descr': '%s', 'fortran_order': False, 'shape': (", types[x->dtype]);
+    for (int axis = 0; axis < x->shape.count; axis++)
+        end += sprintf(end, "%s%" PRId64, axis ? ", " : "", x->shape.at[axis]);
+    end += sprintf(end, "%s), }", x->shape.count == 1 ? "," : "");
+
+    int used = (int)(end - head.bytes);
+    head.size = (used / ALIGNMENT + 1) * ALIGNMENT;
+    assert(head.size <= (int)sizeof head.bytes);
+    memset(end, ' ', (size_t)(head.size - used));
+    head.bytes[head.size - 1] = '\n';
+
+    const uint8_t version_and_length[] = {1, 0, (uint8_t)(head.size - preamble), 0};
+    memcpy(head.bytes, magic, sizeof magic);
+    memcpy(head.bytes + sizeof magic, version_and_length, sizeof version_and_length);
+    return head;
+}
+
+static bool write_npy(lf_source source, FILE *file, void *x) {
+    lf_npy_head head = lf_npy_head_of(x);
+    return lf_write_to_file(source, file, head.bytes, head.size) &&
+           lf_write_elements(source, lf_write_to_file, file, x);
+}
+
+loft_status loft_npy_save(const char *path, loft_tensor x) {
+    lf_source source = {__func__, path};
+    if (!loft_is_valid(x) || loft_numel(x) < 0) {
+        LF_REFUSE(source, HANDLE, "it needs a live tensor");
+        return loft_error_status();
+    }
+    lf_stored stored = {"", loft_dtype_of(x), loft_shape(x), x};
+    return lf_save_file(source, write_npy, &stored) ? LOFT_OK : loft_error_status();
+}

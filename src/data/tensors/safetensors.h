@@ -1,0 +1,34 @@
+/* safetensors: a little-endian 64-bit length, a JSON header of that length, and the data. */
+#ifndef LF_DATA_SAFETENSORS_H
+#define LF_DATA_SAFETENSORS_H
+
+#include "data/tensors/elements.h"
+
+#include <jansson.h>
+
+#define LF_METADATA_KEY "__metadata__"
+
+/* A file that is open to be read. */
+typedef struct lf_safetensors {
+    lf_source source;
+    FILE *file;
+    json_t *header;
+    int64_t data_start, data_bytes;
+} lf_safetensors;
+
+/* Reads the header. Close it after a failure too. */
+bool lf_safetensors_open(lf_source source, lf_safetensors *reader);
+void lf_safetensors_close(const lf_safetensors *reader);
+
+/* The text under a key of the metadata, or "". It lasts until the file is closed. */
+const char *lf_safetensors_text(const lf_safetensors *reader, const char *key);
+
+/* As loft_safetensors_load. */
+loft_params lf_safetensors_read(const lf_safetensors *reader);
+
+/* As loft_safetensors_save, but without a table, which cannot be made while an error is pending.
+ * The names must differ. */
+bool lf_safetensors_write(lf_source source, const lf_stored *tensors, int count,
+                          const char *const *metadata);
+
+#endif

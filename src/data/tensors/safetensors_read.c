@@ -1,0 +1,197 @@
+/* Reading safetensors. */
+#include "data/tensors/safetensors.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LONGEST_HEADER = 100 * 1000 * 1000, /* the format's own limit */
+    ZIP_SIGNATURE = 0x04034B50          /* read as a length, the least of other formats' starts */
+};
+
+static const struct {
+    const char *name;
+    lf_element_type type;
+} types[] = {{"F64", {LF_FLOAT, 8}},    {"F32", {LF_FLOAT, 4}},    {"F16", {LF_FLOAT, 2}},
+             {"BF16", {LF_BFLOAT, 2}},  {"I64", {LF_SIGNED, 8}},   {"I32", {LF_SIGNED, 4}},
+             {"I16", {LF_SIGNED, 2}},   {"I8", {LF_SIGNED, 1}},    {"U64", {LF_UNSIGNED, 8}},
+             {"U32", {LF_UNSIGNED, 4}}, {"U16", {LF_UNSIGNED, 2}}, {"U8", {LF_UNSIGNED, 1}},
+             {"BOOL", {LF_BOOLEAN, 1}}};
+
+static bool parse_header(lf_safetensors *r, const char *text, size_t length) {
+    json_error_t error;
+    r->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    if (!json_is_object(r->header))
+        return LF_REFUSE(r->source, FORMAT, "its header is not a JSON object: %s", error.text);
+    return true;
+}
+
+static bool read_header(lf_safetensors *r, size_t length) {
+    char *text = lf_data_allocate(r->source, length, 1);
+    if (!text)
+        return false;
+    bool fine = fread(text, 1, length, r->file) == length
+                    ? parse_header(r, text, length)
+                    : LF_REFUSE(r->source, IO, "its header cannot be read");
+    free(text);
+    return fine;
+}
+
+bool lf_safetensors_open(lf_source source, lf_safetensors *reader) {
+    int64_t size;
+    *reader = (lf_safetensors){source};
+    reader->file = lf_open_file(source, &size);
+    if (!reader->file)
+        return false;
+    uint64_t length;
+    bool has_length = fread(&length, sizeof length, 1, reader->file) == 1;
+    if (!has_length || (lf_peek_byte(reader->file) != '{' && length >= ZIP_SIGNATURE))
+        return lf_refuse_format(source, reader->file, "a safetensors file");
+    if (length > LONGEST_HEADER)
+        return LF_REFUSE(source, FORMAT, "its header is over the limit of 100 MB");
+    reader->data_start = (int64_t)(sizeof length + length);
+    reader->data_bytes = size - reader->data_start;
+    if (reader->data_bytes < 0)
+        return LF_REFUSE(source, FORMAT, "it is cut short within its header");
+    return read_header(reader, length);
+}
+
+void lf_safetensors_close(const lf_safetensors *reader) {
+    json_decref(reader->header);
+    if (reader->file)
+        fclose(reader->file);
+}
+
+const char *lf_safetensors_text(const lf_safetensors *reader, const char *key) {
+    const json_t *metadata = json_object_get(reader->header, LF_METADATA_KEY);
+    const char *text = json_string_value(json_object_get(metadata, key));
+    return text ? text : "";
+}
+
+typedef struct entry {
+    const lf_element_type *type;
+    loft_dims shape;
+    int64_t count;
+    json_int_t first, end;
+} entry;
+
+static bool read_shape(entry *e, const json_t *sizes) {
+    e->shape = (loft_dims){(int)json_array_size(sizes)};
+    if (!json_is_array(sizes) || json_array_size(sizes) > LOFT_MAX_RANK)
+        return false;
+    for (int axis = 0; axis < e->shape.count; axis++) {
+        const json_t *size = json_array_get(sizes, (size_t)axis);
+        e->shape.at[axis] = json_is_integer(size) ? json_integer_value(size) : -1;
+    }
+    e->count = lf_count_elements(e->shape);
+    return e->count >= 0;
+}
+
+/* Null for one that loft does not read. */
+static const lf_element_type *type_named(const char *name) {
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++)
+        if (!strcmp(types[i].name, name))
+            return &types[i].type;
+    return NULL;
+}
+
+static bool describe(const lf_safetensors *r, const char *name, json_t *fields, entry *e) {
+    const char *type;
+    json_t *sizes;
+    if (json_unpack(fields, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &sizes, "data_offsets",
+                    &e->first, &e->end) != 0)
+        return LF_REFUSE(r->source, FORMAT, "\"%s\" lacks a dtype, a shape or data_offsets", name);
+    e->type = type_named(type);
+    if (!e->type)
+        return LF_REFUSE(r->source, FORMAT, "\"%s\" has the type %s, which loft does not read",
+                         name, type);
+    if (!read_shape(e, sizes))
+        return LF_REFUSE(r->source, FORMAT, "the shape of \"%s\" is not " LF_SHAPE_LIMITS, name);
+    if (e->first < 0 || e->end < e->first || (e->end - e->first) % e->type->bytes != 0 ||
+        (e->end - e->first) / e->type->bytes != e->count)
+        return LF_REFUSE(r->source, FORMAT, "the offsets of \"%s\" do not fit its shape", name);
+    if (e->end > r->data_bytes)
+        return LF_REFUSE(r->source, FORMAT, "it is cut short within \"%s\"", name);
+    return true;
+}
+
+static loft_tensor read_tensor(const lf_safetensors *r, const entry *e) {
+    char *data = lf_room_for_elements(r->source, *e->type, e->count);
+    if (!data)
+        return LOFT_NONE;
+    if (fseeko(r->file, r->data_start + e->first, SEEK_SET) != 0 ||
+        fread(data, (size_t)e->type->bytes, (size_t)e->count, r->file) != (size_t)e->count)
+        LF_REFUSE(r->source, IO, "its data cannot be read");
+    loft_tensor tensor = lf_tensor_of_elements(r->source, *e->type, e->shape, e->count, data);
+    free(data);
+    return tensor;
+}
+
+/* Returns how many it has read, which is all of them unless an error is pending. */
+static int read_tensors(const lf_safetensors *r, const char **names, loft_tensor *tensors) {
+    int count = 0;
+    int64_t total = 0;
+    for (void *at = json_object_iter(r->header); at && !loft_error_status();
+         at = json_object_iter_next(r->header, at)) {
+        const char *name = json_object_iter_key(at);
+        if (!strcmp(name, LF_METADATA_KEY))
+            continue;
+        entry e;
+        if (!describe(r, name, json_object_iter_value(at), &e))
+            break;
+        total += e.end - e.first;
+        if (total > r->data_bytes) { /* so that a small file cannot ask for much memory */
+            LF_REFUSE(r->source, FORMAT, "its tensors overlap");
+            break;
+        }
+        names[count] = name;
+        tensors[count] = read_tensor(r, &e);
+        count++;
+    }
+    return count;
+}
+
+loft_params lf_safetensors_read(const lf_safetensors *reader) {
+    size_t most = json_object_size(reader->header);
+    const char **names = lf_data_allocate(reader->source, most, sizeof *names);
+    loft_tensor *tensors = lf_data_allocate(reader->source, most, sizeof *tensors);
+    int count = names && tensors ? read_tensors(reader, names, tensors) : 0;
+    loft_params table =
+        loft_error_status() ? LOFT_NO_PARAMS : loft_params_from(names, tensors, count);
+    for (int i = count - 1; i >= 0; i--)
+        loft_release(tensors[i]);
+    free(names);
+    free(tensors);
+    return table;
+}
+
+loft_params loft_safetensors_load(const char *path) {
+    if (loft_error_status())
+        return LOFT_NO_PARAMS;
+    lf_safetensors reader;
+    loft_params table = LOFT_NO_PARAMS;
+    if (lf_safetensors_open((lf_source){__func__, path}, &reader))
+        table = lf_safetensors_read(&reader);
+    lf_safetensors_close(&reader);
+    return table;
+}
+
+loft_status loft_safetensors_metadata(const char *path, const char *key, char *text, size_t size) {
+    lf_source source = {__func__, path};
+    if (!key || !text || size == 0)
+        return loft_fail(LOFT_ERROR_ARGUMENT, __func__, "it needs a key and room for its text");
+    *text = '\0';
+    if (loft_error_status())
+        return loft_error_status();
+    lf_safetensors reader;
+    if (lf_safetensors_open(source, &reader)) {
+        const char *found = lf_safetensors_text(&reader, key);
+        size_t needed = strlen(found) + 1;
+        if (needed > size)
+            LF_REFUSE(source, ARGUMENT, "the text of \"%s\" needs %zu bytes", key, needed);
+        else
+            memcpy(text, found, needed);
+    }
+    lf_safetensors_close(&reader);
+    return loft_error_status();
+}
