@@ -19,16 +19,19 @@ static loft_tensor gradient_in(const char *checkpoint) {
     return loft_mul_scalar(loft_params_flatten(moments), 10);
 }
 
-START_TEST(four_ranks_give_the_meta_gradient_of_one_and_print_once) {
+static const struct {
+    const char *name, *command;
+} programs[] = {{"sine waves", SINE " --algorithm maml++"},
+                {"images in lanes", "loft-maml --preset omniglot-5w1s --data set --tasks 3 --lanes "
+                                    "2 --test-tasks 5 --test-steps 1"}};
+
+ROW_TEST(four_ranks_give_the_meta_gradient_of_one_and_print_once, programs) {
     enter_scratch_folder();
     write_classes();
-    const char *program = _i ? "loft-maml --preset omniglot-5w1s --data set --tasks 3 --lanes 2 "
-                               "--test-tasks 5 --test-steps 1"
-                             : SINE " --algorithm maml++";
     char command[512];
-    snprintf(command, sizeof command, "%s --iterations 1 --out one", program);
+    snprintf(command, sizeof command, "%s --iterations 1 --out one", row->command);
     double alone = number_after(run(command)->err, "loss ");
-    snprintf(command, sizeof command, RANKS(4) "%s --iterations 1 --out four", program);
+    snprintf(command, sizeof command, RANKS(4) "%s --iterations 1 --out four", row->command);
     const outcome *spread = run(command);
     ck_assert_msg(spread->status == 0, "%.2000s", spread->err);
     ck_assert(occurrences(spread->out, "unseen tasks") == 1 &&
@@ -51,25 +54,26 @@ START_TEST(a_signal_to_one_rank_stops_all_and_they_resume) {
                              "'");
     ck_assert_int_ne(stopped->status, 0);
     int end = (int)number_after(stopped->err, "stopped after iteration") + 3;
-    char command[512];
-    snprintf(command, sizeof command,
-             RANKS(2) SINE " --iterations %d --out run --resume && " RANKS(2) SINE
-             " --iterations %d --out alone && cmp run/model.safetensors alone/model.safetensors",
-             end, end);
-    run_ok(command);
+    run_ok(formatted(RANKS(2) SINE " --iterations %d --out run --resume", end));
+    run_ok(formatted(RANKS(2) SINE " --iterations %d --out alone", end));
+    expect_same_files("run/model.safetensors", "alone/model.safetensors");
 }
 END_TEST
 
-START_TEST(an_error_on_one_rank_ends_all) {
+static const struct {
+    const char *name, *command, *cause;
+} failures[] = {{"a bad device", RANKS(2) SINE " : -n 1 " SINE " --device gpu",
+                 "rank 2: the device \"gpu\" is not"},
+                {"another seed", RANKS(1) SINE " : -n 1 " SINE " --seed 2",
+                 "the ranks differ in their settings"},
+                {"a bad flag", RANKS(2) SINE " --wrong", "\"--wrong\" is not an option"},
+                {"a bad folder", RANKS(2) SINE " --out /dev/null/run", "Not a directory"}};
+
+ROW_TEST(an_error_on_one_rank_ends_all, failures) {
     enter_scratch_folder();
-    const char *cases[][2] = {
-        {RANKS(2) SINE " : -n 1 " SINE " --device gpu", "rank 2: the device \"gpu\" is not"},
-        {RANKS(1) SINE " : -n 1 " SINE " --seed 2", "the ranks differ in their settings"},
-        {RANKS(2) SINE " --wrong", "\"--wrong\" is not an option"},
-        {RANKS(2) SINE " --out /dev/null/run", "Not a directory"}};
-    const outcome *failed = run(cases[_i][0]);
-    ck_assert_msg(failed->status != 0 && occurrences(failed->err, cases[_i][1]) == 1, "%.2000s",
-                  failed->err);
+    const outcome *failed = run(row->command);
+    ck_assert_int_ne(failed->status, 0);
+    ck_assert_msg(occurrences(failed->err, row->cause) == 1, "%.2000s", failed->err);
 }
 END_TEST
 
@@ -83,8 +87,8 @@ START_TEST(without_mpi_it_runs_alone_but_not_as_a_rank) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, four_ranks_give_the_meta_gradient_of_one_and_print_once, 0, 2);
+    ADD_ROWS(tests, four_ranks_give_the_meta_gradient_of_one_and_print_once);
     tcase_add_test(tests, a_signal_to_one_rank_stops_all_and_they_resume);
-    tcase_add_loop_test(tests, an_error_on_one_rank_ends_all, 0, 4);
+    ADD_ROWS(tests, an_error_on_one_rank_ends_all);
     tcase_add_test(tests, without_mpi_it_runs_alone_but_not_as_a_rank);
 }

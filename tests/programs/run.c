@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <spawn.h>
+#include <stdarg.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -53,6 +54,20 @@ const char *run_ok(const char *command) {
     const outcome *result = run(command);
     ck_assert_msg(result->status == 0, "%s: %.1000s%.2000s", command, result->err, result->out);
     return result->out;
+}
+
+const char *formatted(const char *format, ...) {
+    static char command[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(command, sizeof command, format, arguments);
+    va_end(arguments);
+    ck_assert_int_lt(length, (int)sizeof command);
+    return command;
+}
+
+void expect_same_files(const char *first, const char *second) {
+    run_ok(formatted("cmp '%s' '%s'", first, second));
 }
 
 void expect_refusal(const char *command, const char *cause) {

@@ -17,6 +17,12 @@ const outcome *run(const char *command);
 /* The command must succeed; returns its standard output. */
 const char *run_ok(const char *command);
 
+/* A command made as by printf. It lasts until the next call. */
+const char *formatted(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* The files must have the same bytes. */
+void expect_same_files(const char *first, const char *second);
+
 /* Runs one program, which gets the signal `delay` microseconds after it has written a new `file`.
  * The status of a program that a signal has killed is minus its number. */
 const outcome *run_until_signal(const char *command, const char *file, int delay, int signal);

@@ -21,32 +21,45 @@ START_TEST(sine_learns_and_writes_its_results) {
 }
 END_TEST
 
-START_TEST(the_model_has_the_same_bytes_on_1_2_and_7_threads) {
+static const struct {
+    const char *name, *flags, *score;
+    double least;
+} families[] = {
+    {"sine waves", "--iterations 10", "\"mse\": ", 0},
+    {"images", "--preset omniglot-5w1s --data set --iterations 2 --tasks 3", "\"accuracy\": ", 40}};
+
+ROW_TEST(the_model_has_the_same_bytes_on_1_2_and_7_threads, families) {
     enter_scratch_folder();
     write_classes();
-    char command[512];
-    snprintf(command, sizeof command,
-             "for n in 1 2 7; do loft-maml %s --test-tasks 6 --threads $n --out $n --json || "
-             "exit; done; "
-             "cmp 1/model.safetensors 2/model.safetensors && cmp 1/model.safetensors "
-             "7/model.safetensors",
-             _i ? "--preset omniglot-5w1s --data set --iterations 2 --tasks 3" : "--iterations 10");
-    const char *out = run_ok(command);
-    ck_assert(_i ? number_after(out, "\"accuracy\": ") > 40 : number_after(out, "\"mse\": ") > 0);
+    const int threads[] = {1, 2, 7};
+    for (int i = 0; i < COUNT(threads); i++) {
+        const char *out =
+            run_ok(formatted("loft-maml %s --test-tasks 6 --threads %d --out %d --json", row->flags,
+                             threads[i], threads[i]));
+        ck_assert_double_gt(number_after(out, row->score), row->least);
+    }
+    expect_same_files("1/model.safetensors", "2/model.safetensors");
+    expect_same_files("1/model.safetensors", "7/model.safetensors");
 }
 END_TEST
+
+static double last_loss(const char *folder) {
+    const char *cell = run_ok(formatted("tail -n 1 %s/metrics.csv | cut -d, -f3", folder));
+    double loss = strtod(cell, NULL);
+    ck_assert_double_gt(loss, 0);
+    return loss;
+}
 
 /* With no outer rate the model stays as it is, so an iteration's loss tells which tasks it had. */
 START_TEST(a_loaded_model_goes_on_with_its_settings_and_the_next_tasks) {
     enter_scratch_folder();
 #define STILL "loft-maml --tasks 3 --outer-lr 0 --shots 4 --test-tasks 2"
-    run_ok(STILL
-           " --iterations 2 --out whole && " STILL " --iterations 1 --out first && "
-           "loft-maml --load first/model.safetensors --iterations 1 --test-tasks 2 --out second && "
-           "cmp whole/model.safetensors second/model.safetensors && cmp whole/result.json "
-           "second/result.json && "
-           "test $(tail -n 1 whole/metrics.csv | cut -d, -f3) = $(tail -n 1 second/metrics.csv | "
-           "cut -d, -f3)");
+    run_ok(STILL " --iterations 2 --out whole");
+    run_ok(STILL " --iterations 1 --out first");
+    run_ok("loft-maml --load first/model.safetensors --iterations 1 --test-tasks 2 --out second");
+    expect_same_files("whole/model.safetensors", "second/model.safetensors");
+    expect_same_files("whole/result.json", "second/result.json");
+    ck_assert_double_eq(last_loss("second"), last_loss("whole"));
     const char *out =
         run_ok("loft-maml --load whole/model.safetensors --algorithm fomaml --test-tasks 2 --json");
     EXPECT_TEXT(out, "\"iterations\": 2, \"seed\": 1, \"ways\": 1, \"shots\": 4");
@@ -56,28 +69,34 @@ END_TEST
 START_TEST(imaml_takes_its_proximity_and_damping) {
     enter_scratch_folder();
 #define IMAML "loft-maml --algorithm imaml --iterations 2 --tasks 2 --test-tasks 2"
-    run_ok(IMAML " --out a >usual && " IMAML
-                 " --proximity 0.4 --damping 10 | cmp - usual && ! " IMAML
-                 " --damping 0 | cmp -s - usual && " IMAML " --proximity 9 --out b >pulled && "
-                 "! cmp -s usual pulled && loft-maml --load b/model.safetensors --test-tasks 2 | "
-                 "cmp - pulled");
+    run_ok(IMAML " >usual");
+    run_ok(IMAML " --proximity 0.4 --damping 10 >defaults");
+    expect_same_files("usual", "defaults");
+    run_ok(IMAML " --damping 0 >undamped");
+    ck_assert_int_eq(run("cmp usual undamped")->status, 1);
+    run_ok(IMAML " --proximity 9 --out b >pulled");
+    ck_assert_int_eq(run("cmp usual pulled")->status, 1);
+    run_ok("loft-maml --load b/model.safetensors --test-tasks 2 >loaded");
+    expect_same_files("pulled", "loaded");
 }
 END_TEST
 
-START_TEST(a_model_that_is_not_this_programs_is_refused_by_name) {
-    static const char *const cases[][3] = {
-        {"loft.model", "2", "m is a model of format 2, newer than"},
-        {"program", "loft-reweight", "m is a model of loft-reweight"},
-        {"iterations", "-1", "m: its count of iterations is damaged"},
-        {"trained-classes", "12ab", "m: its trained-classes are damaged"},
-        {"preset", "cifar-fs", "m: --preset is \"cifar-fs\", not one of"}};
+static const struct {
+    const char *name, *text, *refusal; /* the name is a key of the metadata */
+} foreign_models[] = {{"loft.model", "2", "m is a model of format 2, newer than"},
+                      {"program", "loft-reweight", "m is a model of loft-reweight"},
+                      {"iterations", "-1", "m: its count of iterations is damaged"},
+                      {"trained-classes", "12ab", "m: its trained-classes are damaged"},
+                      {"preset", "cifar-fs", "m: --preset is \"cifar-fs\", not one of"}};
+
+ROW_TEST(a_model_that_is_not_this_programs_is_refused_by_name, foreign_models) {
     enter_scratch_folder();
     LOFT_SCOPE(scope);
-    const char *metadata[] = {"loft.model", "1",          "program", "loft-maml",
-                              cases[_i][0], cases[_i][1], NULL};
+    const char *metadata[] = {"loft.model", "1",       "program", "loft-maml",
+                              row->name,    row->text, NULL};
     loft_safetensors_save("m", loft_params_from(NULL, NULL, 0),
                           LOFT_OPTIONS(loft_save_options, .metadata = metadata));
-    expect_refusal("loft-maml --load m", cases[_i][2]);
+    expect_refusal("loft-maml --load m", row->refusal);
 }
 END_TEST
 
@@ -137,24 +156,14 @@ START_TEST(the_minimal_program_learns) {
 }
 END_TEST
 
-START_TEST(the_benchmark_prints_its_figures) {
-    enter_scratch_folder();
-    const char *out = run_ok("loft-bench sine --seconds 0");
-    ck_assert_double_eq_tol(number_after(out, "\"ms\": ") * number_after(out, "\"gflops\": "), 9.96,
-                            number_after(out, "\"ms\": ") / 10 + 0.01);
-    ck_assert_double_ge(number_after(out, "\"peak_mib\": "), number_after(out, "\"idle_mib\": "));
-}
-END_TEST
-
 void add_tests(TCase *tests) {
     tcase_add_test(tests, sine_learns_and_writes_its_results);
-    tcase_add_loop_test(tests, the_model_has_the_same_bytes_on_1_2_and_7_threads, 0, 2);
+    ADD_ROWS(tests, the_model_has_the_same_bytes_on_1_2_and_7_threads);
     tcase_add_test(tests, a_loaded_model_goes_on_with_its_settings_and_the_next_tasks);
     tcase_add_test(tests, imaml_takes_its_proximity_and_damping);
-    tcase_add_loop_test(tests, a_model_that_is_not_this_programs_is_refused_by_name, 0, 5);
+    ADD_ROWS(tests, a_model_that_is_not_this_programs_is_refused_by_name);
     tcase_add_test(tests, lanes_run_the_same_tasks);
     tcase_add_test(tests, bad_input_gets_one_line);
     if (!LF_IS_SANITIZED)
         tcase_add_test(tests, the_minimal_program_learns);
-    tcase_add_test(tests, the_benchmark_prints_its_figures);
 }

@@ -1,23 +1,35 @@
 #include "loft/data.h"
 #include "programs/run.h"
 
-START_TEST(every_case_matches_in_both_types_with_and_without_fusion_and_lanes) {
+#define ALL_CASES "\"$SOURCE\"/tests/oracle/cases/*/*"
+
+static const struct {
+    const char *name, *dtype;
+    int lanes;
+    bool no_fusion;
+} ways[] = {
+    {"f64, fused, 1 lane", "f64", 1, false},    {"f64, fused, 2 lanes", "f64", 2, false},
+    {"f64, not fused, 1 lane", "f64", 1, true}, {"f64, not fused, 2 lanes", "f64", 2, true},
+    {"f32, fused, 1 lane", "f32", 1, false},    {"f32, fused, 2 lanes", "f32", 2, false},
+    {"f32, not fused, 1 lane", "f32", 1, true}, {"f32, not fused, 2 lanes", "f32", 2, true},
+};
+
+ROW_TEST(every_case_matches_in_both_types_with_and_without_fusion_and_lanes, ways) {
     enter_scratch_folder();
-    char command[256];
-    snprintf(
-        command, sizeof command,
-        "LOFT_NO_FUSION=%d loft-oracle --dtype %s --lanes %d \"$SOURCE\"/tests/oracle/cases/*/*",
-        _i & 1, _i & 2 ? "f32" : "f64", _i & 4 ? 2 : 1);
-    const char *out = run_ok(command);
+    const char *out =
+        run_ok(formatted("LOFT_NO_FUSION=%d loft-oracle --dtype %s --lanes %d " ALL_CASES,
+                         row->no_fusion, row->dtype, row->lanes));
     EXPECT_TEXT(out, "32 of 32 cases match");
 }
 END_TEST
 
-START_TEST(every_case_is_the_same_when_checkpointed) {
+static const struct {
+    const char *name; /* its flags */
+} budgets[] = {{"--states 1"}, {"--states 2 --lanes 2"}};
+
+ROW_TEST(every_case_is_the_same_when_checkpointed, budgets) {
     enter_scratch_folder();
-    const char *out =
-        run_ok(_i ? "loft-oracle --states 2 --lanes 2 \"$SOURCE\"/tests/oracle/cases/*/*"
-                  : "loft-oracle --states 1 \"$SOURCE\"/tests/oracle/cases/*/*");
+    const char *out = run_ok(formatted("loft-oracle %s " ALL_CASES, row->name));
     EXPECT_TEXT(out, "(allowed 1e-12) from the stored run");
     EXPECT_TEXT(out, "32 of 32 cases match");
 }
@@ -57,8 +69,7 @@ START_TEST(a_wrong_answer_or_unknown_layer_fails) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, every_case_matches_in_both_types_with_and_without_fusion_and_lanes,
-                        0, 8);
-    tcase_add_loop_test(tests, every_case_is_the_same_when_checkpointed, 0, 2);
+    ADD_ROWS(tests, every_case_matches_in_both_types_with_and_without_fusion_and_lanes);
+    ADD_ROWS(tests, every_case_is_the_same_when_checkpointed);
     tcase_add_test(tests, a_wrong_answer_or_unknown_layer_fails);
 }

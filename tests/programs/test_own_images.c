@@ -63,22 +63,25 @@ START_TEST(a_class_has_the_documented_fingerprint) {
 }
 END_TEST
 
-START_TEST(a_saved_model_gives_the_result_of_its_run) {
+static const struct {
+    const char *name, *flags, *refusal_as_maml_plus_plus;
+    bool learns_rates;
+} saved_models[] = {{"fomaml", "--bn running --seed 7 --test-steps 0", "has no \"lr.0.weight\""},
+                    {"meta-sgd", "--bn support --inner-lr 0.123456789",
+                     "has another shape of \"lr.0.weight\"", true}};
+
+ROW_TEST(a_saved_model_gives_the_result_of_its_run, saved_models) {
     enter_scratch_folder();
     write_classes();
-    const char *cases[] = {"--algorithm fomaml --bn running --seed 7 --test-steps 0",
-                           "--algorithm meta-sgd --bn support --inner-lr 0.123456789"};
-    char command[512];
-    snprintf(command, sizeof command,
-             IMAGES " %s --data set --iterations 1 --out a >first && loft-maml --data set "
-                    "--load a/model.safetensors --test-tasks 2 --out b >again && "
-                    "cmp first again && cmp a/model.safetensors b/model.safetensors",
-             cases[_i]);
-    run_ok(command);
+    run_ok(formatted(IMAGES " --algorithm %s %s --data set --iterations 1 --out a >first",
+                     row->name, row->flags));
+    run_ok("loft-maml --data set --load a/model.safetensors --test-tasks 2 --out b >again");
+    expect_same_files("first", "again");
+    expect_same_files("a/model.safetensors", "b/model.safetensors");
     expect_refusal("loft-maml --load a/checkpoint.safetensors", "is a checkpoint, for --resume");
     expect_refusal("loft-maml --load a/model.safetensors --data set --algorithm maml++",
-                   _i ? "has another shape of \"lr.0.weight\"" : "has no \"lr.0.weight\"");
-    if (_i)
+                   row->refusal_as_maml_plus_plus);
+    if (row->learns_rates)
         expect_refusal("loft-maml --load a/model.safetensors --data set --inner-lr 0",
                        "has learned its rates");
 }
@@ -120,15 +123,19 @@ START_TEST(it_predicts_the_class_of_each_query_and_names_stay_text) {
 }
 END_TEST
 
-START_TEST(a_label_loses_only_the_folders_that_all_have) {
+static const struct {
+    const char *name; /* what follows --support */
+} supports[] = {{"s"}, {"s/train"}, {"s/train/Greek --support s/train/Latin"}};
+
+ROW_TEST(a_label_loses_only_the_folders_that_all_have, supports) {
     enter_scratch_folder();
     write_classes();
     run_ok(IMAGES " --data set --iterations 0 --out a && mkdir -p s/train/Greek s/train/Latin && "
                   "cp -r set/0 s/train/Greek/a && cp -r set/1 s/train/Latin/a");
-    const char *supports[] = {"s", "s/train", "s/train/Greek --support s/train/Latin"};
+
     char command[256];
     snprintf(command, sizeof command,
-             PREDICT " --support %s --query set/0/0.png --query set/1/1.png", supports[_i]);
+             PREDICT " --support %s --query set/0/0.png --query set/1/1.png", row->name);
     const char *out = run_ok(command);
     EXPECT_TEXT(out, "\n0.png,Greek/a,");
     EXPECT_TEXT(out, "\n1.png,Latin/a,");
@@ -138,8 +145,8 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_model_is_never_tested_on_a_class_that_it_has_trained_on);
     tcase_add_test(tests, a_class_has_the_documented_fingerprint);
-    tcase_add_loop_test(tests, a_label_loses_only_the_folders_that_all_have, 0, 3);
+    ADD_ROWS(tests, a_label_loses_only_the_folders_that_all_have);
     tcase_add_test(tests, a_given_split_is_used_and_else_the_published_share);
-    tcase_add_loop_test(tests, a_saved_model_gives_the_result_of_its_run, 0, 2);
+    ADD_ROWS(tests, a_saved_model_gives_the_result_of_its_run);
     tcase_add_test(tests, it_predicts_the_class_of_each_query_and_names_stay_text);
 }

@@ -6,9 +6,9 @@
 #define JOB TRAINING " --resume --checkpoint-every 1 --json --memory"
 #define UNROLL TRAINING " --quick --steps 1 --states 1"
 
-/* A command, and the values that its last flag takes, if they have names. */
+/* A command, as the row's name, and the values that its last flag takes, if they have names. */
 static const struct {
-    const char *command, *values;
+    const char *name, *values;
 } released[] = {
     /* 0.1 */
     {"loft-maml" JOB " --test-data t --load m --support s --query q --lanes 1"},
@@ -37,12 +37,12 @@ static void try_with(const char *command, const char *value, int length) {
     run_ok(line);
 }
 
-START_TEST(a_released_command_is_taken) {
+ROW_TEST(a_released_command_is_taken, released) {
     enter_scratch_folder();
-    const char *values = released[_i].values ? released[_i].values : "";
+    const char *values = row->values ? row->values : "";
     do {
         size_t length = strcspn(values, " ");
-        try_with(released[_i].command, values, (int)length);
+        try_with(row->name, values, (int)length);
         values += length + (values[length] == ' ');
     } while (*values);
 }
@@ -56,6 +56,6 @@ START_TEST(a_last_version_flag_hides_no_refusal) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, a_released_command_is_taken, 0, sizeof released / sizeof *released);
+    ADD_ROWS(tests, a_released_command_is_taken);
     tcase_add_test(tests, a_last_version_flag_hides_no_refusal);
 }

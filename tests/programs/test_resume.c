@@ -23,48 +23,53 @@ static int random_delay(int round) {
     return (int)loft_key_below(loft_key_from((uint64_t)round), 5000);
 }
 
+static const struct {
+    const char *name, *program;
+    int signal;
+} stopped_runs[] = {{"sine waves, SIGTERM", SINE, SIGTERM},
+                    {"images, SIGINT",
+                     "loft-maml --preset omniglot-5w1s --data set --tasks 2 --test-tasks 2",
+                     SIGINT}};
+
 /* The run has no end until the last start, so that no signal can come too late. */
-START_TEST(maml_ends_as_if_it_had_been_left_alone) {
+ROW_TEST(maml_ends_as_if_it_had_been_left_alone, stopped_runs) {
     enter_scratch_folder();
     write_classes();
-    const char *program =
-        _i ? "loft-maml --preset omniglot-5w1s --data set --tasks 2 --test-tasks 2" : SINE;
-    char command[512];
-    snprintf(command, sizeof command, "%s --iterations 1000000000" RESUMED, program);
+    const char *endless = formatted("%s --iterations 1000000000" RESUMED, row->program);
     for (int i = 0; i < kills(); i++)
-        ck_assert_int_eq(run_until_signal(command, CHECKPOINT, random_delay(i), SIGKILL)->status,
+        ck_assert_int_eq(run_until_signal(endless, CHECKPOINT, random_delay(i), SIGKILL)->status,
                          -SIGKILL);
-    int signal = _i ? SIGINT : SIGTERM;
-    const outcome *stopped = run_until_signal(command, CHECKPOINT, 0, signal);
-    ck_assert_int_eq(stopped->status, 128 + signal);
+    const outcome *stopped = run_until_signal(endless, CHECKPOINT, 0, row->signal);
+    ck_assert_int_eq(stopped->status, 128 + row->signal);
     ck_assert_double_eq(number_after(stopped->err, "stopped after iteration"), iteration_reached());
     ck_assert(!file_exists("run/model.safetensors"));
 
     int end = iteration_reached() + 1;
-    snprintf(command, sizeof command,
-             "%s --iterations %d" RESUMED " >resumed && %s --iterations %d --out alone >left && "
-             "cmp resumed left && cmp run/model.safetensors alone/model.safetensors && ls run",
-             program, end, program, end);
-    ck_assert_ptr_null(strstr(run_ok(command), ".part"));
+    run_ok(formatted("%s --iterations %d" RESUMED " >resumed", row->program, end));
+    run_ok(formatted("%s --iterations %d --out alone >left", row->program, end));
+    expect_same_files("resumed", "left");
+    expect_same_files("run/model.safetensors", "alone/model.safetensors");
+    ck_assert_ptr_null(strstr(run_ok("ls run"), ".part"));
 }
 END_TEST
 
+static const struct {
+    const char *name;
+    bool learns_rates;
+} algorithms[] = {{"meta-sgd", true}, {"maml++", true}, {"reptile", false}};
+
 /* These have learned rates, a schedule or both. The kill may come after the end. */
-START_TEST(every_algorithm_resumes) {
+ROW_TEST(every_algorithm_resumes, algorithms) {
     enter_scratch_folder();
-    char program[128], command[512];
-    snprintf(program, sizeof program, SINE " --iterations 12 --algorithm %s",
-             (const char *[]){"meta-sgd", "maml++", "reptile"}[_i]);
-    snprintf(command, sizeof command, "%s" RESUMED, program);
+#define SHORT SINE " --iterations 12 --algorithm %s"
     for (int i = 0; i < kills(); i++)
-        run_until_signal(command, CHECKPOINT, random_delay(i), SIGKILL);
-    snprintf(command, sizeof command,
-             "%s" RESUMED " && %s --out alone && cmp run/model.safetensors alone/model.safetensors",
-             program, program);
-    run_ok(command);
+        run_until_signal(formatted(SHORT RESUMED, row->name), CHECKPOINT, random_delay(i), SIGKILL);
+    run_ok(formatted(SHORT RESUMED, row->name));
+    run_ok(formatted(SHORT " --out alone", row->name));
+    expect_same_files("run/model.safetensors", "alone/model.safetensors");
     LOFT_SCOPE(scope);
     loft_params model = loft_safetensors_load("run/model.safetensors");
-    if (_i < 2)
+    if (row->learns_rates)
         ck_assert_double_gt(fabs(loft_item(loft_max(loft_params_get(model, "lr.0.bias"))) - 0.01),
                             1e-4);
 }
@@ -84,7 +89,8 @@ START_TEST(reweighting_ends_as_if_it_had_been_left_alone) {
     run_until_signal(command, "run/weights.svg", 0, SIGKILL); /* only the scoring is left */
     snprintf(command, sizeof command, "%s --out alone", program);
     run_until_signal(command, "alone/weights.svg", 0, SIGKILL);
-    run_ok("for f in weights.csv model.safetensors; do cmp run/$f alone/$f || exit; done");
+    expect_same_files("run/weights.csv", "alone/weights.csv");
+    expect_same_files("run/model.safetensors", "alone/model.safetensors");
     snprintf(command, sizeof command, "%s --method ren" RESUMED, program);
     expect_refusal(command, "--method was weight-net and is now ren");
 }
@@ -120,12 +126,15 @@ END_TEST
 
 START_TEST(a_finished_run_can_be_lengthened) {
     enter_scratch_folder();
-    const outcome *longer = run(
-        SINE " --iterations 200 --out run && " SINE " --iterations 300 --out run --resume && " SINE
-             " --iterations 300 --out alone && cmp run/model.safetensors alone/model.safetensors");
+    run_ok(SINE " --iterations 200 --out run");
+    const outcome *longer = run(SINE " --iterations 300 --out run --resume");
     ck_assert_int_eq(longer->status, 0);
     EXPECT_TEXT(longer->err, "--iterations was 200 and is now 300");
-    run_ok("cut -d, -f1,3 run/metrics.csv >a && cut -d, -f1,3 alone/metrics.csv | cmp - a");
+    run_ok(SINE " --iterations 300 --out alone");
+    expect_same_files("run/model.safetensors", "alone/model.safetensors");
+    run_ok("cut -d, -f1,3 run/metrics.csv >run/losses");
+    run_ok("cut -d, -f1,3 alone/metrics.csv >alone/losses");
+    expect_same_files("run/losses", "alone/losses");
 }
 END_TEST
 
@@ -145,8 +154,8 @@ START_TEST(a_run_of_the_first_release_still_loads_and_resumes) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, maml_ends_as_if_it_had_been_left_alone, 0, 2);
-    tcase_add_loop_test(tests, every_algorithm_resumes, 0, 3);
+    ADD_ROWS(tests, maml_ends_as_if_it_had_been_left_alone);
+    ADD_ROWS(tests, every_algorithm_resumes);
     tcase_add_test(tests, reweighting_ends_as_if_it_had_been_left_alone);
     tcase_add_test(tests, a_run_is_never_overwritten_or_mixed_with_another);
     tcase_add_test(tests, the_images_can_move_but_not_change);

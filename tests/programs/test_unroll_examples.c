@@ -12,7 +12,8 @@ static void write_data(void) {
         0, 0, 8, 3, 0, 0, IMAGES / 256, IMAGES % 256, 0, 0, 0, SIDE, 0, 0, 0, SIDE};
     static unsigned char labels[8 + IMAGES] = {0, 0, 8, 1, 0, 0, IMAGES / 256, IMAGES % 256};
     for (size_t i = 0; i < IMAGES; i++) {
-        size_t label = labels[8 + i] = (unsigned char)(i / 2 % 10);
+        size_t label = i / 2 % 10;
+        labels[8 + i] = (unsigned char)label;
         memset(images + 16 + (i * SIDE + 2 * label) * SIDE, 255, (size_t)2 * SIDE);
     }
     enter_scratch_folder();

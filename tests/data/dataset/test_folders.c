@@ -5,6 +5,7 @@
 #include <archive_entry.h>
 #include <pthread.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static const char *const archives[] = {"set.zip", "set.tar.gz", "set.tar"};
@@ -204,7 +205,8 @@ static void write_many(void) {
     const char *names[MANY];
     for (int i = 0; i < MANY; i++) {
         snprintf(many[i], sizeof many[i], "set/%03d.png", i);
-        write_dot(names[i * 77 % MANY] = many[i], i);
+        write_dot(many[i], i);
+        names[i * 77 % MANY] = many[i];
     }
     write_archive("set.tar.gz", names, MANY, "");
 }
@@ -218,7 +220,8 @@ static void watch(int64_t done, int64_t total, void *user) {
     watcher *w = user;
     ck_assert(pthread_equal(pthread_self(), w->thread) && total == MANY);
     ck_assert(w->last < 0 ? done == 0 : done > w->last);
-    if ((w->last = done) >= w->stop_at)
+    w->last = done;
+    if (done >= w->stop_at)
         loft_fail(LOFT_ERROR_IO, "watch", "interrupted");
 }
 
@@ -239,6 +242,28 @@ START_TEST(threads_change_nothing_and_progress_reaches_the_total) {
         w = (watcher){pthread_self(), -1, 20};
         EXPECT_ERROR(ck_assert(!loft_dataset_load(&path, 1, &options)), IO, "interrupted");
     }
+}
+END_TEST
+
+static loft_tensor draw(loft_task *task, void *user) {
+    (void)user;
+    return loft_normal(loft_task_key(task), LOFT_F64, LOFT_SCALAR, 0, 1);
+}
+
+/* A batch without a key takes the next of its thread's. The child loads first, and the parent not.
+ */
+START_TEST(loading_moves_no_random_stream) {
+    enter_scratch_folder();
+    write_many();
+    pid_t child = fork();
+    if (child == 0)
+        loft_dataset_free(load("set", 0));
+    LOFT_SCOPE(scope);
+    loft_tensor drawn = loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = draw, .count = 1));
+    if (child == 0)
+        _exit(loft_npy_save("drawn.npy", drawn));
+    waitpid(child, NULL, 0);
+    EXPECT_CLOSE(loft_npy_load("drawn.npy"), drawn, 0);
 }
 END_TEST
 
@@ -279,6 +304,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_bad_path_or_archive_is_named);
     tcase_add_test(tests, limits_are_met_before_anything_is_read);
     tcase_add_test(tests, threads_change_nothing_and_progress_reaches_the_total);
+    tcase_add_test(tests, loading_moves_no_random_stream);
     tcase_add_test(tests, of_many_bad_images_the_first_is_reported_once);
     if (file_exists(SHARED_DATA))
         tcase_add_test(tests, omniglot_loads_from_its_archive);

@@ -6,9 +6,6 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-static const char *const rules[] = {"sgd",   "adam",    "amsgrad",  "adamw",   "adamax", "nadam",
-                                    "radam", "adagrad", "adadelta", "rmsprop", "asgd",   "rprop"};
-
 /* It has every kind of part: dropout, running statistics, a schedule and a learned scale. */
 typedef struct run {
     loft_module model;
@@ -68,18 +65,25 @@ static int count_files(void) {
     return count;
 }
 
-START_TEST(a_resumed_run_has_the_bits_of_one_left_alone) {
+static const struct {
+    const char *name;
+    int64_t saved_at;
+} rules[] = {{"sgd", 0},      {"adam", 3},    {"amsgrad", 3}, {"adamw", 3},
+             {"adamax", 3},   {"nadam", 3},   {"radam", 3},   {"adagrad", 3},
+             {"adadelta", 3}, {"rmsprop", 3}, {"asgd", 3},    {"rprop", 3}};
+
+ROW_TEST(a_resumed_run_has_the_bits_of_one_left_alone, rules) {
     enter_scratch_folder();
     LOFT_SCOPE(scope);
     run alone, resumed;
-    start(&alone, rules[_i], 4);
-    start(&resumed, rules[_i], 4);
-    train_until(&alone, _i ? 3 : 0);
+    start(&alone, row->name, 4);
+    start(&resumed, row->name, 4);
+    train_until(&alone, row->saved_at);
     loft_checkpoint_save(alone.parts, "saved");
     train_until(&alone, 8);
     train_until(&resumed, 1); /* all of which the load must undo */
     loft_checkpoint_load(resumed.parts, "saved");
-    ck_assert_int_eq(resumed.iteration, _i ? 3 : 0);
+    ck_assert_int_eq(resumed.iteration, row->saved_at);
     train_until(&resumed, 8);
     expect_same(&resumed, &alone);
     loft_checkpoint_free(alone.parts);
@@ -234,7 +238,7 @@ START_TEST(a_table_that_could_not_be_loaded_is_refused_at_once) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_loop_test(tests, a_resumed_run_has_the_bits_of_one_left_alone, 0, COUNT(rules));
+    ADD_ROWS(tests, a_resumed_run_has_the_bits_of_one_left_alone);
     tcase_add_test(tests, the_file_is_as_documented_also_with_an_error_pending);
     tcase_add_test(tests, a_file_that_does_not_fit_is_named_and_changes_nothing);
     tcase_add_test(tests, every_setting_that_differs_is_named);

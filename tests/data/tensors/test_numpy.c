@@ -112,7 +112,12 @@ START_TEST(a_saved_array_has_numpys_bytes) {
 }
 END_TEST
 
-START_TEST(every_type_and_name_comes_back_from_an_npz) {
+static const struct {
+    const char *name;
+    bool compress;
+} packings[] = {{"stored", false}, {"deflated", true}};
+
+ROW_TEST(every_type_and_name_comes_back_from_an_npz, packings) {
     enter_scratch_folder();
     LOFT_SCOPE(scope);
     const char *names[] = {"mask", "caf\xC3\xA9/0.weight", ".turned.npy", "count", "empty",
@@ -122,7 +127,7 @@ START_TEST(every_type_and_name_comes_back_from_an_npz) {
                              loft_transpose(x, 0, 1),   loft_scalar(LOFT_I64, -7),
                              randn(2, LOFT_DIMS(0, 3)), loft_full(LOFT_F32, LOFT_DIMS(50000), 0)};
     loft_params saved = loft_params_from(names, tensors, COUNT(names));
-    const loft_npz_options options = {sizeof options, .compress = _i};
+    const loft_npz_options options = {sizeof options, .compress = row->compress};
     loft_neg(LOFT_NONE); /* saving works while an error is pending */
     ck_assert(loft_npz_save("a", saved, &options) == LOFT_OK && loft_npy_save("b", x) == LOFT_OK);
     EXPECT_ERROR(0, HANDLE, "loft_neg");
@@ -230,7 +235,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, fortran_order_scalars_and_other_spellings_read);
     tcase_add_test(tests, what_is_no_plain_array_is_refused_by_name);
     tcase_add_test(tests, a_saved_array_has_numpys_bytes);
-    tcase_add_loop_test(tests, every_type_and_name_comes_back_from_an_npz, 0, 2);
+    ADD_ROWS(tests, every_type_and_name_comes_back_from_an_npz);
     tcase_add_test(tests, an_npz_can_be_zip64_and_its_faults_name_the_array);
     tcase_add_test(tests, a_failed_save_leaves_the_old_file);
     tcase_add_test(tests, a_file_of_another_kind_is_told_what_it_is);

@@ -17,7 +17,7 @@ static loft_tensor numbers_in(loft_episode task) {
     return loft_cast(loft_add_scalar(loft_mul_scalar(loft_flatten(pixels, 0), 255), 0.5), LOFT_I64);
 }
 
-START_TEST(n21_tasks_never_overlap_cover_everything_and_repeat) {
+START_TEST(tasks_never_overlap_cover_everything_and_repeat) {
     loft_dataset *set = numbered_images(false), *reordered = numbered_images(true);
     const loft_episode_options options = {sizeof options, 5, 1, 5};
     int visits[200] = {0};
@@ -31,7 +31,9 @@ START_TEST(n21_tasks_never_overlap_cover_everything_and_repeat) {
         loft_read(numbers_in(task), LOFT_I64, numbers, 30);
         loft_read(loft_concat((loft_tensor[]){task.support_y, task.query_y}, 2, 0), LOFT_I64,
                   labels, 30);
-        for (int i = 0; i < 30; visits[numbers[i++]]++)
+        for (int i = 0; i < 30; i++)
+            visits[numbers[i]]++;
+        for (int i = 0; i < 30; i++)
             for (int j = 0; j < i; j++)
                 faults += numbers[i] == numbers[j] ||
                           (labels[i] == labels[j]) != (numbers[i] / 20 == numbers[j] / 20);
@@ -95,7 +97,7 @@ START_TEST(a_class_with_too_few_images_is_named_with_the_counts) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_test(tests, n21_tasks_never_overlap_cover_everything_and_repeat);
+    tcase_add_test(tests, tasks_never_overlap_cover_everything_and_repeat);
     tcase_add_test(tests, a_listed_class_turns_as_a_whole);
     tcase_add_test(tests, a_class_with_too_few_images_is_named_with_the_counts);
 }
