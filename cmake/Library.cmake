@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 set(loft_version_properties VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 file(GLOB loft_sources CONFIGURE_DEPENDS
-     src/core/*.c src/core/ops/*.c src/cpu/*.c src/cpu/reference/*.c src/nn/*.c src/meta/*.c)
+     src/core/*/*.c src/cpu/*.c src/cpu/reference/*.c src/nn/*/*.c src/meta/*/*.c)
 add_library(loft ${loft_sources})
 add_library(loft::loft ALIAS loft)
 target_include_directories(loft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)

@@ -27,7 +27,7 @@ FAULTS = [
     ("cpu/tuned/norm.c", " + gamma_r * r * T", ""),
     ("cpu/tuned/norm.c", "q - gamma_r * u)", "q + gamma_r * u)"),
     ("cpu/tuned/tile.c", "total(sum[m]) + addend", "total(sum[m]) - addend"),
-    ("nn/rules.c", 'lf_over(v, bias_correction(u, "beta2"))', "v"),
+    ("nn/optim/rules.c", 'lf_over(v, bias_correction(u, "beta2"))', "v"),
 ]
 
 

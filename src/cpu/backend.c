@@ -1,5 +1,5 @@
 /* The CPU back end: chooses an instruction set, and takes each launch to a kernel. */
-#include "core/pool.h"
+#include "core/base/pool.h"
 #include "cpu/cpu.h"
 #include "cpu/reference/kernels.h"
 

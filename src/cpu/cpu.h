@@ -1,4 +1,4 @@
-/* The CPU back end's kernels. core/backend.h specifies what each computes.
+/* The CPU back end's kernels. core/backend/backend.h specifies what each computes.
  *
  * A reference kernel is plain C for every case. A tuned kernel can decline a launch, which then
  * goes to the reference. Both see one lane at a time, except the tuned MAP, SUM and MATMUL, which
@@ -6,7 +6,7 @@
 #ifndef LF_CPU_H
 #define LF_CPU_H
 
-#include "core/backend.h"
+#include "core/backend/backend.h"
 
 /* Returned by a tuned kernel that has left its inputs as they were. */
 #define LF_DECLINED LOFT_ERROR_ARGUMENT

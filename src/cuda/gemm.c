@@ -1,5 +1,5 @@
 /* Matrix products on cuBLAS, as one strided batch over lanes and leading axes. */
-#include "core/loops.h"
+#include "core/backend/loops.h"
 #include "cuda/gpu.h"
 
 #include <cublas_v2.h>

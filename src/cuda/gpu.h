@@ -5,7 +5,7 @@
 #ifndef LF_CUDA_GPU_H
 #define LF_CUDA_GPU_H
 
-#include "core/backend.h"
+#include "core/backend/backend.h"
 
 #include <cuda_runtime_api.h>
 #include <pthread.h>
@@ -76,7 +76,7 @@ typedef struct lf_graph {
 bool lf_graph_owns(const lf_graph *graph, const void *address);
 void lf_graph_disown(lf_gpu *gpu, lf_graph *graph);
 
-/* The kernels of core/backend.h. */
+/* The kernels of core/backend/backend.h. */
 typedef void lf_gpu_kernel(lf_gpu *gpu, const lf_launch *launch);
 lf_gpu_kernel lf_gpu_map, lf_gpu_random, lf_gpu_reduce, lf_gpu_cumsum, lf_gpu_index,
     lf_gpu_cross_entropy, lf_gpu_pool, lf_gpu_norm, lf_gpu_matmul, lf_gpu_conv;

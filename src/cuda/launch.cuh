@@ -5,7 +5,7 @@
 #ifndef LF_CUDA_LAUNCH_CUH
 #define LF_CUDA_LAUNCH_CUH
 
-#include "core/loops.h"
+#include "core/backend/loops.h"
 #include "cuda/gpu.h"
 
 #include <cuda_runtime.h>
@@ -130,8 +130,8 @@ void reduce(lf_gpu *gpu, const Op &op, int64_t outputs, int64_t terms, int64_t a
             reduce<of_parts<Op>, false>(gpu, {op, partials, outputs}, outputs, s.parts, adjacent);
 }
 
-/* Loops over several arrays, from core/loops.h. They are plain arrays here, since gcc 12 misplaces
- * what follows an array of structs when the stand-in clears an op's padding. */
+/* Loops over several arrays, from core/backend/loops.h. They are plain arrays here, since gcc 12
+ * misplaces what follows an array of structs when the stand-in clears an op's padding. */
 struct nest {
     int64_t depth, counts[LOFT_MAX_RANK + 2], strides[LOFT_MAX_RANK + 2][MOST_OPERANDS];
 

@@ -1,5 +1,5 @@
 /* Elementwise functions and random draws. */
-#include "core/philox.h"
+#include "core/backend/philox.h"
 #include "cuda/launch.cuh"
 
 #include <type_traits>

@@ -1,5 +1,5 @@
-/* Fused batch norm and its two derivatives, in core/backend.h's letters. A derivative is one
- * reduction over each channel's pixels, and one pass that writes the images. */
+/* Fused batch norm and its two derivatives, in core/backend/backend.h's letters. A derivative is
+ * one reduction over each channel's pixels, and one pass that writes the images. */
 #include "cuda/launch.cuh"
 
 namespace {

@@ -1,7 +1,7 @@
 #include "cpu/arrays.h"
 
-#include "core/device.h"
-#include "core/philox.h"
+#include "core/backend/philox.h"
+#include "core/device/device.h"
 #include "cpu/reference/elements.h"
 #include "support/expect.h"
 

@@ -3,7 +3,7 @@
 #ifndef TESTS_RUN_H
 #define TESTS_RUN_H
 
-#include "core/sanitizers.h"
+#include "core/base/sanitizers.h"
 #include "support/files.h"
 
 typedef struct outcome {

@@ -1,6 +1,6 @@
 #include "core/ops/fusion.h"
 
-#include "core/debug.h"
+#include "core/inspect/debug.h"
 #include "loft/scope.h"
 
 typedef struct deferred_norm {

@@ -4,7 +4,7 @@
 #ifndef LF_FUSION_H
 #define LF_FUSION_H
 
-#include "core/apply.h"
+#include "core/ops/apply.h"
 
 enum {
     LF_NORM_X,

@@ -1,7 +1,7 @@
 /* Batch norm with the residual add, pool and ReLU after it: one op for the forward pass and one for
- * each of two derivatives. core/backend.h has the formulas and their letters. The `stats` input
- * only saves work: every derivative treats the statistics as functions of x. */
-#include "core/device.h"
+ * each of two derivatives. core/backend/backend.h has the formulas and their letters. The `stats`
+ * input only saves work: every derivative treats the statistics as functions of x. */
+#include "core/device/device.h"
 #include "core/ops/fusion.h"
 #include "core/ops/window.h"
 

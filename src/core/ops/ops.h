@@ -2,7 +2,7 @@
 #ifndef LF_OPS_H
 #define LF_OPS_H
 
-#include "core/apply.h"
+#include "core/ops/apply.h"
 #include "loft/device.h"
 #include "loft/ops.h"
 #include "loft/scope.h"

@@ -1,5 +1,5 @@
 /* Kernels that compute each element on its own. */
-#include "core/philox.h"
+#include "core/backend/philox.h"
 #include "cpu/reference/elements.h"
 #include "cpu/reference/kernels.h"
 

@@ -1,4 +1,5 @@
-/* Fused batch norm and its two derivatives, a channel at a time, in core/backend.h's letters. */
+/* Fused batch norm and its two derivatives, a channel at a time, in core/backend/backend.h's
+ * letters. */
 #include "cpu/reference/elements.h"
 #include "cpu/reference/kernels.h"
 

@@ -1,8 +1,8 @@
 /* Direct convolution and its input gradient. Both gather: a tile's rows are pixels of the output,
  * and its runs are the taps that reach them. */
 #include "cpu/tuned/conv.h"
-#include "core/scratch.h"
-#include "core/threads.h"
+#include "core/backend/scratch.h"
+#include "core/base/threads.h"
 
 enum {
     MOST_ROWS = 96,

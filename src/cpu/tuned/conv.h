@@ -1,4 +1,4 @@
-/* What the convolution kernels share. core/backend.h explains the letters. */
+/* What the convolution kernels share. core/backend/backend.h explains the letters. */
 #ifndef LF_TUNED_CONV_H
 #define LF_TUNED_CONV_H
 

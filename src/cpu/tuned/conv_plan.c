@@ -1,6 +1,6 @@
 /* The geometry of a convolution, and how its work is divided. Only shapes decide. */
-#include "core/scratch.h"
-#include "core/threads.h"
+#include "core/backend/scratch.h"
+#include "core/base/threads.h"
 #include "cpu/tuned/conv.h"
 
 #include <stdatomic.h>

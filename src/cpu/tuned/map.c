@@ -1,6 +1,6 @@
 /* Elementwise functions. The work is cut into patches of rows and columns. An operand that is not
  * a row of `real`, or one repeated element, passes through a buffer. */
-#include "core/threads.h"
+#include "core/base/threads.h"
 #include "cpu/tuned/exp.h"
 
 #include <math.h>

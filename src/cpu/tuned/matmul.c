@@ -1,5 +1,5 @@
 /* GEMM. x is always read in place, and y too unless its rows are scattered or far apart. */
-#include "core/threads.h"
+#include "core/base/threads.h"
 #include "cpu/tuned/tile.h"
 
 enum {

@@ -1,10 +1,10 @@
-/* Fused batch norm and its two derivatives, in core/backend.h's letters.
+/* Fused batch norm and its two derivatives, in core/backend/backend.h's letters.
  *
  * Each is one or two sweeps over the image. A sweep goes strip by strip: a row of pooling windows,
  * or some pixels if there is no pool. Within a strip, which stays in the L1 cache, it takes one
  * vector of channels at a time, so that their coefficients and sums are registers. */
-#include "core/scratch.h"
-#include "core/threads.h"
+#include "core/backend/scratch.h"
+#include "core/base/threads.h"
 #include "cpu/tuned/streams.h"
 
 #include <math.h>

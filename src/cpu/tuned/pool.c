@@ -1,5 +1,5 @@
 /* Pools and their transposes, a vector of channels at a time. Threads share the images. */
-#include "core/threads.h"
+#include "core/base/threads.h"
 #include "cpu/tuned/streams.h"
 
 typedef struct pooling {

@@ -3,7 +3,7 @@
 #ifndef LF_SIMD_H
 #define LF_SIMD_H
 
-#include "core/sanitizers.h"
+#include "core/base/sanitizers.h"
 
 #include <stdint.h>
 #include <string.h>

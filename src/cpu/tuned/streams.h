@@ -2,7 +2,7 @@
 #ifndef LF_TUNED_STREAMS_H
 #define LF_TUNED_STREAMS_H
 
-#include "core/loops.h"
+#include "core/backend/loops.h"
 #include "cpu/tuned/kernels.h"
 
 enum {

@@ -1,6 +1,6 @@
 /* Sums over axes. Vectors lie along the innermost axis, whether that is summed or kept. Short runs
  * are added in `real`, and their totals in double. */
-#include "core/threads.h"
+#include "core/base/threads.h"
 #include "cpu/tuned/streams.h"
 
 enum {

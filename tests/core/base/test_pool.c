@@ -1,5 +1,5 @@
-#include "core/pool.h"
-#include "core/threads.h"
+#include "core/base/pool.h"
+#include "core/base/threads.h"
 #include "support/expect.h"
 
 #include <stdatomic.h>

@@ -1,0 +1,174 @@
+/* The public ways into the backward pass. */
+#include "core/autodiff/pass.h"
+#include "core/graph/variable.h"
+
+static const lf_op free_leaf_op = {.name = "leaf"};
+
+loft_tensor lf_leaf(const lf_op *op, lf_value *value) {
+    lf_node *node = value ? lf_node_new(op ? op : &free_leaf_op, 0, 1) : NULL;
+    if (!node)
+        return LOFT_NONE;
+    node->outputs[0].form = lf_form_of(&value->array);
+    return lf_wrap((lf_ref){lf_value_retain(value), node, 0});
+}
+
+loft_tensor lf_port(lf_node *wide, int output, lf_value *value) {
+    lf_node *node = lf_node_new(&lf_port_op, 1, 1);
+    if (!node)
+        return LOFT_NONE;
+    lf_node_link(node, 0, wide, 0);
+    node->attrs.axis = output;
+    node->outputs[0].form = lf_form_of(&value->array);
+    return lf_wrap((lf_ref){lf_value_retain(value), node, 0});
+}
+
+static loft_tensor derive_identity(lf_step *step, int input) {
+    (void)input;
+    return step->g;
+}
+
+static const lf_op identity_op = {.name = "identity", .derive = derive_identity};
+
+loft_tensor loft_watch(loft_tensor x) {
+    LF_ENTER();
+    lf_ref ref = lf_status() ? (lf_ref){0} : lf_resolve(x);
+    if (ref.value && !lf_is_float_type(ref.value->array.dtype))
+        LF_FAIL(DTYPE, "%s has no gradient", lf_dtype_name(ref.value->array.dtype));
+    if (!ref.value || lf_status())
+        return LOFT_NONE;
+    if (!ref.node || !lf_is_recording())
+        return lf_leaf(NULL, ref.value);
+    lf_node *node = lf_node_new(&identity_op, 1, 1);
+    if (!node)
+        return LOFT_NONE;
+    lf_node_link(node, 0, ref.node, ref.output);
+    node->outputs[0].form = lf_form_of(&ref.value->array);
+    return lf_wrap((lf_ref){lf_value_retain(ref.value), node, 0});
+}
+
+bool loft_requires_grad(loft_tensor x) {
+    LF_ENTER();
+    return lf_resolve(x).node != NULL;
+}
+
+bool lf_root_of(lf_ref *root, loft_tensor loss, bool needs_graph) {
+    *root = lf_resolve(loss);
+    if (!root->value)
+        return false;
+    const lf_array *array = &root->value->array;
+    if (lf_array_count(array) != 1)
+        return !LF_FAIL(SHAPE, "the loss has the shape %s, not one element: take its mean or sum",
+                        LF_SHAPE_TEXT(array));
+    if (!root->node && needs_graph)
+        return !LF_FAIL(GRADIENT, "the loss has no graph: it depends on nothing that can be "
+                                  "trained, or was computed in a no-gradient scope");
+    lf_form form = lf_form_of(array);
+    root->value = lf_resolve(lf_wrap_value(lf_value_full(&form, 1))).value;
+    return root->value;
+}
+
+loft_status loft_backward(loft_tensor loss) {
+    LF_FRAME(lf_status());
+    lf_ref root;
+    if (lf_root_of(&root, loss, true))
+        lf_pass_to_leaves(&(lf_pass){.roots = &root, .root_count = 1, .consume = true});
+    return lf_status();
+}
+
+static bool seeded_root(lf_ref *root, loft_tensor output, loft_tensor seed) {
+    if (!seed.id)
+        return lf_root_of(root, output, false);
+    *root = lf_resolve(output);
+    const lf_value *given = lf_resolve(seed).value;
+    if (!root->value || !given)
+        return false;
+    const lf_array *x = &root->value->array, *y = &given->array;
+    if (!lf_dims_equal(lf_shape_of(x), lf_shape_of(y)) || x->dtype != y->dtype)
+        return !LF_FAIL(SHAPE, "the output is %s %s, but its seed is %s %s",
+                        lf_dtype_name(x->dtype), LF_SHAPE_TEXT(x), lf_dtype_name(y->dtype),
+                        LF_SHAPE_TEXT(y));
+    return true;
+}
+
+static lf_text input_name(const char *const *names, int i) {
+    lf_text name;
+    if (names)
+        snprintf(name.text, sizeof name.text, "\"%s\"", names[i]);
+    else
+        snprintf(name.text, sizeof name.text, "input %d", i);
+    return name;
+}
+
+static bool check_target(lf_ref input, const char *const *names, int i) {
+    if (lf_is_variable(input) && !input.node->variable.trainable)
+        return !LF_FAIL(GRADIENT,
+                        "%s has no gradient: it is a buffer, or it was frozen or copied "
+                        "with LOFT_WITHOUT_GRAD in place of LOFT_WITH_GRAD",
+                        input_name(names, i).text);
+    if (!input.node)
+        return !LF_FAIL(GRADIENT, "%s is in no graph: pass it through loft_watch before using it",
+                        input_name(names, i).text);
+    if (input.node->bypassed)
+        return !LF_FAIL(GRADIENT,
+                        "%s was fused into the op after it: pass it through loft_watch "
+                        "first",
+                        input_name(names, i).text);
+    return true;
+}
+
+loft_status lf_grad(loft_tensor output, const lf_ref *inputs, const char *const *names, int count,
+                    loft_tensor *grads, const loft_grad_options *options) {
+    LF_FRAME(lf_status());
+    loft_grad_options given;
+    lf_ref root;
+    if (!lf_read_options(&given, sizeof given, options, __func__) ||
+        !seeded_root(&root, output, given.seed))
+        return lf_status();
+    if (given.consume && given.create_graph)
+        return LF_FAIL(ARGUMENT, "a gradient with a graph needs what `consume` would free");
+    for (int i = 0; i < count; i++)
+        if (!check_target(inputs[i], names, i) || !lf_share(inputs[i]).id)
+            return lf_status();
+    lf_pass pass = {&root, 1, given.seed, given.create_graph, given.consume};
+    lf_pass_to_targets(&pass, inputs, count, grads);
+    for (int i = 0; i < count && !lf_status(); i++) {
+        if (!grads[i].id && given.allow_unused)
+            grads[i] =
+                lf_wrap_value(lf_value_full(&inputs[i].node->outputs[inputs[i].output].form, 0));
+        else if (!root.node)
+            LF_FAIL(GRADIENT,
+                    "the output does not depend on %s: it has no graph, as in a no-gradient scope",
+                    input_name(names, i).text);
+        else if (!grads[i].id)
+            LF_FAIL(GRADIENT, "the output does not depend on %s; allow_unused would give zeros",
+                    input_name(names, i).text);
+        grads[i] = LF_RESULT(grads[i]);
+    }
+    return lf_status();
+}
+
+loft_status loft_grad_with(loft_tensor output, const loft_tensor *inputs, int count,
+                           loft_tensor *grads, const loft_grad_options *options) {
+    LF_ENTER();
+    if (count < 0 || (count > 0 && (!inputs || !grads)))
+        return LF_FAIL(ARGUMENT, "it needs arrays of %d inputs and gradients", count);
+    size_t bytes = (size_t)count * sizeof(lf_ref);
+    lf_ref *refs = lf_status() ? NULL : lf_new(bytes);
+    for (int i = 0; refs && i < count; i++) {
+        const lf_ref *ref = lf_find_ref(inputs[i]);
+        refs[i] = ref ? *ref : (lf_ref){0};
+    }
+    if (refs)
+        lf_grad(output, refs, NULL, count, grads, options);
+    lf_pool_give(refs, bytes);
+    for (int i = 0; i < count && lf_status(); i++)
+        grads[i] = LOFT_NONE;
+    return lf_status();
+}
+
+loft_tensor loft_grad(loft_tensor output, loft_tensor input) {
+    LF_ENTER();
+    loft_tensor grad;
+    loft_grad_with(output, &input, 1, &grad, NULL);
+    return grad;
+}

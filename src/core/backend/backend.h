@@ -1,0 +1,269 @@
+/* The interface between the core and a device: memory, and one kernel for each entry below.
+ *
+ * The core checks shapes and types, allocates the outputs and puts inputs in the memory order
+ * that a kernel asks for. It launches nothing whose outputs are all empty, but a summed axis can
+ * have size 0. Shapes are logical and PyTorch's; the letters are the same everywhere:
+ *
+ *   N images   C input channels   H x W input pixels    R x S window   G groups
+ *              K output channels  P x Q output pixels
+ *
+ * An "image" is [N,C,H,W], dense in the order N,H,W,C. A "filter" is [K,C/G,R,S], dense in the
+ * order R,S,C/G,K. The stride of an axis of size 1 means nothing. "Broadcast" means aligned at
+ * the last axis, with axes that are missing or of size 1 repeated. A name with `?` can be null.
+ * An `addend` has any strides, is broadcast to the first output and added to it; it can be the
+ * very memory of that output, in the same order. */
+#ifndef LF_BACKEND_H
+#define LF_BACKEND_H
+
+#include "loft/base.h"
+
+/* Elements in a device's memory. Strides count elements and are never negative. */
+typedef struct lf_array {
+    void *data;
+    loft_dtype dtype;
+    int rank;
+    int64_t lane_stride; /* from one lane's elements to the next's; 0 if the lanes share them */
+    int64_t shape[LOFT_MAX_RANK];
+    int64_t stride[LOFT_MAX_RANK];
+    int device;
+} lf_array;
+
+/* The functions of LF_KERNEL_MAP, of inputs x, y, z and the attributes a, b. All take floats, and
+ * a NaN in an input that reaches the result gives NaN. "Any" also take int64 and bool. */
+typedef enum lf_map {
+    LF_MAP_FILL,   /* a; no inputs; any */
+    LF_MAP_COPY,   /* x, converted to the output's type; any. To int64: truncated, saturated,
+                      NaN as 0. To bool: x != 0 */
+    LF_MAP_AFFINE, /* a x + b; int64 too, where a and b are whole */
+    LF_MAP_POWER,  /* x^a */
+    LF_MAP_CLAMP,  /* min(max(x, a), b) */
+    LF_MAP_SQRT,
+    LF_MAP_EXP,
+    LF_MAP_EXPM1,
+    LF_MAP_LOG,
+    LF_MAP_LOG1P,
+    LF_MAP_SIN,
+    LF_MAP_COS,
+    LF_MAP_ABS,
+    LF_MAP_SIGN, /* -1, 0 or 1; 0 for NaN, as in PyTorch */
+    LF_MAP_TANH,
+    LF_MAP_SIGMOID,
+    LF_MAP_SOFTPLUS, /* log(1 + exp(x)), without overflow */
+    LF_MAP_ERF,
+    LF_MAP_RELU,
+    LF_MAP_ISFINITE,    /* bool */
+    LF_MAP_ADD,         /* a x + b y; int64 too, where a and b are whole */
+    LF_MAP_MUL,         /* a x y; int64 too, where a is whole */
+    LF_MAP_DIV,         /* x / y */
+    LF_MAP_DIV_OR_ZERO, /* x / y, and 0 where y is 0 */
+    LF_MAP_POW,         /* x^y */
+    LF_MAP_MINIMUM,     /* any */
+    LF_MAP_MAXIMUM,     /* any */
+    LF_MAP_GATE,        /* 0 where y <= 0, else x: the slope of ReLU, applied to x */
+    LF_MAP_TANH_SLOPE,  /* x (1 - y^2) */
+    LF_MAP_EQUAL,       /* bool; any */
+    LF_MAP_NOT_EQUAL,   /* bool; any */
+    LF_MAP_LESS,        /* bool; any */
+    LF_MAP_LESS_EQUAL,  /* bool; any */
+    LF_MAP_ADD_PRODUCT, /* a x + b y z */
+    LF_MAP_WHERE,       /* y where the bool x is true, else z; any */
+    LF_MAP_COUNT
+} lf_map;
+
+/* A sliding window. Each pair is (vertical, horizontal). Pools have dilation 1 and one group. */
+typedef struct lf_window {
+    int32_t size[2], stride[2], pad[2], dilation[2];
+    int32_t groups;
+} lf_window;
+
+/* An op's constants. Each kernel names the fields that it reads. */
+typedef struct lf_attrs {
+    double a, b;
+    int32_t axis;
+    bool flag;
+    union {
+        lf_map map;
+        lf_window window;
+        struct {
+            uint64_t key, stream;
+        } random;
+        /* The rest are for the core's own use. */
+        loft_dims dims;
+        uint64_t cut_at;
+        struct {
+            const void *op;
+            void *user;
+        } custom;
+    };
+} lf_attrs;
+
+/* `winners` has the shape and order of a pool's output, and gives the position r S + s of each
+ * window's first maximum in row-major order; a NaN beats every number. Its elements are bytes
+ * (with the type tag LOFT_BOOL), or int64 if R S > LF_NO_WINNER. Among bytes, LF_NO_WINNER marks
+ * an output that a ReLU set to zero. */
+enum {
+    LF_NO_WINNER = 255
+};
+
+typedef enum lf_kernel {
+    /* x?, y?, z? -> out. attrs.map of the broadcast inputs. Everything has any strides, and out
+     * can be the very memory of an input with the same shape and order. */
+    LF_KERNEL_MAP,
+    /* x, y? -> out: a times the sum of x (or of x y, with y broadcast to x) over the axes where
+     * out, of x's rank, has size 1. Any strides. Floats, and int64 with a = 1 and no y. The error
+     * of a float sum must not grow in proportion to its length. */
+    LF_KERNEL_SUM,
+    /* x -> out: as LF_KERNEL_SUM, for the maximum. Floats and int64; NaN wins. */
+    LF_KERNEL_MAX,
+    /* x -> int64 out, of x's rank with size 1 on attrs.axis: the first maximum; NaN wins. Any
+     * strides. Floats and int64. */
+    LF_KERNEL_ARGMAX,
+    /* x -> out: running sums along attrs.axis, from its end if attrs.flag. Any strides. Floats
+     * and int64. */
+    LF_KERNEL_CUMSUM,
+    /* x, index -> out, of index's shape: torch.gather along attrs.axis. On the other axes index
+     * is no larger than x. Any strides and type. Fails with LOFT_ERROR_INDEX. */
+    LF_KERNEL_GATHER,
+    /* base, index, source -> out, of base's shape: torch.scatter_add along attrs.axis, adding in
+     * index's logical order. index and source have one shape, no larger than base on the other
+     * axes. Any strides. Floats and int64. Fails with LOFT_ERROR_INDEX. */
+    LF_KERNEL_SCATTER_ADD,
+    /* -> out, dense in logical order: draws that core/backend/philox.h defines from attrs.random,
+     * uniform on [0, 1) if attrs.axis is 0 and standard normal if it is 1. If attrs.flag, lane l
+     * uses stream + l. Floats. */
+    LF_KERNEL_RANDOM,
+
+    /* x [..., M, L], y [..., L, N], addend? -> out [..., M, N], dense in logical order. The
+     * inputs have any strides, and their leading axes are broadcast to out's. */
+    LF_KERNEL_MATMUL,
+    /* image x, filter w, addend? -> image [N,K,P,Q]: cross-correlation with attrs.window. */
+    LF_KERNEL_CONV,
+    /* image gy [N,K,P,Q], filter w, addend? -> image [N,C,H,W]: the gradient of CONV's x. */
+    LF_KERNEL_CONV_INPUT,
+    /* image x, image gy, addend? -> filter: the gradient of CONV's w. */
+    LF_KERNEL_CONV_WEIGHT,
+
+    /* image x -> image y [N,C,P,Q], winners. Padding never wins. attrs.window. */
+    LF_KERNEL_MAX_POOL,
+    /* image x, winners -> image [N,C,P,Q]: x at each winner, or 0 for none. attrs.window. */
+    LF_KERNEL_POOL_PICK,
+    /* image g [N,C,P,Q], winners -> image [N,C,H,W]: the transpose of POOL_PICK. */
+    LF_KERNEL_POOL_SPREAD,
+    /* image x -> image [N,C,P,Q]: each window's sum over R S, padding counted. attrs.window. */
+    LF_KERNEL_AVG_POOL,
+    /* image g [N,C,P,Q] -> image [N,C,H,W]: the transpose of AVG_POOL. */
+    LF_KERNEL_AVG_SPREAD,
+
+    /* Batch norm, fused with what follows it. Vectors [C] and stats [2,C] are dense. Below, per
+     * channel: <v> is the mean of v over the M = N H W pixels, r = (variance + attrs.a)^-1/2,
+     * h = (x - mean) r, and D(v) = v - <v> - h <v h>. attrs.window is an unpadded max-pool whose
+     * stride is its size, with R S < LF_NO_WINNER; 1 x 1 for no pool. pick and spread are
+     * POOL_PICK and POOL_SPREAD, or the identity where winners is null. */
+
+    /* image x -> stats: the mean and the biased variance, accurate when |mean| >> deviation. */
+    LF_KERNEL_NORM_STATS,
+    /* image x, stats, gamma, beta, image residual? -> image y, winners?
+     * y = pool(gamma h + beta + residual), then ReLU if attrs.flag. winners is null exactly when
+     * there is neither a pool nor a ReLU. */
+    LF_KERNEL_NORM,
+    /* image gy, image x, stats, gamma, winners?, addend? -> image gx?, ggamma, gbeta.
+     * With g = spread(gy): gx = gamma r D(g), ggamma = M <g h>, gbeta = M <g>. */
+    LF_KERNEL_NORM_GRAD,
+    /* The gradient of <u, gx> + <p, ggamma> + <q, gbeta>, where a null u, p or q is zero:
+     * image gy, image x, stats, gamma, winners?, addend?, image u?, p?, q?
+     *     -> image for_x?, image for_gy?, for_gamma.
+     * With g = spread(gy) and T = <u g> - <u> <g> - <u h> <g h>:
+     *     for_x = r ((p - gamma r <u h>) D(g) - gamma r <g h> D(u)) - gamma r^2 T h
+     *     for_gy = pick(gamma r D(u) + p h + q)
+     *     for_gamma = M r T */
+    LF_KERNEL_NORM_GRAD2,
+
+    /* logits [N,C], int64 labels [N] -> loss [N], p [N,C], miss [N,C], all dense in logical order:
+     * p = softmax(logits), loss = -log p[label], miss = p - one_hot(label). Fails with
+     * LOFT_ERROR_INDEX. */
+    LF_KERNEL_CROSS_ENTROPY,
+
+    LF_KERNEL_COUNT
+} lf_kernel;
+
+enum {
+    LF_MAX_INPUTS = 9,
+    LF_MAX_OUTPUTS = 3
+};
+
+/* One run of a kernel, for each of `lanes` independent sets of arrays. */
+typedef struct lf_launch {
+    lf_kernel kernel;
+    int lanes; /* 1 or more; with more, every output has a lane stride */
+    const lf_attrs *attrs;
+    const lf_array *in[LF_MAX_INPUTS];
+    const lf_array *out[LF_MAX_OUTPUTS];
+    int64_t *bad_index; /* on the CPU, receives the offending value with LOFT_ERROR_INDEX */
+} lf_launch;
+
+typedef struct lf_usage {
+    int64_t launches, synchronizations, allocations;
+    int64_t cached_bytes, cached_blocks;
+    loft_status health; /* not LOFT_OK once the device has failed for good */
+} lf_usage;
+
+/* One device. Any thread can call it. It records no error: `explain` gives this thread the cause
+ * of a status other than LOFT_ERROR_MEMORY. */
+typedef struct lf_backend lf_backend;
+struct lf_backend {
+    char name[16];
+    int device;
+    const char *(*explain)(void);
+    /* Memory aligned to 64 bytes, or null. */
+    void *(*allocate)(lf_backend *self, size_t bytes);
+    void (*release)(lf_backend *self, void *memory, size_t bytes);
+    /* Copies between the host and the device. Both have finished with `host` when they return. */
+    loft_status (*upload)(lf_backend *self, void *device, const void *host, size_t bytes);
+    loft_status (*download)(lf_backend *self, void *host, const void *device, size_t bytes);
+    /* The bits of the result do not depend on the number of threads. */
+    loft_status (*run)(lf_backend *self, const lf_launch *launch);
+
+    /* The rest is for a device that works behind the host. A bad index sets the bool at `fault`, in
+     * its memory, and the next download or synchronisation reports and clears it. */
+    void *fault;
+    loft_status (*synchronize)(lf_backend *self);
+    void (*trim)(lf_backend *self);
+    lf_usage (*usage)(lf_backend *self);
+    /* All memory that is allocated from graph_new to graph_end stays the graph's until it is freed.
+     * From graph_begin, work is recorded and not run, and can use only that memory. */
+    loft_status (*graph_new)(lf_backend *self, void **graph);
+    loft_status (*graph_begin)(lf_backend *self);
+    loft_status (*graph_end)(lf_backend *self);
+    loft_status (*graph_run)(lf_backend *self, void *graph);
+    void (*graph_free)(lf_backend *self, void *graph);
+};
+
+/* The host's back end, which src/cpu defines. */
+extern lf_backend lf_cpu_backend;
+
+/* It goes up with every change of this file's types. */
+#define LF_PLUGIN_VERSION 1
+
+/* What libloft gives a plug-in. */
+typedef struct lf_host {
+    int version;
+    /* Counts a workspace in (sign 1) or out (-1); false if it would pass the memory limit. */
+    bool (*count_workspace)(int device, int64_t bytes, int sign);
+    bool (*is_pooling)(void);
+} lf_host;
+
+/* The one function that a plug-in exports. Returns null, and sets `why`, on failure. */
+typedef lf_backend *lf_plugin_open(const lf_host *host, int ordinal, int device, const char **why);
+
+static inline int64_t lf_array_count(const lf_array *array) {
+    int64_t count = 1;
+    for (int axis = 0; axis < array->rank; axis++)
+        count *= array->shape[axis];
+    return count;
+}
+
+static inline int64_t lf_dtype_size(loft_dtype dtype) {
+    return dtype == LOFT_F32 ? 4 : dtype == LOFT_BOOL ? 1 : 8;
+}
+
+#endif

@@ -1,0 +1,150 @@
+#include "core/base/error.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Thread_local lf_error_state lf_errors;
+
+static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
+static loft_error_handler *current_handler = loft_print_error;
+static void *handler_user;
+
+void loft_print_error(const loft_error *error, void *user) {
+    (void)user;
+    if (!error)
+        return;
+    if (error->scope[0])
+        fprintf(stderr, "%s: %s (in %s)\n", error->function, error->message, error->scope);
+    else
+        fprintf(stderr, "%s: %s\n", error->function, error->message);
+}
+
+void loft_set_error_handler(loft_error_handler *handler, void *user) {
+    pthread_mutex_lock(&handler_lock);
+    current_handler = handler;
+    handler_user = user;
+    pthread_mutex_unlock(&handler_lock);
+}
+
+loft_status lf_adopt_error(const loft_error *error) {
+    if (lf_status())
+        return lf_status();
+    lf_errors.pending = *error;
+    pthread_mutex_lock(&handler_lock);
+    loft_error_handler *handler = current_handler;
+    void *user = handler_user;
+    pthread_mutex_unlock(&handler_lock);
+    if (handler && !lf_errors.silent)
+        handler(error, user);
+    /* A handler cannot clear the error: the failed call has yet to unwind. */
+    lf_errors.pending = *error;
+    return error->status;
+}
+
+__attribute__((format(printf, 3, 0))) static loft_status
+record(loft_status status, const char *function, const char *format, va_list arguments) {
+    loft_error error = {.status = status == LOFT_OK ? LOFT_ERROR_ARGUMENT : status};
+    snprintf(error.function, sizeof error.function, "%s", function ? function : "loft");
+    snprintf(error.scope, sizeof error.scope, "%s", lf_errors.scope ? lf_errors.scope : "");
+    if (format)
+        vsnprintf(error.message, sizeof error.message, format, arguments);
+    /* Names from users' files can hold line breaks and terminal escapes. */
+    for (char *c = error.message; *c; c++)
+        if ((unsigned char)*c < ' ' || *c == 0x7f)
+            *c = '?';
+    return lf_adopt_error(&error);
+}
+
+loft_status loft_fail(loft_status status, const char *function, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    status = record(status, function, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+loft_status lf_fail(loft_status status, const char *function, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    status = record(status, lf_errors.function ? lf_errors.function : function, format, arguments);
+    va_end(arguments);
+    return status;
+}
+
+loft_status loft_error_status(void) {
+    return lf_status();
+}
+
+const loft_error *loft_last_error(void) {
+    return lf_status() ? &lf_errors.pending : NULL;
+}
+
+loft_status loft_clear_error(void) {
+    loft_status status = lf_status();
+    lf_errors.pending.status = LOFT_OK;
+    return status;
+}
+
+lf_text lf_dims_text(loft_dims dims) {
+    lf_text out = {"["};
+    size_t length = 1;
+    for (int i = 0; i < dims.count && i < LOFT_MAX_RANK; i++)
+        length += (size_t)snprintf(out.text + length, sizeof out.text - length, "%s%" PRId64,
+                                   i ? ", " : "", dims.at[i]);
+    out.text[length] = ']';
+    return out;
+}
+
+void lf_text_append(lf_text *list, const char *name) {
+    size_t length = strlen(list->text), room = sizeof list->text - length;
+    bool is_full = length >= 3 && !strcmp(list->text + length - 3, "...");
+    if (!is_full)
+        snprintf(list->text + length, room, "%s%s", length ? ", " : "",
+                 strlen(name) + sizeof ", , ..." <= room ? name : "...");
+}
+
+const char *lf_dtype_name(loft_dtype dtype) {
+    static const char *const names[] = {"float32", "float64", "int64", "bool"};
+    return (unsigned)dtype <= LOFT_BOOL ? names[dtype] : "an unknown type";
+}
+
+bool lf_read_options(void *to, size_t size, const void *from, const char *function) {
+    enum {
+        LARGEST_STRUCT = 4096
+    };
+    memset(to, 0, size);
+    if (!from)
+        return true;
+    size_t given = *(const size_t *)from;
+    if (given < sizeof given || given > LARGEST_STRUCT)
+        return !lf_fail(LOFT_ERROR_ARGUMENT, function,
+                        "the struct's `size` is %zu: set it to the struct's sizeof, as "
+                        "LOFT_OPTIONS does",
+                        given);
+    for (size_t i = size; i < given; i++)
+        if (((const char *)from)[i])
+            return !lf_fail(LOFT_ERROR_ARGUMENT, function,
+                            "the struct sets an option from a newer release of loft");
+    memcpy(to, from, given < size ? given : size);
+    return true;
+}
+
+bool lf_check_stream(FILE *stream) {
+    return stream || !LF_FAIL(ARGUMENT, "the stream is null");
+}
+
+loft_status lf_finish_stream(FILE *stream) {
+    if (fflush(stream) != 0 || ferror(stream))
+        return LF_FAIL(IO, "cannot write to the stream: %s", strerror(errno));
+    return LOFT_OK;
+}
+
+bool lf_switch_is_on(const char *name, bool by_default) {
+    const char *value = getenv(name);
+    return value && !strcmp(value, by_default ? "0" : "1") ? !by_default : by_default;
+}

@@ -1,0 +1,328 @@
+#include "core/base/pool.h"
+
+#include "core/base/counters.h"
+#include "core/base/error.h"
+#include "core/base/pages.h"
+#include "core/base/sanitizers.h"
+#include "core/base/threads.h"
+#include "core/device/device.h"
+#include "loft/memory.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    ALIGNMENT = 64,
+    LARGEST_SMALL = 32 << 10,
+    SMALL_CLASSES = 56, /* class_of(LARGEST_SMALL) + 1 */
+    CLASSES = 320,
+    CACHE_BYTES = 2 << 20,
+    POOL_SLACK = 4 << 20,
+    /* From here up, blocks are mapped: the C heap would fragment and never shrink. */
+    SMALLEST_MAPPED = 128 << 10,
+    /* From here up, a block outgrows a core's cache, so its size matters more than its warmth. */
+    SMALLEST_HUGE = 1 << 20,
+    OWN_BLOCK_SEARCH = 8
+};
+
+#define LARGEST_BLOCK ((size_t)1 << 48)
+
+/* Written into a block while it is free. */
+typedef struct free_block {
+    struct free_block *next;
+    const void *thread; /* whose cache it may still be in */
+    uint64_t freed_at;
+} free_block;
+
+static _Thread_local struct {
+    free_block *blocks[SMALL_CLASSES];
+    size_t bytes;
+    bool enlisted;
+} cache;
+
+static struct {
+    pthread_mutex_t lock;
+    free_block *blocks[CLASSES];
+    size_t pooled, in_use, most_in_use;
+    uint64_t clock;
+    lf_arena classed, huge;
+} shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static loft_allocator user_allocator;
+static atomic_size_t blocks_from_allocator;
+static bool pooling;
+
+__attribute__((constructor(101))) static void read_pool_switch(void) {
+    pooling = lf_switch_is_on("LOFT_POOL", !LF_HAS_ASAN);
+}
+
+/* Sizes go up in steps of 64 bytes to 512, and then in eight steps for each doubling. */
+static int class_of(size_t bytes) {
+    if (bytes <= 512)
+        return bytes ? (int)((bytes - 1) / ALIGNMENT) : 0;
+    int top_bit = 63 - __builtin_clzll(bytes - 1);
+    return 8 * (top_bit - 9) + (int)((bytes - 1) >> (top_bit - 3));
+}
+
+static size_t size_of(int size_class) {
+    if (size_class < 8)
+        return (size_t)(size_class + 1) * ALIGNMENT;
+    return (size_t)(9 + size_class % 8) << (size_class / 8 + 5);
+}
+
+static void *allocate(size_t bytes) {
+    void *memory = NULL;
+    if (user_allocator.allocate) {
+        memory = user_allocator.allocate(bytes, user_allocator.user);
+    } else if (pooling && bytes >= SMALLEST_MAPPED) {
+        memory = lf_pages_map(&shared.classed, bytes);
+    } else if (posix_memalign(&memory, ALIGNMENT, bytes)) {
+        memory = NULL;
+    }
+    if (memory)
+        atomic_fetch_add(&blocks_from_allocator, 1);
+    return memory;
+}
+
+static void release(void *memory, size_t bytes) {
+    atomic_fetch_sub(&blocks_from_allocator, 1);
+    if (user_allocator.release)
+        user_allocator.release(memory, bytes, user_allocator.user);
+    else if (pooling && bytes >= SMALLEST_MAPPED)
+        lf_pages_unmap(memory, bytes);
+    else
+        free(memory);
+}
+
+static void *unlink_block(free_block **link, size_t size) {
+    free_block *block = *link;
+    *link = block->next;
+    lf_tally_block(LF_TALLY_POOLED, (int64_t)size, -1);
+    return block;
+}
+
+static void empty_cache(void) {
+    for (int size_class = 0; size_class < SMALL_CLASSES; size_class++) {
+        for (free_block *block; (block = cache.blocks[size_class]);) {
+            cache.blocks[size_class] = block->next;
+            release(block, size_of(size_class));
+        }
+    }
+    cache.bytes = 0;
+}
+
+static void retire_cache(void) {
+    empty_cache();
+    cache.enlisted = false;
+}
+
+/* Releases the classes that have waited longest until at most `allowed` bytes are pooled. */
+static void shrink_shared(size_t allowed) {
+    while (shared.pooled > allowed) {
+        int stalest = -1;
+        for (int i = SMALL_CLASSES; i < CLASSES; i++)
+            if (shared.blocks[i] &&
+                (stalest < 0 || shared.blocks[i]->freed_at < shared.blocks[stalest]->freed_at))
+                stalest = i;
+        if (stalest < 0)
+            return;
+        size_t size = size_of(stalest);
+        release(unlink_block(&shared.blocks[stalest], size), size);
+        shared.pooled -= size;
+    }
+}
+
+static free_block **prefer_own_block(free_block **first) {
+    free_block **link = first;
+    for (int i = 0; *link && i < OWN_BLOCK_SEARCH; i++, link = &(*link)->next)
+        if ((*link)->thread == &cache)
+            return link;
+    return first;
+}
+
+/* Before new memory is asked for, the pool shrinks to keep its bound, or to nothing. */
+static void make_room(size_t size, bool entirely) {
+    size_t in_use = shared.in_use + size;
+    size_t most = in_use > shared.most_in_use ? in_use : shared.most_in_use;
+    size_t allowed = entirely ? 0 : most + most / 4 + POOL_SLACK - in_use;
+    lf_holes_shrink(&shared.huge, allowed - (shared.pooled < allowed ? shared.pooled : allowed));
+    shrink_shared(allowed - shared.huge.hole_bytes);
+}
+
+static bool is_huge(size_t bytes) {
+    return bytes >= SMALLEST_HUGE && !user_allocator.allocate;
+}
+
+static void *take_large(size_t bytes) {
+    int size_class = class_of(bytes);
+    size_t size = is_huge(bytes) ? bytes : size_of(size_class);
+    void *memory = NULL;
+    pthread_mutex_lock(&shared.lock);
+    if (is_huge(bytes)) {
+        memory = lf_holes_take(&shared.huge, size);
+        make_room(size, false); /* a hole can have grown */
+    } else if (shared.blocks[size_class]) {
+        memory = unlink_block(prefer_own_block(&shared.blocks[size_class]), size);
+        shared.pooled -= size;
+    }
+    for (int attempt = 0; !memory && attempt < 2; attempt++) {
+        if (attempt > 0 && !shared.pooled && !shared.huge.hole_bytes)
+            break;
+        make_room(size, attempt > 0);
+        memory = is_huge(bytes) ? lf_pages_map(&shared.huge, size) : allocate(size);
+    }
+    shared.in_use += memory ? size : 0;
+    if (shared.in_use > shared.most_in_use)
+        shared.most_in_use = shared.in_use;
+    pthread_mutex_unlock(&shared.lock);
+    return memory;
+}
+
+static void give_huge(void *memory, size_t bytes) {
+    pthread_mutex_lock(&shared.lock);
+    lf_holes_give(&shared.huge, memory, bytes);
+    shared.in_use -= bytes;
+    pthread_mutex_unlock(&shared.lock);
+}
+
+static void give_large(free_block *block, int size_class) {
+    size_t size = size_of(size_class);
+    pthread_mutex_lock(&shared.lock);
+    *block = (free_block){shared.blocks[size_class], &cache, ++shared.clock};
+    shared.blocks[size_class] = block;
+    shared.in_use -= size;
+    shared.pooled += size;
+    lf_tally_block(LF_TALLY_POOLED, (int64_t)size, 1);
+    pthread_mutex_unlock(&shared.lock);
+}
+
+void *lf_pool_take(size_t bytes) {
+    if (bytes > LARGEST_BLOCK)
+        return NULL;
+    if (!pooling)
+        return allocate(bytes ? bytes : 1);
+    int size_class = class_of(bytes);
+    if (bytes > LARGEST_SMALL)
+        return take_large(bytes);
+    free_block *block = cache.blocks[size_class];
+    if (!block)
+        return allocate(size_of(size_class));
+    cache.blocks[size_class] = block->next;
+    cache.bytes -= size_of(size_class);
+    return block;
+}
+
+void lf_pool_give(void *memory, size_t bytes) {
+    if (!memory)
+        return;
+    int size_class = class_of(bytes);
+    if (!pooling) {
+        release(memory, bytes ? bytes : 1);
+    } else if (is_huge(bytes)) {
+        give_huge(memory, bytes);
+    } else if (bytes > LARGEST_SMALL) {
+        give_large(memory, size_class);
+    } else if (cache.bytes + size_of(size_class) > CACHE_BYTES) {
+        release(memory, size_of(size_class));
+    } else {
+        if (!cache.enlisted) {
+            cache.enlisted = true;
+            lf_at_thread_exit(retire_cache);
+        }
+        ((free_block *)memory)->next = cache.blocks[size_class];
+        cache.blocks[size_class] = memory;
+        cache.bytes += size_of(size_class);
+    }
+}
+
+bool lf_is_pooling(void) {
+    return pooling;
+}
+
+void loft_memory_trim(void) {
+    for (int device = 1; device < lf_device_count(); device++)
+        lf_backend_of(device)->trim(lf_backend_of(device));
+    lf_threads_stop();
+    empty_cache();
+    pthread_mutex_lock(&shared.lock);
+    shrink_shared(0);
+    lf_holes_shrink(&shared.huge, 0);
+    lf_arena_trim(&shared.classed);
+    lf_arena_trim(&shared.huge);
+    shared.most_in_use = shared.in_use;
+    pthread_mutex_unlock(&shared.lock);
+}
+
+static loft_status require_no_blocks(const char *function) {
+    loft_memory_trim();
+    size_t blocks = atomic_load(&blocks_from_allocator);
+    if (blocks)
+        return lf_fail(LOFT_ERROR_SCOPE, function,
+                       "%zu blocks are in use: close every scope, release what was kept, and let "
+                       "other threads that used loft end",
+                       blocks);
+    return LOFT_OK;
+}
+
+loft_status loft_memory_set_pooling(bool enabled) {
+    if (require_no_blocks(__func__))
+        return lf_status();
+    pooling = enabled;
+    return LOFT_OK;
+}
+
+loft_status loft_memory_set_allocator(const loft_allocator *allocator) {
+    loft_allocator given;
+    if (!lf_read_options(&given, sizeof given, allocator, __func__) || require_no_blocks(__func__))
+        return lf_status();
+    if (allocator && (!given.allocate || !given.release))
+        return lf_fail(LOFT_ERROR_ARGUMENT, __func__, "an allocator needs both of its functions");
+    user_allocator = given;
+    return LOFT_OK;
+}
+
+static void *take_or_fail(size_t bytes) {
+    void *memory = lf_pool_take(bytes);
+    if (!memory)
+        lf_fail(LOFT_ERROR_MEMORY, "loft", "out of memory for %zu bytes of bookkeeping", bytes);
+    return memory;
+}
+
+void *lf_new(size_t bytes) {
+    void *memory = take_or_fail(bytes);
+    return memory ? memset(memory, 0, bytes) : NULL;
+}
+
+char *lf_string_copy(const char *text) {
+    size_t size = strlen(text) + 1;
+    char *copy = take_or_fail(size);
+    return copy ? memcpy(copy, text, size) : NULL;
+}
+
+void lf_string_free(char *text) {
+    if (text)
+        lf_pool_give(text, strlen(text) + 1);
+}
+
+bool lf_list_reserve(lf_list *list, size_t count, size_t item_size) {
+    size_t needed = count * item_size;
+    if (needed <= list->capacity_bytes)
+        return true;
+    size_t grown = list->capacity_bytes ? 2 * list->capacity_bytes : 16 * item_size;
+    size_t capacity = grown > needed ? grown : needed;
+    void *items = take_or_fail(capacity);
+    if (!items)
+        return false;
+    if (list->count)
+        memcpy(items, list->items, list->count * item_size);
+    lf_pool_give(list->items, list->capacity_bytes);
+    list->items = items;
+    list->capacity_bytes = capacity;
+    return true;
+}
+
+void lf_list_free(lf_list *list) {
+    lf_pool_give(list->items, list->capacity_bytes);
+    *list = (lf_list){0};
+}

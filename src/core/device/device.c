@@ -1,0 +1,191 @@
+#include "core/device/device.h"
+
+#include "core/base/counters.h"
+#include "core/base/plugin.h"
+#include "core/ops/ops.h"
+
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+
+static lf_backend *backends[LF_MAX_DEVICES] = {&lf_cpu_backend};
+static atomic_int device_count = 1, default_device;
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+
+lf_backend *lf_backend_of(int device) {
+    return backends[device];
+}
+
+int lf_device_count(void) {
+    return device_count;
+}
+
+bool lf_check_device(loft_device device) {
+    return (device.id >= 0 && device.id < device_count) ||
+           !LF_FAIL(ARGUMENT, "%d is not the id of an open device", device.id);
+}
+
+int lf_device_here(void) {
+    int chosen = lf_thread.scope ? lf_thread.scope->device : -1;
+    return chosen >= 0 ? chosen : default_device;
+}
+
+void lf_count_block(int device, int64_t bytes, int sign) {
+    lf_tally_block(LF_TALLY_LIVE, bytes, sign);
+    lf_tally_block(LF_TALLY_KINDS + LOFT_MEMORY_TEMPORARY, bytes, sign);
+    lf_tally_block(LF_TALLY_DEVICES + device, bytes, sign);
+}
+
+void lf_fail_for_memory(int device, int64_t bytes) {
+    int largest = 0;
+    int64_t most = 0;
+    for (int owner = 0; lf_owner_name(owner); owner++) {
+        int64_t held = lf_tally_read(LF_TALLY_OWNERS + owner).bytes;
+        if (held > most) {
+            most = held;
+            largest = owner;
+        }
+    }
+    char wanted[48] = "a kernel's workspace", limit[64] = "";
+    if (bytes >= 0)
+        snprintf(wanted, sizeof wanted, "%" PRId64 " bytes", bytes);
+    if (lf_peek(&lf_memory_limit))
+        snprintf(limit, sizeof limit, " under a limit of %" PRId64, lf_peek(&lf_memory_limit));
+    LF_FAIL(MEMORY,
+            "no memory on %s for %s: %" PRId64
+            " bytes are live%s, and the largest scope is \"%s\" with %" PRId64,
+            backends[device]->name, wanted, lf_tally_read(LF_TALLY_LIVE).bytes, limit,
+            lf_owner_name(largest), most);
+}
+
+bool lf_refuse_devices(int first, int second) {
+    return !LF_FAIL(DEVICE, "the tensors are on two devices, %s and %s: move one with loft_to",
+                    backends[first]->name, backends[second]->name);
+}
+
+bool lf_check_backend(const lf_backend *backend, loft_status status) {
+    if (status == LOFT_ERROR_MEMORY)
+        lf_fail_for_memory(backend->device, -1);
+    else if (status != LOFT_OK)
+        lf_fail(status, __func__, "%s: %s", backend->name, backend->explain());
+    return status == LOFT_OK;
+}
+
+static bool count_workspace(int device, int64_t bytes, int sign) {
+    if (sign > 0 && !lf_within_limit(bytes))
+        return false;
+    lf_count_block(device, bytes, sign);
+    return true;
+}
+
+/* The plug-in brings in cuBLAS, which is slow to load, so the driver is looked for first. The
+ * plug-in is never unloaded. */
+static void *load_plugin(void) {
+    const char *named = secure_getenv("LOFT_CUDA_PLUGIN");
+    if (named && *named)
+        return dlopen(named, RTLD_NOW);
+    if (!dlopen("libcuda.so.1", RTLD_LAZY)) {
+        LF_FAIL(DEVICE, "no NVIDIA driver is installed: libcuda.so.1 is missing");
+        return NULL;
+    }
+    return lf_plugin_load("libloft-cuda.so", RTLD_NOW);
+}
+
+static int open_cuda(int ordinal) {
+    static const lf_host host = {LF_PLUGIN_VERSION, count_workspace, lf_is_pooling};
+    char name[sizeof backends[0]->name];
+    snprintf(name, sizeof name, "cuda:%d", ordinal);
+    for (int device = 1; device < device_count; device++)
+        if (!strcmp(backends[device]->name, name))
+            return device;
+    void *plugin = load_plugin(), *symbol = plugin ? dlsym(plugin, "loft_cuda_open") : NULL;
+    lf_plugin_open *open_device;
+    memcpy(&open_device, &symbol, sizeof symbol);
+    const char *why = NULL;
+    if (!symbol)
+        LF_FAIL(DEVICE,
+                "the CUDA plug-in, which is built if the toolkit is found, cannot be loaded: %s",
+                dlerror());
+    else if (device_count == LF_MAX_DEVICES)
+        LF_FAIL(DEVICE, "at most %d devices can be open", LF_MAX_DEVICES);
+    else if (!(backends[device_count] = open_device(&host, ordinal, device_count, &why)))
+        LF_FAIL(DEVICE, "%s: %s", name, why);
+    else
+        return device_count++;
+    return 0;
+}
+
+loft_device loft_device_open(const char *name) {
+    LF_ENTER();
+    if (lf_status() || (name && !strcmp(name, "cpu")))
+        return LOFT_CPU_DEVICE;
+    size_t digits = name && !strncmp(name, "cuda:", 5) ? strspn(name + 5, "0123456789") : 0;
+    if (!name || (strcmp(name, "cuda") != 0 && (digits < 1 || digits > 4 || name[5 + digits]))) {
+        LF_FAIL(ARGUMENT, "the device \"%s\" is not cpu, cuda or cuda:N", name ? name : "");
+        return LOFT_CPU_DEVICE;
+    }
+    pthread_mutex_lock(&opening);
+    loft_device device = {open_cuda(digits ? (int)strtol(name + 5, NULL, 10) : 0)};
+    pthread_mutex_unlock(&opening);
+    return device;
+}
+
+const char *loft_device_name(loft_device device) {
+    LF_ENTER();
+    return lf_check_device(device) ? backends[device.id]->name : "";
+}
+
+loft_device loft_device_of(loft_tensor x) {
+    LF_ENTER();
+    const lf_value *value = lf_resolve(x).value;
+    return (loft_device){value ? value->array.device : 0};
+}
+
+loft_status loft_set_default_device(loft_device device) {
+    LF_ENTER();
+    if (!lf_status() && lf_check_device(device))
+        default_device = device.id;
+    return lf_status();
+}
+
+loft_status loft_synchronize(loft_device device) {
+    LF_ENTER();
+    if (lf_check_device(device) && device.id > 0)
+        lf_check_backend(backends[device.id],
+                         backends[device.id]->synchronize(backends[device.id]));
+    return lf_status();
+}
+
+loft_device_counts loft_device_counts_of(loft_device device) {
+    LF_ENTER();
+    if (!lf_check_device(device) || device.id == 0)
+        return (loft_device_counts){0};
+    lf_usage usage = backends[device.id]->usage(backends[device.id]);
+    return (loft_device_counts){usage.launches, usage.synchronizations, usage.allocations};
+}
+
+static loft_tensor derive_move(lf_step *step, int input) {
+    return loft_to(step->g, (loft_device){lf_input_form(step, input)->device});
+}
+
+static const lf_op move_op = {.name = "to", .derive = derive_move};
+
+loft_tensor loft_to(loft_tensor x, loft_device device) {
+    LF_ENTER();
+    lf_ref from = lf_check_device(device) && !lf_status() ? lf_resolve(x) : (lf_ref){0};
+    if (!from.value)
+        return LOFT_NONE;
+    from.node = lf_is_recording() ? from.node : NULL;
+    lf_form form = lf_form_of(&from.value->array);
+    if (form.device == device.id)
+        return lf_share(from);
+    form.device = device.id;
+    lf_ref moved = {lf_value_as(from.value, &form)};
+    if (moved.value && from.node && (moved.node = lf_node_new(&move_op, 1, 1))) {
+        lf_node_link(moved.node, 0, from.node, from.output);
+        moved.node->outputs[0].form = form;
+    }
+    loft_tensor result = lf_wrap(moved);
+    return lf_status() ? LOFT_NONE : result;
+}

@@ -1,0 +1,112 @@
+/* An op is a constant descriptor, and lf_apply is the one way to run it: resolve the handles,
+ * check, allocate, dispatch, record. docs/architecture.md shows how to add one. */
+#ifndef LF_APPLY_H
+#define LF_APPLY_H
+
+#include "core/graph/scope.h"
+
+/* One application, as the shape rule and the kernel see it. An absent input is null. */
+typedef struct lf_plan {
+    const lf_op *op;
+    lf_attrs attrs;
+    const lf_array *in[LF_MAX_INPUTS];
+    int lanes;
+    lf_form out[LF_MAX_OUTPUTS];
+    unsigned skipped; /* outputs that are not made */
+} lf_plan;
+
+/* One node's turn in a backward pass. */
+typedef struct lf_step {
+    lf_node *node;
+    const lf_attrs *attrs;
+    loft_tensor g;                          /* grad_out[0] */
+    loft_tensor grad_out[LF_MAX_OUTPUTS];   /* LOFT_NONE is zero */
+    loft_tensor grad_in[LF_MAX_INPUTS];     /* the results; LOFT_NONE is zero */
+    loft_tensor *sum_so_far[LF_MAX_INPUTS]; /* null unless the input's gradient is wanted */
+} lf_step;
+
+/* The same for a wide node, which has any number of inputs, and attrs.axis outputs. Each output is
+ * a node of its own: see lf_port. */
+typedef struct lf_wide_step {
+    lf_node *node;
+    const loft_tensor *grad_out;
+    const bool *wanted;
+    loft_tensor
+        *grad_in; /* the results, in the innermost scope; LOFT_NONE where there is no path */
+} lf_wide_step;
+
+/* Sets of inputs and outputs. */
+#define IN(i) (1U << (i))
+#define OUT(i) (1U << (LF_MAX_INPUTS + (i)))
+
+typedef enum lf_types {
+    LF_FLOATS,
+    LF_NUMBERS, /* and int64 */
+    LF_ALL_TYPES
+} lf_types;
+
+struct lf_op {
+    const char *name;
+    int inputs, outputs; /* 0 outputs stands for 1 */
+    unsigned optional;   /* inputs that can be LOFT_NONE */
+    unsigned constant;   /* inputs that get no gradient and whose type the shape rule checks */
+    unsigned reusable;   /* inputs whose buffer the first output can take if they are dying */
+    lf_types types;      /* of the other inputs, which share one */
+    lf_layout layout[LF_MAX_INPUTS]; /* inputs are converted to these */
+
+    /* Checks the inputs and sets plan->out; false with the error recorded. */
+    bool (*shape)(lf_plan *plan);
+
+    /* What computes it: `view` turns a copy of the first input's array into the output's, `run`
+     * launches kernels itself, and otherwise it is `kernel`, with `map` for LF_KERNEL_MAP. */
+    void (*view)(const lf_plan *plan, lf_array *array);
+    bool (*run)(const lf_plan *plan, lf_launch *launch);
+    lf_kernel kernel;
+    lf_map map;
+
+    /* The gradient of one input, or of all that are wanted. It can have any shape that the input
+     * broadcasts to. With neither function, the op records no node. */
+    loft_tensor (*derive)(lf_step *step, int input);
+    void (*derive_all)(lf_step *step);
+    void (*derive_wide)(const lf_wide_step *step);
+    unsigned
+        needs[LF_MAX_INPUTS]; /* what each input's gradient reads, which is all that is saved */
+
+    /* A fused op's definition. It runs with fusion off, and to record an op with no derivative. */
+    void (*composite)(const loft_tensor *in, const lf_plan *plan, loft_tensor *out);
+};
+
+/* `in` has op->inputs handles, and `attrs` can be null. Errors name `function`. On failure, and
+ * where skipped, the outputs are LOFT_NONE. */
+void lf_apply_all(const char *function, const lf_op *op, const lf_attrs *attrs,
+                  const loft_tensor *in, unsigned skipped, loft_tensor *out);
+loft_tensor lf_apply(const char *function, const lf_op *op, const lf_attrs *attrs,
+                     const loft_tensor *in);
+
+/* LF_APPLY(&op, LF_ATTRS(.a = 2), x, y). Inputs that are left out are LOFT_NONE. */
+#define LF_APPLY(op, attrs, ...)                                                                   \
+    lf_apply(__func__, op, attrs, (const loft_tensor[LF_MAX_INPUTS]){__VA_ARGS__})
+#define LF_ATTRS(...) (&(const lf_attrs){__VA_ARGS__})
+
+/* Of a node that has an op. A custom op's is the user's. */
+const char *lf_node_name(const lf_node *node);
+
+/* For derivative rules: what was saved, attached to the graph again; LOFT_NONE if absent. */
+loft_tensor lf_saved_input(const lf_step *step, int input);
+loft_tensor lf_saved_output(const lf_step *step, int output);
+
+static inline bool lf_wants(const lf_step *step, int input) {
+    return step->sum_so_far[input] != NULL;
+}
+
+/* Of an input whose gradient is wanted. */
+static inline const lf_form *lf_input_form(const lf_step *step, int input) {
+    const lf_ref *edge = &step->node->inputs[input];
+    return &edge->node->outputs[edge->output].form;
+}
+
+/* Takes the gradient that an input has gathered so far, dying, or LOFT_NONE. The rule must add it
+ * to its result, which a kernel with an addend does for free. */
+loft_tensor lf_take_addend(lf_step *step, int input);
+
+#endif

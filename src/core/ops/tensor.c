@@ -1,0 +1,139 @@
+/* Making tensors and reading them. */
+#include "loft/tensor.h"
+
+#include "core/device/device.h"
+#include "core/ops/ops.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static lf_value *new_dense(loft_dtype dtype, loft_dims shape) {
+    if (lf_status() || !lf_check_dtype(dtype) || !lf_check_shape(shape))
+        return NULL;
+    lf_form form = lf_form_in(LF_DENSE, dtype, shape);
+    form.device = lf_device_here();
+    return lf_value_new(&form, 1);
+}
+
+static size_t bytes_of(const lf_array *array) {
+    return (size_t)(lf_array_count(array) * lf_dtype_size(array->dtype));
+}
+
+loft_tensor loft_from_data(loft_dtype dtype, loft_dims shape, const void *data) {
+    LF_ENTER();
+    lf_value *value = new_dense(dtype, shape);
+    if (!value)
+        return LOFT_NONE;
+    lf_array *array = &value->array;
+    lf_backend *backend = lf_backend_of(array->device);
+    if (!data && bytes_of(array) > 0)
+        LF_FAIL(ARGUMENT, "the data is null");
+    else
+        lf_check_backend(backend, backend->upload(backend, array->data, data, bytes_of(array)));
+    if (dtype == LOFT_BOOL && !lf_status()) /* any byte but 0 becomes 1 */
+        lf_run_map((lf_attrs){.map = LF_MAP_COPY}, array, NULL, array, 1);
+    if (!lf_status())
+        return lf_wrap_value(value);
+    lf_value_release(value);
+    return LOFT_NONE;
+}
+
+loft_tensor loft_full(loft_dtype dtype, loft_dims shape, double value) {
+    LF_ENTER();
+    if (lf_status() || !lf_check_dtype(dtype) || !lf_check_shape(shape))
+        return LOFT_NONE;
+    lf_form form = lf_form_in(LF_DENSE, dtype, shape);
+    form.device = lf_device_here();
+    return lf_wrap_value(lf_value_full(&form, value));
+}
+
+loft_tensor loft_scalar(loft_dtype dtype, double value) {
+    LF_ENTER();
+    return loft_full(dtype, LOFT_SCALAR, value);
+}
+
+loft_tensor loft_full_like(loft_tensor x, double value) {
+    LF_ENTER();
+    const lf_value *like = lf_status() ? NULL : lf_resolve(x).value;
+    if (!like)
+        return LOFT_NONE;
+    lf_form form = lf_form_of(&like->array);
+    return lf_wrap_value(lf_value_full(&form, value));
+}
+
+loft_tensor lf_scalar_like(loft_tensor x, double value) {
+    lf_form form = lf_form_in(LF_DENSE, loft_dtype_of(x), LOFT_SCALAR);
+    form.device = loft_device_of(x).id;
+    return lf_status() ? LOFT_NONE : lf_wrap_value(lf_value_full(&form, value));
+}
+
+loft_tensor lf_zeros(const lf_form *form) {
+    return lf_status() ? LOFT_NONE : lf_wrap_value(lf_value_full(form, 0));
+}
+
+loft_tensor loft_arange(int64_t count) {
+    LF_FRAME(LOFT_NONE);
+    return LF_RESULT(lf_affine(loft_cumsum(loft_full(LOFT_I64, LOFT_DIMS(count), 1), 0), 1, -1));
+}
+
+loft_dims loft_shape(loft_tensor x) {
+    LF_ENTER();
+    const lf_value *value = lf_resolve(x).value;
+    return value ? lf_shape_of(&value->array) : LOFT_SCALAR;
+}
+
+int64_t loft_size(loft_tensor x, int axis) {
+    LF_ENTER();
+    loft_dims shape = loft_shape(x);
+    return lf_check_axis(&axis, shape) ? shape.at[axis] : -1;
+}
+
+int64_t loft_numel(loft_tensor x) {
+    LF_ENTER();
+    const lf_value *value = lf_resolve(x).value;
+    return value ? lf_array_count(&value->array) : -1;
+}
+
+loft_dtype loft_dtype_of(loft_tensor x) {
+    LF_ENTER();
+    const lf_value *value = lf_resolve(x).value;
+    return value ? value->array.dtype : LOFT_F32;
+}
+
+loft_status loft_read(loft_tensor x, loft_dtype dtype, void *out, int64_t count) {
+    LF_ENTER();
+    lf_value *value = lf_resolve(x).value;
+    if (!value || !lf_check_dtype(dtype) || !lf_check_no_lanes(value, "read"))
+        return lf_status();
+    if (count != lf_array_count(&value->array))
+        return LF_FAIL(SHAPE, "the tensor %s does not have %" PRId64 " element%s",
+                       LF_SHAPE_TEXT(&value->array), count, count == 1 ? "" : "s");
+    if (!out && count > 0)
+        return LF_FAIL(ARGUMENT, "the place to copy to is null");
+    lf_form form = lf_form_in(LF_DENSE, dtype, lf_shape_of(&value->array));
+    lf_value *dense = lf_value_as(value, &form);
+    if (!dense)
+        return lf_status();
+    lf_thread.read_outs++;
+    if (out)
+        memcpy(out, dense->array.data, bytes_of(&dense->array));
+    lf_value_release(dense);
+    return LOFT_OK;
+}
+
+double loft_item(loft_tensor x) {
+    LF_ENTER();
+    double item = NAN;
+    loft_read(x, LOFT_F64, &item, 1);
+    return item;
+}
+
+loft_tensor loft_keep(loft_tensor x) {
+    LF_ENTER();
+    lf_value *value = lf_status() ? NULL : lf_value_to_keep(lf_resolve(x).value);
+    lf_slot *slot = value ? lf_slot_new(LF_TENSOR, NULL, LF_KEPT) : NULL;
+    if (slot)
+        slot->ref.value = lf_value_hold(value, LOFT_MEMORY_KEPT);
+    lf_value_release(value);
+    return (loft_tensor){slot ? lf_slot_id(slot) : 0};
+}

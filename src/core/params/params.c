@@ -1,0 +1,257 @@
+/* Making, reading and rearranging tables, and the parameters in them. */
+#include "loft/params.h"
+
+#include "core/autodiff/pass.h"
+#include "core/graph/journal.h"
+#include "core/graph/table.h"
+#include "core/graph/variable.h"
+#include "core/ops/ops.h"
+#include "loft/scope.h"
+
+#include <string.h>
+
+loft_params loft_params_from(const char *const *names, const loft_tensor *tensors, int count) {
+    LF_ENTER();
+    if (count < 0 || (count > 0 && (!names || !tensors))) {
+        LF_FAIL(ARGUMENT, "it needs arrays of %d names and tensors", count);
+        return LOFT_NO_PARAMS;
+    }
+    lf_table *table = lf_table_new();
+    for (int i = 0; i < count; i++) {
+        const lf_ref *ref = lf_find_ref(tensors[i]);
+        lf_table_add(table, names[i], ref ? *ref : (lf_ref){0});
+    }
+    return lf_table_wrap(table);
+}
+
+int loft_params_count(loft_params table) {
+    LF_ENTER();
+    const lf_table *found = lf_find_table(table);
+    return found ? found->count : 0;
+}
+
+static const lf_entry *entry_at(loft_params table, int index) {
+    const lf_table *found = lf_find_table(table);
+    if (found && index >= 0 && index < found->count)
+        return &found->entries[index];
+    if (found)
+        LF_FAIL(INDEX, "the index %d is outside [0, %d)", index, found->count);
+    return NULL;
+}
+
+const char *loft_params_name(loft_params table, int index) {
+    LF_ENTER();
+    const lf_entry *entry = entry_at(table, index);
+    return entry ? entry->name : "";
+}
+
+int loft_params_find(loft_params table, const char *name) {
+    LF_ENTER();
+    const lf_table *found = lf_find_table(table);
+    return found ? lf_table_find(found, name) : -1;
+}
+
+loft_tensor loft_params_at(loft_params table, int index) {
+    LF_ENTER();
+    const lf_entry *entry = entry_at(table, index);
+    return entry ? lf_share(entry->ref) : LOFT_NONE;
+}
+
+loft_tensor loft_params_get(loft_params table, const char *name) {
+    LF_ENTER();
+    const lf_table *found = lf_find_table(table);
+    int place = found ? lf_table_require(found, name, "the table's names") : -1;
+    return place < 0 ? LOFT_NONE : lf_share(found->entries[place].ref);
+}
+
+loft_params loft_params_select(loft_params table, const char *pattern) {
+    LF_ENTER();
+    const lf_table *all = lf_use_table(table);
+    lf_table *some = all && lf_check_pattern(all, pattern) ? lf_table_new() : NULL;
+    for (int i = 0; some && i < all->count; i++)
+        if (lf_matches(pattern, all->entries[i].name))
+            lf_table_add(some, all->entries[i].name, all->entries[i].ref);
+    return lf_table_wrap(some);
+}
+
+loft_params loft_params_merge(loft_params table, loft_params more) {
+    LF_ENTER();
+    const lf_table *old = lf_find_table(table), *new = lf_find_table(more);
+    lf_table *both = old && new ? lf_table_new() : NULL;
+    for (int i = 0; both && i < old->count; i++) {
+        int place = lf_table_find(new, old->entries[i].name);
+        lf_table_add(both, old->entries[i].name,
+                     place < 0 ? old->entries[i].ref : new->entries[place].ref);
+    }
+    for (int i = 0; both && i < new->count; i++)
+        if (lf_table_find(old, new->entries[i].name) < 0)
+            lf_table_add(both, new->entries[i].name, new->entries[i].ref);
+    return lf_table_wrap(both);
+}
+
+loft_params loft_params_rename(loft_params table, const char *from, const char *to) {
+    LF_ENTER();
+    if (!from || !to) {
+        LF_FAIL(ARGUMENT, "a prefix is null");
+        return LOFT_NO_PARAMS;
+    }
+    const lf_table *old = lf_find_table(table);
+    lf_table *renamed = old ? lf_table_new() : NULL;
+    for (int i = 0; renamed && i < old->count; i++) {
+        const char *name = old->entries[i].name;
+        bool has_prefix = !strncmp(name, from, strlen(from));
+        char *new_name =
+            lf_join_names(has_prefix ? to : "", "", has_prefix ? name + strlen(from) : name);
+        lf_table_add(renamed, new_name, old->entries[i].ref);
+        lf_string_free(new_name);
+    }
+    return lf_table_wrap(renamed);
+}
+
+loft_params loft_params_keep(loft_params table) {
+    LF_ENTER();
+    const lf_table *source = lf_use_table(table);
+    lf_table *kept = source ? lf_table_new() : NULL;
+    if (!kept)
+        return LOFT_NO_PARAMS;
+    kept->kept = true;
+    for (int i = 0; i < source->count && !kept->broken; i++) {
+        lf_value *value = lf_value_to_keep(lf_value_of(source->entries[i].ref));
+        lf_table_add(kept, source->entries[i].name, (lf_ref){.value = value});
+        lf_value_release(value);
+    }
+    return kept->broken ? lf_table_wrap(kept) : (loft_params){lf_keep_object(kept, LF_TABLE)};
+}
+
+static bool check_switch(loft_grad_switch gradients) {
+    return (unsigned)gradients <= LOFT_WITHOUT_GRAD ||
+           !LF_FAIL(ARGUMENT, "%d is not a loft_grad_switch", (int)gradients);
+}
+
+loft_params loft_params_copy(loft_params table, loft_grad_switch gradients) {
+    LF_ENTER();
+    const lf_table *source = check_switch(gradients) ? lf_use_table(table) : NULL;
+    lf_table *copy = source ? lf_table_new() : NULL;
+    for (int i = 0; copy && i < source->count; i++) {
+        lf_value *value = lf_value_of(source->entries[i].ref);
+        lf_form form = lf_form_of(&value->array);
+        bool trainable = gradients == LOFT_WITH_GRAD && lf_is_float_type(form.dtype);
+        lf_node *variable = lf_variable_new(value, &form, LOFT_MEMORY_PARAMETERS, trainable);
+        lf_table_add(copy, source->entries[i].name, (lf_ref){.node = variable});
+        lf_node_release(variable);
+    }
+    return lf_table_wrap(copy);
+}
+
+/* The table, if all of it is parameters that this thread or task can change. */
+static const lf_table *own_parameters(loft_params table) {
+    const lf_table *found = lf_use_table(table);
+    for (int i = 0; found && i < found->count; i++)
+        if (!lf_check_parameter(found->entries[i].ref, found->entries[i].name) ||
+            !lf_check_can_change(found->entries[i].ref.node->realm, found->entries[i].ref.node->seq,
+                                 "a parameter"))
+            return NULL;
+    return found;
+}
+
+loft_status loft_params_set_grad(loft_params table, loft_grad_switch gradients) {
+    LF_ENTER();
+    const lf_table *found = check_switch(gradients) ? own_parameters(table) : NULL;
+    for (int i = 0; found && i < found->count; i++)
+        found->entries[i].ref.node->variable.trainable = gradients == LOFT_WITH_GRAD;
+    return lf_status();
+}
+
+loft_status loft_params_clear_grads(loft_params table) {
+    LF_ENTER();
+    const lf_table *found = own_parameters(table);
+    for (int i = 0; found && i < found->count; i++)
+        lf_value_store(&found->entries[i].ref.node->variable.grad, NULL, LOFT_MEMORY_GRADIENTS);
+    return lf_status();
+}
+
+loft_params loft_params_stored_grads(loft_params table) {
+    LF_ENTER();
+    const lf_table *found = own_parameters(table);
+    lf_table *grads = found ? lf_table_new() : NULL;
+    for (int i = 0; grads && i < found->count; i++) {
+        lf_value *grad = found->entries[i].ref.node->variable.grad;
+        if (grad)
+            lf_table_add(grads, found->entries[i].name, (lf_ref){.value = grad});
+    }
+    return lf_table_wrap(grads);
+}
+
+static void check_agree(const lf_entry *first, const lf_entry *second) {
+    lf_value *x = lf_value_of(first->ref), *y = lf_value_of(second->ref);
+    if (x != y &&
+        !lf_have_same_elements(lf_share((lf_ref){.value = x}), lf_share((lf_ref){.value = y})))
+        LF_FAIL(ARGUMENT, "\"%s\" and \"%s\" are tied, but their new values differ", first->name,
+                second->name);
+}
+
+loft_status loft_params_assign(loft_params targets, loft_params values) {
+    LF_FRAME(lf_status());
+    const lf_table *to = lf_use_table(targets), *from = lf_use_table(values);
+    lf_writes writes = {0};
+    lf_index sources = {0}; /* for each target, its first entry in `from` */
+    for (int i = 0; to && from && i < from->count && !lf_status(); i++) {
+        const lf_entry *entry = &from->entries[i];
+        int place = lf_table_require(to, entry->name, "the targets");
+        if (place < 0 ||
+            !lf_writes_add(&writes, to->entries[place].ref, lf_value_of(entry->ref), entry->name))
+            break;
+        uintptr_t target = (uintptr_t)to->entries[place].ref.node;
+        int64_t earlier = lf_index_get(&sources, target);
+        if (earlier < 0)
+            lf_index_put(&sources, target, i);
+        else
+            check_agree(&from->entries[earlier], entry);
+    }
+    lf_index_free(&sources);
+    return lf_writes_finish(&writes);
+}
+
+loft_params loft_params_grad_with(loft_tensor output, loft_params inputs,
+                                  const loft_grad_options *options) {
+    LF_FRAME(LOFT_NO_PARAMS);
+    lf_table *table = lf_find_table(inputs);
+    if (!table || !lf_wrap_object(lf_object_retain(table), LF_TABLE)) /* a hook could release it */
+        return LOFT_NO_PARAMS;
+    size_t count = (size_t)table->count;
+    size_t bytes = count * (sizeof(lf_ref) + sizeof(char *) + sizeof(loft_tensor));
+    lf_ref *refs = lf_new(bytes);
+    if (!refs)
+        return LOFT_NO_PARAMS;
+    loft_tensor *grads = (loft_tensor *)(refs + count);
+    const char **names = (const char **)(grads + count);
+    for (size_t i = 0; i < count; i++) {
+        refs[i] = table->entries[i].ref;
+        names[i] = table->entries[i].name;
+    }
+    loft_params result = lf_grad(output, refs, names, table->count, grads, options) == LOFT_OK
+                             ? loft_params_from(names, grads, table->count)
+                             : LOFT_NO_PARAMS;
+    lf_pool_give(refs, bytes);
+    return LF_TABLE_RESULT(result);
+}
+
+loft_params loft_params_grad(loft_tensor output, loft_params inputs) {
+    LF_ENTER();
+    return loft_params_grad_with(output, inputs, NULL);
+}
+
+loft_params loft_params_hvp(loft_tensor loss, loft_params inputs, loft_params vector,
+                            bool create_graph) {
+    LF_FRAME(LOFT_NO_PARAMS);
+    frame.records = true;
+    loft_params grads =
+        loft_params_grad_with(loss, inputs, LOFT_OPTIONS(loft_grad_options, .create_graph = true));
+    if (!lf_check_alike(lf_use_table(grads), lf_use_table(vector)))
+        return LOFT_NO_PARAMS;
+    /* As a seed, not a factor, the vector is not differentiated even if it depends on the inputs.
+     */
+    loft_grad_options seeded = {sizeof seeded, create_graph, .allow_unused = true,
+                                .seed = loft_params_flatten(loft_params_merge(grads, vector))};
+    return LF_TABLE_RESULT(loft_params_grad_with(loft_params_flatten(grads), inputs, &seeded));
+}

@@ -1,0 +1,141 @@
+/* Recording a step as a GPU's graph. The graph reads and writes fixed addresses, so a run copies
+ * its inputs in and its results out. */
+#include "core/device/device.h"
+#include "core/graph/table.h"
+#include "core/graph/variable.h"
+
+typedef struct recording {
+    lf_object object;
+    lf_backend *backend;
+    void *graph;
+    lf_table *inputs, *outputs; /* the values at those addresses */
+} recording;
+
+static void destroy_replay(void *object) {
+    recording *r = object;
+    lf_object_release(r->inputs);
+    lf_object_release(r->outputs);
+    if (r->graph)
+        r->backend->graph_free(r->backend, r->graph);
+    lf_pool_give(r, sizeof *r);
+}
+
+static bool copy_into(const lf_value *to, const lf_value *from) {
+    return to && lf_run_map((lf_attrs){.map = LF_MAP_COPY}, &from->array, NULL, &to->array, 1);
+}
+
+static lf_table *copies_of(const lf_table *table) {
+    lf_table *copies = table && !lf_status() ? lf_table_new() : NULL;
+    for (int i = 0; copies && i < table->count && !lf_status(); i++) {
+        const lf_value *value = lf_value_of(table->entries[i].ref);
+        lf_form form = lf_form_of(&value->array);
+        lf_value *copy = lf_value_new(&form, 1);
+        if (copy_into(copy, value))
+            lf_table_add(copies, table->entries[i].name, (lf_ref){.value = copy});
+        lf_value_release(copy);
+    }
+    return copies;
+}
+
+/* A variable among the inputs, and what it held before it was lent to the step. */
+typedef struct loan {
+    lf_variable *variable, before;
+} loan;
+
+/* Gives the step the fixed copies: as a variable's value, or else in its table. */
+static loft_params lend(const recording *r, const lf_table *given, loan *loans) {
+    lf_table *table = lf_table_new();
+    for (int i = 0; i < given->count; i++) {
+        lf_ref ref = given->entries[i].ref, fixed = r->inputs->entries[i].ref;
+        lf_table_add(table, given->entries[i].name, lf_is_variable(ref) ? ref : fixed);
+        if (!lf_is_variable(ref))
+            continue;
+        lf_variable *variable = &ref.node->variable;
+        loans[i] = (loan){variable, *variable};
+        variable->value = lf_value_hold(fixed.value, variable->kind);
+        variable->grad = NULL;
+    }
+    return lf_table_wrap(table);
+}
+
+static void give_back(const loan *loans, int count) {
+    for (int i = count - 1; i >= 0; i--) { /* a tied one was lent twice */
+        lf_variable *variable = loans[i].variable;
+        if (!variable)
+            continue;
+        lf_value_unhold(variable->value, variable->kind);
+        lf_value_unhold(variable->grad, LOFT_MEMORY_GRADIENTS);
+        *variable = loans[i].before;
+    }
+}
+
+static lf_table *run_step(const recording *r, loft_replay_fn *step, const lf_table *given,
+                          void *user) {
+    size_t bytes = (size_t)given->count * sizeof(loan);
+    loan *loans = lf_status() ? NULL : lf_new(bytes);
+    if (!loans)
+        return NULL;
+    LF_CALLBACK();
+    frame.device = r->backend->device;
+    loft_params inputs = lend(r, given, loans);
+    lf_recording_since = lf_thread.seq + 1;
+    lf_table *results = inputs.id ? copies_of(lf_use_table(step(inputs, user))) : NULL;
+    lf_recording_since = 0;
+    give_back(loans, given->count);
+    lf_pool_give(loans, bytes);
+    return results;
+}
+
+static lf_backend *gpu_of(const lf_table *inputs) {
+    int device = inputs->count > 0 ? lf_value_of(inputs->entries[0].ref)->array.device : 0;
+    for (int i = 0; i < inputs->count; i++)
+        device = lf_value_of(inputs->entries[i].ref)->array.device == device ? device : 0;
+    if (device == 0)
+        LF_FAIL(DEVICE, "a replay needs inputs that are all on one GPU");
+    return lf_backend_of(device);
+}
+
+loft_replay loft_replay_record(loft_replay_fn *step, loft_params inputs, void *user) {
+    LF_FRAME((loft_replay){0});
+    if (!step || lf_in_task())
+        LF_FAIL(ARGUMENT, "it needs a function, and cannot be called in a task");
+    lf_table *given = lf_use_table(inputs);
+    recording *r =
+        lf_table_wrap(lf_object_retain(given)).id ? lf_object_new(sizeof *r, destroy_replay) : NULL;
+    uint64_t id = lf_wrap_object(r, LF_REPLAY);
+    if (!id || !r || !step || !(r->backend = gpu_of(given))->device ||
+        !lf_check_backend(r->backend, r->backend->graph_new(r->backend, &r->graph)))
+        return (loft_replay){0};
+    r->inputs = copies_of(given);
+    if (r->inputs && !lf_status())
+        lf_object_release(run_step(r, step, given, user));
+    if (r->inputs && !lf_status() &&
+        lf_check_backend(r->backend, r->backend->graph_begin(r->backend)))
+        r->outputs = run_step(r, step, given, user);
+    lf_check_backend(r->backend, r->backend->graph_end(r->backend));
+    return (loft_replay){lf_hand_out(&frame, id)};
+}
+
+loft_params loft_replay_run(loft_replay replay, loft_params inputs) {
+    LF_FRAME(LOFT_NO_PARAMS);
+    const recording *r = lf_find_object(replay.id, LF_REPLAY);
+    const lf_table *given = lf_use_table(inputs);
+    if (!r || !given || !lf_check_alike(r->inputs, given))
+        return LOFT_NO_PARAMS;
+    for (const lf_entry *entry = given->entries; entry < given->entries + given->count; entry++) {
+        const lf_value *fixed = r->inputs->entries[lf_table_find(r->inputs, entry->name)].ref.value;
+        lf_form form = lf_form_of(&fixed->array);
+        lf_value *value = lf_value_of(entry->ref);
+        bool fits =
+            lf_check_new_value(&form, value, entry->name) && lf_check_no_lanes(value, "replayed");
+        value = !fits                                ? NULL
+                : value->array.device == form.device ? lf_value_retain(value)
+                                                     : lf_value_as(value, &form);
+        if (value)
+            copy_into(fixed, value);
+        lf_value_release(value);
+    }
+    if (!lf_status())
+        lf_check_backend(r->backend, r->backend->graph_run(r->backend, r->graph));
+    return LF_TABLE_RESULT(lf_table_wrap(copies_of(r->outputs)));
+}

@@ -1,0 +1,286 @@
+#include "core/value/value.h"
+
+#include "core/base/counters.h"
+#include "core/base/error.h"
+#include "core/base/pool.h"
+#include "core/device/device.h"
+
+#include <inttypes.h>
+
+typedef struct lf_buffer {
+    atomic_int refs;
+    atomic_int holders[LOFT_MEMORY_TEMPORARY];
+    atomic_int kind; /* the earliest that has a holder */
+    int owner, device;
+    int64_t bytes;
+    void *data;
+} lf_buffer;
+
+_Thread_local int lf_current_owner;
+
+void *lf_object_new(size_t bytes, void (*destroy)(void *object)) {
+    lf_object *object = lf_new(bytes);
+    if (object)
+        *object = (lf_object){1, destroy};
+    return object;
+}
+
+static void count_buffer(const lf_buffer *buffer, int sign) {
+    lf_count_block(buffer->device, buffer->bytes, sign);
+    lf_tally_block(LF_TALLY_OWNERS + buffer->owner, buffer->bytes, sign);
+}
+
+static lf_buffer *new_buffer(int device, int64_t bytes) {
+    lf_buffer *buffer = lf_new(sizeof *buffer);
+    if (!buffer)
+        return NULL;
+    *buffer = (lf_buffer){.refs = 1,
+                          .kind = LOFT_MEMORY_TEMPORARY,
+                          .owner = lf_current_owner,
+                          .device = device,
+                          .bytes = bytes};
+    lf_backend *backend = lf_backend_of(device);
+    buffer->data = lf_within_limit(bytes) ? backend->allocate(backend, (size_t)bytes) : NULL;
+    if (!buffer->data) {
+        lf_pool_give(buffer, sizeof *buffer);
+        lf_check_backend(backend, backend->usage ? backend->usage(backend).health : LOFT_OK);
+        lf_fail_for_memory(device, bytes);
+        return NULL;
+    }
+    count_buffer(buffer, 1);
+    return buffer;
+}
+
+static void release_buffer(lf_buffer *buffer) {
+    if (!lf_count_down(&buffer->refs))
+        return;
+    count_buffer(buffer, -1);
+    lf_backend *backend = lf_backend_of(buffer->device);
+    backend->release(backend, buffer->data, (size_t)buffer->bytes);
+    lf_pool_give(buffer, sizeof *buffer);
+}
+
+/* Takes over a reference to the buffer. The caller sets the array. */
+static lf_value *new_value(lf_buffer *buffer, int lanes) {
+    lf_value *value = lf_new(sizeof *value);
+    if (!value) {
+        release_buffer(buffer);
+        return NULL;
+    }
+    atomic_init(&value->refs, 1);
+    value->lanes = lanes;
+    value->buffer = buffer;
+    lf_tally_count(LF_TALLY_VALUES, 1);
+    return value;
+}
+
+static int64_t bytes_of(const lf_form *form, int lanes) {
+    return lf_dims_count(form->shape) * lanes * lf_dtype_size(form->dtype);
+}
+
+lf_value *lf_value_new(const lf_form *form, int lanes) {
+    lf_buffer *buffer =
+        lf_check_shape(form->shape) ? new_buffer(form->device, bytes_of(form, lanes)) : NULL;
+    lf_value *value = buffer ? new_value(buffer, lanes) : NULL;
+    if (!value)
+        return NULL;
+    lf_lay_out(&value->array, form);
+    value->array.data = buffer->data;
+    value->array.lane_stride = lanes > 1 ? lf_array_count(&value->array) : 0;
+    return value;
+}
+
+lf_value *lf_value_view(lf_value *base, const lf_array *array, int lanes) {
+    lf_count_up(&base->buffer->refs);
+    lf_value *view = new_value(base->buffer, lanes);
+    if (view)
+        view->array = *array;
+    for (int axis = array->rank; view && axis < LOFT_MAX_RANK; axis++)
+        view->array.shape[axis] = 0; /* users see these in a loft_dims */
+    return view;
+}
+
+void lf_value_release(lf_value *value) {
+    if (!value || !lf_count_down(&value->refs))
+        return;
+    release_buffer(value->buffer);
+    lf_tally_count(LF_TALLY_VALUES, -1);
+    lf_pool_give(value, sizeof *value);
+}
+
+static int earliest_kind(lf_buffer *buffer) {
+    int kind = 0;
+    while (kind < LOFT_MEMORY_TEMPORARY && atomic_load(&buffer->holders[kind]) == 0)
+        kind++;
+    return kind;
+}
+
+/* The loop settles a race between two threads that change the holders. */
+static void update_kind(lf_buffer *buffer) {
+    for (int kind; (kind = earliest_kind(buffer)) != atomic_load(&buffer->kind);) {
+        lf_tally_block(LF_TALLY_KINDS + atomic_exchange(&buffer->kind, kind), buffer->bytes, -1);
+        lf_tally_block(LF_TALLY_KINDS + kind, buffer->bytes, 1);
+    }
+}
+
+lf_value *lf_value_hold(lf_value *value, loft_memory_kind kind) {
+    if (value && atomic_fetch_add(&value->buffer->holders[kind], 1) == 0)
+        update_kind(value->buffer);
+    return lf_value_retain(value);
+}
+
+void lf_value_unhold(lf_value *value, loft_memory_kind kind) {
+    if (value && atomic_fetch_sub(&value->buffer->holders[kind], 1) == 1)
+        update_kind(value->buffer);
+    lf_value_release(value);
+}
+
+void lf_value_store(lf_value **place, lf_value *value, loft_memory_kind kind) {
+    lf_value *old = *place;
+    *place = lf_value_hold(value, kind);
+    lf_value_unhold(old, kind);
+}
+
+int64_t lf_value_buffer_bytes(const lf_value *value) {
+    return value->buffer->bytes;
+}
+
+static bool lies_as(const lf_value *value, const lf_form *form) {
+    return value->array.dtype == form->dtype && value->array.device == form->device &&
+           lf_lies_in(&value->array, form);
+}
+
+static bool fills_buffer_as(const lf_value *value, const lf_form *form) {
+    return lies_as(value, form) && value->buffer->bytes == bytes_of(form, value->lanes);
+}
+
+bool lf_value_is_reusable(lf_value *value, const lf_form *form, int lanes) {
+    return lf_is_only_ref(&value->refs) && lf_is_only_ref(&value->buffer->refs) &&
+           value->lanes == lanes && lf_dims_equal(lf_shape_of(&value->array), form->shape) &&
+           fills_buffer_as(value, form);
+}
+
+bool lf_check_no_lanes(const lf_value *value, const char *done) {
+    return value->lanes == 1 ||
+           !LF_FAIL(SCOPE,
+                    "a tensor that differs between lanes cannot be %s: run the batch "
+                    "without lanes",
+                    done);
+}
+
+bool lf_run(lf_launch *launch) {
+    lf_backend *backend = NULL;
+    for (int i = 0; i < LF_MAX_OUTPUTS; i++)
+        if (launch->out[i] && lf_array_count(launch->out[i]) > 0)
+            backend = lf_backend_of(launch->out[i]->device);
+    for (int i = 0; backend && i < LF_MAX_INPUTS; i++)
+        if (launch->in[i] && launch->in[i]->device != backend->device)
+            return lf_refuse_devices(launch->in[i]->device, backend->device);
+    int64_t bad_index = 0;
+    launch->bad_index = &bad_index;
+    loft_status status = backend ? backend->run(backend, launch) : LOFT_OK;
+    launch->bad_index = NULL;
+    if (status != LOFT_ERROR_INDEX)
+        return !backend || lf_check_backend(backend, status);
+    bool is_label = launch->kernel == LF_KERNEL_CROSS_ENTROPY;
+    return !LF_FAIL(INDEX, "the %s %" PRId64 " is outside [0, %" PRId64 ")",
+                    is_label ? "label" : "index", bad_index,
+                    launch->in[0]->shape[is_label ? 1 : launch->attrs->axis]);
+}
+
+bool lf_run_map(lf_attrs attrs, const lf_array *x, const lf_array *y, const lf_array *out,
+                int lanes) {
+    return lf_run(&(lf_launch){LF_KERNEL_MAP, lanes, &attrs, {x, y}, {out}});
+}
+
+/* Takes over `out`. */
+static lf_value *map_into(lf_value *out, lf_attrs attrs, const lf_array *x, const lf_array *y) {
+    if (!out || lf_run_map(attrs, x, y, &out->array, out->lanes))
+        return out;
+    lf_value_release(out);
+    return NULL;
+}
+
+lf_value *lf_value_full(const lf_form *form, double number) {
+    return map_into(lf_value_new(form, 1), (lf_attrs){.map = LF_MAP_FILL, .a = number}, NULL, NULL);
+}
+
+/* Both are dense in one form, and one is on the CPU. */
+static bool transfer(const lf_value *to, const lf_value *from) {
+    lf_backend *gpu = lf_backend_of(to->array.device ? to->array.device : from->array.device);
+    size_t bytes = (size_t)to->buffer->bytes;
+    return lf_check_backend(gpu, (to->array.device ? gpu->upload : gpu->download)(
+                                     gpu, to->array.data, from->array.data, bytes));
+}
+
+/* From one GPU to another, it goes through the host. */
+static lf_value *copy_as(lf_value *value, const lf_form *form) {
+    if (value->array.device == form->device)
+        return map_into(lf_value_new(form, value->lanes), (lf_attrs){.map = LF_MAP_COPY},
+                        &value->array, NULL);
+    lf_form source = *form;
+    source.device = value->array.device && form->device ? 0 : value->array.device;
+    lf_value *dense = lf_value_compact(value, &source),
+             *copy = dense ? lf_value_new(form, value->lanes) : NULL;
+    if (copy && !transfer(copy, dense)) {
+        lf_value_release(copy);
+        copy = NULL;
+    }
+    lf_value_release(dense);
+    return copy;
+}
+
+lf_value *lf_value_unless_faulted(lf_value *value, const lf_value *old) {
+    void *fault = value ? lf_backend_of(value->array.device)->fault : NULL;
+    if (!fault)
+        return lf_value_retain(value);
+    lf_form form = lf_form_of(&value->array);
+    lf_array flag = {.data = fault, .dtype = LOFT_BOOL, .device = form.device};
+    bool has_old = old && old->array.device == form.device && old->array.dtype == form.dtype &&
+                   lf_dims_equal(lf_shape_of(&old->array), form.shape);
+    lf_value *zeros = has_old ? NULL : lf_value_full(&form, 0);
+    old = has_old ? old : zeros;
+    lf_value *chosen =
+        old ? lf_value_new(&form, value->lanes > old->lanes ? value->lanes : old->lanes) : NULL;
+    if (chosen && !lf_run(&(lf_launch){LF_KERNEL_MAP,
+                                       chosen->lanes,
+                                       &(lf_attrs){.map = LF_MAP_WHERE},
+                                       {&flag, &old->array, &value->array},
+                                       {&chosen->array}})) {
+        lf_value_release(chosen);
+        chosen = NULL;
+    }
+    lf_value_release(zeros);
+    return chosen;
+}
+
+lf_value *lf_value_as(lf_value *value, const lf_form *form) {
+    if (!value || lies_as(value, form))
+        return lf_value_retain(value);
+    return copy_as(value, form);
+}
+
+lf_value *lf_value_compact(lf_value *value, const lf_form *form) {
+    return !value || fills_buffer_as(value, form) ? lf_value_retain(value) : copy_as(value, form);
+}
+
+lf_value *lf_value_to_keep(lf_value *value) {
+    if (!value || !lf_check_no_lanes(value, "kept"))
+        return NULL;
+    lf_form form = lf_form_of(&value->array);
+    return lf_value_compact(value, &form);
+}
+
+lf_value *lf_value_accumulate(lf_value *x, lf_value *y) {
+    if (!x || !y) {
+        lf_value_release(x);
+        return lf_value_retain(y);
+    }
+    lf_form form = lf_form_of(&x->array);
+    int lanes = x->lanes > y->lanes ? x->lanes : y->lanes;
+    lf_value *sum =
+        lf_value_is_reusable(x, &form, lanes) ? lf_value_retain(x) : lf_value_new(&form, lanes);
+    sum = map_into(sum, (lf_attrs){.map = LF_MAP_ADD, .a = 1, .b = 1}, &x->array, &y->array);
+    lf_value_release(x);
+    return sum;
+}

@@ -1,0 +1,72 @@
+/* Values: the elements of tensors, without handles or graphs.
+ *
+ * A value is a view of a counted buffer. It never changes while anything else can see it, which
+ * makes every write copy-on-write. These functions work while an error is pending; those that
+ * return a value return null with the error recorded, and pass a null argument on. */
+#ifndef LF_VALUE_H
+#define LF_VALUE_H
+
+#include "core/base/object.h"
+#include "core/value/desc.h"
+#include "loft/memory.h"
+
+typedef struct lf_value {
+    atomic_int refs;
+    int lanes; /* 1 if it is the same in every lane */
+    struct lf_buffer *buffer;
+    lf_array array;
+} lf_value;
+
+/* The number of the owner that this thread's new buffers are counted under. */
+extern _Thread_local int lf_current_owner;
+
+/* The elements are not initialised. */
+lf_value *lf_value_new(const lf_form *form, int lanes);
+lf_value *lf_value_full(const lf_form *form, double number);
+lf_value *lf_value_view(lf_value *base, const lf_array *array, int lanes);
+
+/* The same elements in a form of the same shape: `value` itself, retained, if it lies so. */
+lf_value *lf_value_as(lf_value *value, const lf_form *form);
+
+/* The same, but it never holds on to a larger buffer. For values that live long. */
+lf_value *lf_value_compact(lf_value *value, const lf_form *form);
+
+/* Compact in its own order. Fails for a value that differs between lanes. */
+lf_value *lf_value_to_keep(lf_value *value);
+
+/* What to store in place of `old`, which can be null for zeros: `value`, unless its GPU has met a
+ * fault that the host has yet to hear of. */
+lf_value *lf_value_unless_faulted(lf_value *value, const lf_value *old);
+
+/* x + y, of one shape. It takes over the reference to x, which can be null for zero. */
+lf_value *lf_value_accumulate(lf_value *x, lf_value *y);
+
+static inline lf_value *lf_value_retain(lf_value *value) {
+    if (value)
+        lf_count_up(&value->refs);
+    return value;
+}
+
+void lf_value_release(lf_value *value);
+
+/* Retain and release, for a holder that the memory report knows. */
+lf_value *lf_value_hold(lf_value *value, loft_memory_kind kind);
+void lf_value_unhold(lf_value *value, loft_memory_kind kind);
+
+/* Makes `*place` hold `value`, which can be null, in place of what it held. */
+void lf_value_store(lf_value **place, lf_value *value, loft_memory_kind kind);
+
+/* Whether the one holder of `value` can overwrite it with a result of this form. */
+bool lf_value_is_reusable(lf_value *value, const lf_form *form, int lanes);
+
+int64_t lf_value_buffer_bytes(const lf_value *value);
+
+/* Fails for a value that differs between lanes, saying that it cannot be `done`. */
+bool lf_check_no_lanes(const lf_value *value, const char *done);
+
+/* Runs a kernel, unless its outputs are empty. False with the error recorded. */
+bool lf_run(lf_launch *launch);
+bool lf_run_map(lf_attrs attrs, const lf_array *x, const lf_array *y, const lf_array *out,
+                int lanes);
+
+#endif

@@ -1,0 +1,60 @@
+/* The inner-loop context. */
+#ifndef LF_CONTEXT_H
+#define LF_CONTEXT_H
+
+#include "loft/inner.h"
+#include "nn/module/forward.h"
+#include "nn/optim/optim.h"
+
+/* What a context knows about a weight, besides its value. */
+typedef struct lf_learner {
+    bool adapts, has_changed;
+    int in_optimizer; /* its place among the optimizer's parameters, or -1 */
+    lf_held settings[LF_MAX_SETTINGS];
+    lf_state state;
+} lf_learner;
+
+typedef struct lf_context {
+    lf_scope scope;
+    char name[LF_SCOPE_NAME_SIZE];
+    uint32_t realm;
+    loft_inner_options options;
+    lf_module *model; /* null for a context on a table */
+    uint64_t model_edits;
+    lf_optimizer *optimizer;
+    const struct lf_context *outer; /* the one that it was opened on, which outlives it */
+
+    /* The names, and the tensors that the outermost of nested contexts was opened on. */
+    lf_table *weights, *buffers;
+    /* The fast weights, and after them the copy's own buffers. Each adapted weight has a node of
+     * its own, made after everything that the last step computed, so inner gradients stop there. */
+    lf_ref *now;
+    lf_index places; /* into `now`, by the address of the model's variable */
+    lf_learner *learners;
+    lf_list past; /* of lf_ref: all the weights of step `first_held`, and of any after it */
+    int64_t steps, first_held;
+    bool past_is_stale; /* an unroll took it, and its first step then replaced weights */
+    loft_schedule schedule;
+    int64_t optimizer_steps; /* for the schedule */
+
+    lf_table *support; /* batch norms' statistics */
+    loft_key key;
+    uint64_t passes;   /* since the last step */
+    bool is_unrolling; /* under a budget */
+} lf_context;
+
+/* Null with the error recorded, or if one is pending. The second also fails in a task for a
+ * context from outside. */
+lf_context *lf_use_context(loft_inner inner);
+lf_context *lf_own_context(loft_inner inner);
+
+/* `weight` under a node of its own, as the context's mode has it; without its graph if `cut`. */
+loft_tensor lf_fast_weight(const lf_context *context, loft_tensor weight, bool cut,
+                           uint64_t cut_at);
+
+void lf_forget_past(lf_context *context);
+
+/* A new table of the values alone; null for null, or with the error recorded. */
+lf_table *lf_without_graphs(const lf_table *table);
+
+#endif

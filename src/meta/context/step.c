@@ -1,0 +1,210 @@
+/* What changes a context's weights: steps, replacement and truncation. Each is all or none. */
+#include "core/autodiff/pass.h"
+#include "core/graph/variable.h"
+#include "core/ops/ops.h"
+#include "meta/context/context.h"
+
+/* One weight's part in a change. */
+typedef struct change {
+    loft_tensor grad, next; /* LOFT_NONE where there is none */
+    lf_state state;
+} change;
+
+static change *begin(const lf_context *context) {
+    change *changes = context ? lf_new((size_t)context->weights->count * sizeof *changes) : NULL;
+    for (int i = 0; changes && i < context->weights->count; i++)
+        lf_state_store(&changes[i].state, &context->learners[i].state);
+    return changes;
+}
+
+/* Gives every adapted weight a new node, and writes the changes unless an error is pending. */
+static loft_status finish(lf_context *context, change *changes, bool is_step, bool cut) {
+    int count = context->weights->count;
+    uint64_t cut_at = lf_thread.seq;
+    lf_thread.scope->records = true;
+    for (int i = 0; i < count && !lf_status(); i++) {
+        loft_tensor next = changes[i].next;
+        if (context->learners[i].adapts || next.id)
+            changes[i].next =
+                lf_fast_weight(context, next.id ? next : lf_share(context->now[i]), cut, cut_at);
+    }
+    bool holds_past = is_step && context->options.mode != LOFT_ADAPT_ONLY &&
+                      (context->options.keep_past || context->past.count == 0);
+    if (holds_past)
+        lf_list_reserve(&context->past, context->past.count + (size_t)count, sizeof(lf_ref));
+    bool done = !lf_status();
+    for (int i = 0; i < count; i++) {
+        if (done && holds_past)
+            ((lf_ref *)context->past.items)[context->past.count++] = lf_ref_retain(context->now[i]);
+        if (done && changes[i].next.id) {
+            lf_ref_store(&context->now[i], lf_resolve(changes[i].next));
+            context->learners[i].has_changed = true;
+        }
+        if (done)
+            lf_state_store(&context->learners[i].state, &changes[i].state);
+        lf_state_store(&changes[i].state, NULL);
+    }
+    if (done && is_step) {
+        context->steps++;
+        context->optimizer_steps++;
+        context->passes = 0;
+    }
+    lf_pool_give(changes, (size_t)count * sizeof *changes);
+    return lf_status();
+}
+
+/* An entry for a weight that does not adapt is passed over, so that the gradient for all of
+ * loft_inner_params can be given. */
+static void read_grads(const lf_context *context, change *changes, loft_params grads, bool detach) {
+    const lf_table *table = lf_use_table(grads);
+    for (int i = 0; i < context->weights->count; i++)
+        changes[i].grad = LOFT_NONE;
+    for (int i = 0; table && i < table->count; i++) {
+        int place =
+            lf_table_require(context->weights, table->entries[i].name, "the context's weights");
+        lf_ref grad = lf_current(table->entries[i].ref);
+        grad.node = detach ? NULL : grad.node;
+        if (place >= 0 && context->learners[place].adapts)
+            changes[place].grad = lf_share(grad);
+    }
+}
+
+static loft_params call_editor(const loft_inner_options *options, loft_params grads) {
+    LF_CALLBACK();
+    return LF_TABLE_RESULT(options->edit_grads(grads, options->user));
+}
+
+static void edit_grads(const lf_context *context, change *changes) {
+    const loft_inner_options *options = &context->options;
+    if (!options->edit_grads && options->clip_value == 0 && options->clip_norm == 0)
+        return;
+    lf_table *table = lf_table_new();
+    for (int i = 0; i < context->weights->count; i++)
+        if (changes[i].grad.id)
+            lf_table_take(table, context->weights->entries[i].name, changes[i].grad);
+    loft_params grads = lf_table_wrap(table);
+    if (options->edit_grads && !lf_status())
+        grads = call_editor(options, grads);
+    if (options->clip_value > 0)
+        grads = loft_params_clip_value(grads, options->clip_value);
+    if (options->clip_norm > 0)
+        grads = loft_params_clip_norm(grads, options->clip_norm);
+    read_grads(context, changes, grads, false);
+}
+
+static bool check_any_grad(const lf_context *context, const change *changes) {
+    for (int i = 0; i < context->weights->count; i++)
+        if (changes[i].grad.id)
+            return !lf_status();
+    return !LF_FAIL(GRADIENT, "no adapted weight has a gradient: compute the loss from the "
+                              "context's present weights, outside any no-gradient scope");
+}
+
+static loft_status descend(lf_context *context, change *changes) {
+    lf_thread.scope->records = context->options.mode != LOFT_ADAPT_ONLY;
+    if (check_any_grad(context, changes))
+        edit_grads(context, changes);
+    check_any_grad(context, changes); /* the editor can drop them */
+    double lr_factor = lf_schedule_factor(&context->schedule, context->optimizer_steps);
+    for (int i = 0; i < context->weights->count && !lf_status(); i++) {
+        if (!changes[i].grad.id)
+            continue;
+        loft_update update = {context->optimizer,
+                              context->weights->entries[i].name,
+                              context->learners[i].settings,
+                              lr_factor,
+                              &changes[i].state,
+                              lf_share(context->now[i])};
+        changes[i].next = lf_update_weight(&update, changes[i].grad);
+        loft_release(changes[i].grad);
+    }
+    return finish(context, changes, true, false);
+}
+
+static void find_grads(const lf_context *context, change *changes, loft_tensor loss) {
+    int count = context->weights->count;
+    size_t bytes = (size_t)count * (sizeof(lf_ref) + sizeof(loft_tensor));
+    lf_ref root, *targets = lf_root_of(&root, loss, false) ? lf_new(bytes) : NULL;
+    if (!targets)
+        return;
+    loft_tensor *grads = (loft_tensor *)(targets + count);
+    for (int i = 0; i < count; i++)
+        targets[i] = context->learners[i].adapts ? context->now[i] : (lf_ref){0};
+    bool second_order = context->options.mode == LOFT_SECOND_ORDER;
+    /* Statistics of the support set lead back into the loss's graph. */
+    lf_pass pass = {&root, 1, .create_graph = second_order,
+                    .consume = !second_order && !context->support};
+    lf_pass_to_targets(&pass, targets, count, grads);
+    for (int i = 0; i < count; i++)
+        changes[i].grad = grads[i];
+    lf_pool_give(targets, bytes);
+}
+
+loft_status loft_inner_step(loft_inner inner, loft_tensor loss) {
+    LF_FRAME(lf_status());
+    lf_context *context = lf_own_context(inner);
+    change *changes = begin(context);
+    if (!changes)
+        return lf_status();
+    find_grads(context, changes, loss);
+    return descend(context, changes);
+}
+
+loft_status loft_inner_step_from(loft_inner inner, loft_params grads) {
+    LF_FRAME(lf_status());
+    lf_context *context = lf_own_context(inner);
+    change *changes = begin(context);
+    if (!changes)
+        return lf_status();
+    read_grads(context, changes, grads, context->options.mode != LOFT_SECOND_ORDER);
+    return descend(context, changes);
+}
+
+loft_status loft_inner_replace(loft_inner inner, loft_params weights) {
+    LF_FRAME(lf_status());
+    const lf_table *table = lf_use_table(weights);
+    lf_context *context = lf_own_context(inner);
+    change *changes = table ? begin(context) : NULL;
+    if (!changes)
+        return lf_status();
+    for (const lf_entry *entry = table->entries; entry < table->entries + table->count; entry++) {
+        int place = lf_table_require(context->weights, entry->name, "the context's weights");
+        lf_ref next = lf_current(entry->ref);
+        if (place < 0)
+            break;
+        lf_form form = lf_form_of(&context->now[place].value->array);
+        if (lf_check_new_value(&form, next.value, entry->name))
+            changes[place].next = lf_share(next);
+    }
+    context->past_is_stale |= context->is_unrolling && context->steps == context->first_held;
+    return finish(context, changes, false, false);
+}
+
+lf_table *lf_without_graphs(const lf_table *table) {
+    lf_table *copy = table ? lf_table_new() : NULL;
+    for (int i = 0; copy && i < table->count; i++)
+        lf_table_add(copy, table->entries[i].name, (lf_ref){.value = table->entries[i].ref.value});
+    return copy;
+}
+
+loft_status loft_inner_truncate(loft_inner inner) {
+    LF_FRAME(lf_status());
+    lf_context *context = lf_own_context(inner);
+    if (context && context->is_unrolling)
+        return LF_FAIL(SCOPE, "a step that is run again cannot truncate: do it between unrolls");
+    change *changes = begin(context);
+    if (!changes)
+        return lf_status();
+    for (int i = 0; i < context->weights->count; i++)
+        for (lf_held *slot = changes[i].state.slots; slot < changes[i].state.slots + LOFT_MAX_STATE;
+             slot++)
+            lf_ref_store(&slot->ref, (lf_ref){.value = slot->ref.value});
+    lf_table *support = lf_without_graphs(context->support);
+    if (finish(context, changes, false, true) == LOFT_OK) {
+        lf_forget_past(context);
+        lf_object_release(context->support);
+        context->support = lf_object_retain(support);
+    }
+    lf_object_release(support);
+    return lf_status();
+}

@@ -1,0 +1,191 @@
+#include "meta/implicit/solver.h"
+
+#include "core/autodiff/pass.h"
+#include "core/graph/table.h"
+#include "core/ops/ops.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+
+/* The system is scaled so that |b| = 1, which keeps squares of small gradients in range. */
+typedef struct solving {
+    const loft_implicit *problem;
+    loft_params slopes;
+    double precision;
+    loft_params x, residual, direction;
+    loft_tensor square;                            /* of the residual's norm */
+    loft_tensor active, moved, negative, diverged; /* masks */
+} solving;
+
+static loft_tensor both(loft_tensor x, loft_tensor y) {
+    return loft_minimum(x, y);
+}
+
+static loft_tensor either(loft_tensor x, loft_tensor y) {
+    return loft_maximum(x, y);
+}
+
+static loft_tensor unless(loft_tensor x, loft_tensor y) {
+    return loft_greater(x, y);
+}
+
+static loft_tensor exceeds(loft_tensor x, double limit) {
+    return loft_greater(x, lf_scalar_like(x, limit));
+}
+
+typedef struct operand {
+    loft_tensor mask, factor;
+    loft_params table;
+} operand;
+
+static loft_tensor add_entry(const char *name, loft_tensor x, void *user) {
+    const operand *y = user;
+    return lf_add_product(1, x, 1, loft_params_get(y->table, name), y->factor);
+}
+
+/* x + factor y. */
+static loft_params add(loft_params x, loft_tensor factor, loft_params y) {
+    return loft_params_map(x, add_entry, &(operand){.factor = factor, .table = y});
+}
+
+static loft_tensor choose_entry(const char *name, loft_tensor x, void *user) {
+    const operand *y = user;
+    return loft_where(y->mask, x, loft_params_get(y->table, name));
+}
+
+static loft_params choose(loft_tensor mask, loft_params x, loft_params y) {
+    return loft_params_map(x, choose_entry, &(operand){.mask = mask, .table = y});
+}
+
+/* (H + damping I) v, in one pass from all the slopes. */
+static loft_params product(const solving *s, loft_params v) {
+    const lf_table *weights = lf_use_table(s->problem->weights), *slopes = lf_use_table(s->slopes),
+                   *seeds = lf_use_table(v);
+    if (!weights || !slopes || !seeds)
+        return LOFT_NO_PARAMS;
+    int count = weights->count;
+    size_t bytes = (size_t)count * (2 * sizeof(lf_ref) + sizeof(loft_tensor));
+    lf_ref *roots = lf_new(bytes);
+    if (!roots)
+        return LOFT_NO_PARAMS;
+    lf_ref *targets = roots + count;
+    loft_tensor *rows = (loft_tensor *)(targets + count);
+    for (int i = 0; i < count; i++) {
+        roots[i] = slopes->entries[i].ref;
+        roots[i].value = seeds->entries[i].ref.value;
+        targets[i] = weights->entries[i].ref;
+    }
+    lf_pass_to_targets(&(lf_pass){roots, (size_t)count}, targets, count, rows);
+    lf_table *result = lf_table_new();
+    for (int i = 0; i < count; i++) {
+        loft_tensor seed = lf_share(seeds->entries[i].ref);
+        lf_table_take(result, weights->entries[i].name,
+                      rows[i].id ? lf_add(lf_dying(rows[i]), 1, seed, s->problem->damping)
+                                 : lf_affine(seed, s->problem->damping, 0));
+    }
+    lf_pool_give(roots, bytes);
+    return lf_table_wrap(result);
+}
+
+/* Moves along the direction where that is sound, and elsewhere stops and notes why. */
+static void advance(solving *s, loft_params bent, loft_tensor length, loft_tensor is_negative,
+                    double most_growth) {
+    loft_params residual = add(s->residual, loft_neg(length), bent);
+    loft_tensor square = loft_params_dot(residual, residual), is_sound = loft_isfinite(square);
+    if (isfinite(most_growth))
+        is_sound = unless(is_sound, loft_greater(square, loft_mul_scalar(s->square, most_growth)));
+    s->negative = either(s->negative, both(s->active, is_negative));
+    s->active = unless(s->active, is_negative);
+    s->diverged = either(s->diverged, unless(s->active, is_sound));
+    s->active = both(s->active, is_sound);
+    s->moved = either(s->moved, s->active);
+    s->x = choose(s->active, add(s->x, length, s->direction), s->x);
+    s->residual = choose(s->active, residual, s->residual);
+    s->square = loft_where(s->active, square, s->square);
+}
+
+static void conjugate_step(solving *s) {
+    loft_params bent = product(s, s->direction);
+    loft_tensor curvature = loft_params_dot(s->direction, bent), before = s->square;
+    advance(s, bent, loft_div(before, curvature),
+            loft_less_equal(curvature, lf_scalar_like(curvature, 0)), INFINITY);
+    s->direction = add(s->residual, lf_div_or_zero(s->square, before), s->direction);
+}
+
+/* The next term is the residual. For a symmetric H, terms that have grown once grow for ever. */
+static void neumann_step(solving *s) {
+    loft_params bent = product(s, s->direction);
+    loft_tensor curvature = loft_params_dot(s->direction, bent);
+    double rate = s->problem->rate, rounding = 100 * s->precision;
+    advance(s, bent, lf_scalar_like(curvature, rate),
+            loft_less(curvature, loft_mul_scalar(s->square, -rounding / rate)), 1 + rounding);
+    s->direction = s->residual;
+}
+
+/* Takes one step in a frame, so that memory does not grow with their number. */
+static loft_status iterate(solving *s) {
+    LF_FRAME(lf_status());
+    solving next = *s;
+    (s->problem->solver == LOFT_NEUMANN ? neumann_step : conjugate_step)(&next);
+    double tolerance = fmax(s->problem->tolerance, s->precision);
+    next.active = both(next.active, exceeds(next.square, tolerance * tolerance));
+    uint64_t *old[] = {&s->x.id,      &s->residual.id, &s->direction.id, &s->square.id,
+                       &s->active.id, &s->moved.id,    &s->negative.id,  &s->diverged.id};
+    uint64_t new[] = {next.x.id,      next.residual.id, next.direction.id, next.square.id,
+                      next.active.id, next.moved.id,    next.negative.id,  next.diverged.id};
+    for (size_t i = 0; i < sizeof new / sizeof *new; i++) {
+        loft_release_id(*old[i]);
+        *old[i] = lf_hand_out(&frame, new[i]);
+    }
+    return lf_status();
+}
+
+static void refuse_failure(const solving *s, int64_t iterations) {
+    bool is_neumann = s->problem->solver == LOFT_NEUMANN;
+    const char *name = is_neumann ? "the Neumann series" : "conjugate gradient";
+    if (loft_item(s->negative) == 1)
+        LF_FAIL(SOLVER,
+                "%s met negative or zero curvature in iteration %" PRId64
+                ": the weights are not at a strict minimum, so train on or add damping",
+                name, iterations);
+    else if (loft_item(s->diverged) == 1)
+        LF_FAIL(SOLVER, "%s diverged in iteration %" PRId64 ": %s", name, iterations,
+                is_neumann && iterations > 0 ? "lower its rate" : "a derivative is not finite");
+}
+
+/* In float32, the squares of a small gradient would be 0. */
+static loft_tensor wide_norm(loft_params x) {
+    LF_FRAME(LOFT_NONE);
+    loft_tensor flat = loft_params_flatten(x);
+    return LF_RESULT(loft_cast(loft_norm(loft_cast(flat, LOFT_F64)), loft_dtype_of(flat)));
+}
+
+loft_params lf_solve(const loft_implicit *problem, loft_params slopes, loft_params b,
+                     loft_solver_report *report) {
+    LF_FRAME(LOFT_NO_PARAMS);
+    frame.records = false;
+    loft_tensor norm = wide_norm(b), zero = lf_scalar_like(norm, 0);
+    loft_tensor inverse = loft_div(lf_scalar_like(norm, 1), norm);
+    inverse = loft_where(loft_isfinite(inverse), inverse, zero); /* a subnormal b counts as 0 */
+    solving s = {problem, slopes, loft_dtype_of(norm) == LOFT_F32 ? FLT_EPSILON : DBL_EPSILON};
+    s.x = loft_params_scale(b, zero);
+    s.residual = loft_params_scale(b, inverse);
+    s.direction = loft_params_detach(s.residual);
+    s.square = loft_params_dot(s.residual, s.residual);
+    s.active = exceeds(s.square, 0);
+    s.moved = exceeds(zero, 0);
+    s.negative = exceeds(zero, 0);
+    s.diverged = loft_equal(loft_isfinite(loft_add(norm, s.square)), s.moved);
+    int64_t done = 0;
+    for (; done < problem->iterations && !lf_status(); done++) {
+        if (!problem->lenient && loft_item(s.active) != 1)
+            break;
+        iterate(&s);
+    }
+    if (!problem->lenient && !lf_status())
+        refuse_failure(&s, done);
+    *report = (loft_solver_report){LF_RESULT(loft_sqrt(s.square)), LF_RESULT(s.negative),
+                                   LF_RESULT(s.diverged)};
+    return LF_TABLE_RESULT(choose(s.moved, loft_params_scale(s.x, norm), b));
+}

@@ -1,0 +1,60 @@
+/* Binomial checkpointing (Griewank and Walther 2000): running steps from stored states.
+ *
+ * All steps but the last stand in the graph as one wide node, whose inputs are the tensors from
+ * outside that they read, and whose ports are the state that they leave. The last step has an
+ * ordinary graph, since it would be the first to be run again. */
+#ifndef LF_SWEEP_H
+#define LF_SWEEP_H
+
+#include "core/autodiff/pass.h"
+#include "loft/unroll.h"
+#include "meta/unroll/snapshot.h"
+
+/* The wide node's object. */
+typedef struct lf_unroll {
+    lf_object object;
+    loft_unroll options; /* `states` is set from `bytes` after the first step */
+    loft_inner inner;
+    int device;
+    lf_stage stage;
+    lf_list stored;     /* of lf_snapshot *, by index; the first stays */
+    lf_snapshot *last;  /* the state before the last step */
+    lf_deposits inputs; /* with their gradients during a pass */
+    lf_list past;       /* the context's, as the steps saw it */
+    int64_t first_held;
+    bool past_is_stale;
+} lf_unroll;
+
+/* One run of a step, whose graph lives in the innermost scope. Zero is the empty one. */
+typedef struct lf_run_of_step {
+    uint64_t since, edge; /* the leaves of its state are newer than one, its graph than the other */
+    lf_list leaves, results; /* of lf_ref: the cut tensors before it and after it */
+    lf_snapshot *after;
+    lf_deposits reads; /* the tensors from outside that the results depend on, if asked for */
+} lf_run_of_step;
+
+/* Calls the user's function, and adds its loss to the stage's sum. */
+void lf_call_step(lf_unroll *unroll, int64_t index);
+
+/* False with the error recorded. Free the run in either case. */
+bool lf_run_step(lf_unroll *unroll, const lf_snapshot *from, lf_run_of_step *run, bool find_reads);
+void lf_free_run(lf_run_of_step *run);
+
+/* Sees each step of the first sweep. */
+typedef void lf_step_watcher(lf_unroll *unroll, const lf_run_of_step *run);
+
+/* Returns the state before step `index`, running there from the nearest stored one. On the way it
+ * stores what is best for going back from `index` to 0, and it drops what lies beyond. Null with
+ * the error recorded. `watch` can be null. */
+lf_snapshot *lf_reach(lf_unroll *unroll, int64_t index, lf_step_watcher *watch);
+
+/* Drops the stored states after `index`. */
+void lf_drop_after(lf_unroll *unroll, int64_t index);
+
+/* Starts and ends the use of the journal. Starting fails within another unroll's step. */
+bool lf_enter_steps(lf_unroll *unroll);
+void lf_leave_steps(lf_unroll *unroll);
+
+extern const lf_op lf_unroll_op;
+
+#endif

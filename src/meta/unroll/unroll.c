@@ -1,0 +1,190 @@
+/* An unroll's first sweep, which finds what its steps read and leaves them in the graph. */
+#include "core/device/device.h"
+#include "core/ops/fusion.h"
+#include "meta/unroll/sweep.h"
+
+#include <inttypes.h>
+
+/* The room to work on a step, beside the stored states. The graphs are the last step's, the one
+ * being reversed, and the temporaries of that. The states are the final one, the one before it, the
+ * two around the step, the one to compare with, and two of gradients. */
+enum {
+    WORKING_GRAPHS = 3,
+    WORKING_STATES = 7
+};
+
+#define MOST_STEPS INT64_C(2000000000) /* so that binomials fit in 64 bits */
+
+static void destroy_unroll(void *object) {
+    lf_unroll *unroll = object;
+    lf_drop_after(unroll, -1);
+    lf_list_free(&unroll->stored);
+    lf_object_release(unroll->last);
+    lf_deposits_free(&unroll->inputs);
+    for (size_t i = 0; i < unroll->past.count; i++)
+        lf_ref_release(((lf_ref *)unroll->past.items)[i]);
+    lf_list_free(&unroll->past);
+    lf_ref_release(unroll->stage.sum);
+    lf_journal_free(&unroll->stage.journal);
+    if (unroll->options.user_size)
+        lf_pool_give(unroll->options.user, unroll->options.user_size);
+    lf_pool_give(unroll, sizeof *unroll);
+}
+
+static const lf_snapshot *first_state(const lf_unroll *unroll) {
+    return *(lf_snapshot **)unroll->stored.items;
+}
+
+/* A slice of a data set counts as its elements, not as the whole. */
+static int64_t saved_bytes(const lf_value *value, lf_index *seen) {
+    if (!value || lf_index_get(seen, (uintptr_t)value->buffer) >= 0)
+        return 0;
+    int64_t all = lf_unseen_bytes(value, seen);
+    int64_t own = lf_array_count(&value->array) * value->lanes * lf_dtype_size(value->array.dtype);
+    return own < all ? own : all;
+}
+
+static int64_t graph_bytes(const lf_run_of_step *run, lf_index *seen) {
+    lf_walk walk;
+    int64_t bytes = 0;
+    bool walked = lf_walk_to_edge(&walk, run->results.items, run->results.count, run->edge);
+    for (size_t at = 0; walked && at < walk.nodes.count; at++) {
+        const lf_node *node = ((lf_node **)walk.nodes.items)[at];
+        if (lf_is_at_edge(node, run->edge))
+            continue;
+        for (int i = 0; i < node->input_count; i++)
+            bytes += saved_bytes(node->inputs[i].value, seen);
+        for (int i = 0; i < node->output_count; i++)
+            bytes += saved_bytes(node->outputs[i].saved, seen);
+    }
+    lf_walk_free(&walk);
+    return bytes;
+}
+
+static void fit_states(lf_unroll *unroll, const lf_run_of_step *first) {
+    lf_index seen = {0};
+    lf_snapshot_bytes(first_state(unroll), &seen);
+    int64_t state = lf_snapshot_bytes(first->after, &seen);
+    int64_t needed = WORKING_STATES * state + WORKING_GRAPHS * graph_bytes(first, &seen);
+    lf_index_free(&seen);
+    loft_unroll *options = &unroll->options;
+    if (options->bytes < needed)
+        LF_FAIL(MEMORY,
+                "a budget of %" PRId64 " bytes is too small: working on one step needs %" PRId64
+                ", and each state stored after the first %" PRId64 " more",
+                options->bytes, needed, state);
+    else if (state > 0 && (options->bytes - needed) / state < options->states - 1)
+        options->states = 1 + (options->bytes - needed) / state;
+}
+
+static void watch_step(lf_unroll *unroll, const lf_run_of_step *run) {
+    for (size_t i = 0; i < run->reads.list.count && !lf_status(); i++)
+        lf_find_deposit(&unroll->inputs, ((lf_ref *)run->reads.list.items)[i]);
+    if (run->after->index == 1 && unroll->options.bytes > 0)
+        fit_states(unroll, run);
+}
+
+/* Puts the state before the last step on the stage, under the ports of the wide node. */
+static void enter_graph(lf_unroll *unroll) {
+    const lf_ref *inputs = unroll->inputs.list.items;
+    lf_node *wide = lf_node_new(&lf_unroll_op, (int)unroll->inputs.list.count, 1);
+    if (!wide)
+        return;
+    wide->object = lf_object_retain(unroll);
+    wide->attrs.axis = (int)unroll->last->cuts;
+    for (int i = 0; i < wide->input_count; i++)
+        lf_node_link(wide, i, inputs[i].node, inputs[i].output);
+    lf_restore(&unroll->stage, unroll->last, wide, NULL);
+    lf_node_release(wide);
+}
+
+static void copy_refs(lf_list *to, const lf_ref *refs, size_t count) {
+    if (!lf_list_reserve(to, count, sizeof *refs))
+        return;
+    for (; to->count < count; to->count++)
+        ((lf_ref *)to->items)[to->count] = lf_ref_retain(refs[to->count]);
+}
+
+/* The context's first step would hold these weights, but might hold them under a leaf. */
+static void hold_past(lf_unroll *unroll) {
+    lf_context *context = unroll->stage.context;
+    if (context->past.count == 0)
+        copy_refs(&context->past, context->now, (size_t)context->weights->count);
+    copy_refs(&unroll->past, context->past.items, context->past.count);
+    unroll->first_held = context->first_held;
+}
+
+static loft_tensor run_under_budget(lf_unroll *unroll) {
+    lf_context *context = unroll->stage.context;
+    bool had_past = context->past.count > 0;
+    hold_past(unroll);
+    lf_snapshot *first = lf_capture(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
+    lf_snapshot **place = first ? lf_list_push(&unroll->stored, sizeof *place) : NULL;
+    if (!place) {
+        lf_object_release(first);
+        return LOFT_NONE;
+    }
+    *place = first;
+    if (!lf_enter_steps(unroll))
+        return LOFT_NONE;
+    if (unroll->options.steps == 1 && unroll->options.bytes > 0) /* only to measure the step */
+        lf_object_release(lf_reach(unroll, 1, watch_step));
+    unroll->last = lf_reach(unroll, unroll->options.steps - 1, watch_step);
+    if (unroll->last)
+        enter_graph(unroll);
+    lf_call_step(unroll, unroll->options.steps - 1);
+    loft_tensor sum = lf_share(unroll->stage.sum);
+    lf_leave_steps(unroll);
+    if (lf_journal_commit(&unroll->stage.journal) == LOFT_OK)
+        return sum;
+    lf_restore(&unroll->stage, first, NULL, NULL);
+    if (!had_past)
+        lf_forget_past(context);
+    return LOFT_NONE;
+}
+
+static bool read_unroll(loft_unroll *given, const loft_unroll *unroll, const lf_context *context) {
+    if (!lf_read_options(given, sizeof *given, unroll, __func__))
+        return false;
+    if (!given->step)
+        LF_FAIL(ARGUMENT, "the unroll has no step function");
+    else if (given->user_size && !given->user)
+        LF_FAIL(ARGUMENT, "`user` is null, but has a size");
+    else if (given->steps < 0 || given->steps > MOST_STEPS)
+        LF_FAIL(ARGUMENT, "%" PRId64 " steps is outside 0 to %" PRId64, given->steps, MOST_STEPS);
+    else if (given->states < 0 || given->bytes < 0)
+        LF_FAIL(ARGUMENT, "the budget is negative: one step needs at least 1 state");
+    else if ((given->states || given->bytes) && context->options.keep_past)
+        LF_FAIL(ARGUMENT, "a context with keep_past holds every step, which no budget allows");
+    given->states = given->bytes && !given->states ? given->steps : given->states;
+    return !lf_status();
+}
+
+loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll) {
+    LF_FRAME(LOFT_NONE);
+    lf_force_all();
+    lf_context *context = lf_own_context(inner);
+    loft_unroll given;
+    lf_unroll *own = context && read_unroll(&given, unroll, context)
+                         ? lf_object_new(sizeof *own, destroy_unroll)
+                         : NULL;
+    if (!own)
+        return LOFT_NONE;
+    lf_journal_init(&own->stage.journal);
+    own->stage.context = context;
+    own->options = given;
+    if (given.user_size && (own->options.user = lf_new(given.user_size)))
+        memcpy(own->options.user, given.user, given.user_size);
+    own->inner = inner;
+    own->device = lf_device_here();
+    loft_tensor sum;
+    if (given.states > 0 && given.steps > 0 && context->options.mode != LOFT_ADAPT_ONLY) {
+        sum = run_under_budget(own);
+    } else {
+        for (int64_t index = 0; index < given.steps && !lf_status(); index++)
+            lf_call_step(own, index);
+        sum = lf_share(own->stage.sum);
+    }
+    lf_object_release(own);
+    return LF_RESULT(sum);
+}

@@ -1,0 +1,234 @@
+#include "nn/module/forward.h"
+
+#include "core/graph/variable.h"
+#include "core/ops/ops.h"
+
+loft_tensor lf_call_plain(loft_call *call) {
+    const loft_module_def *def = &call->module->def;
+    if (!def->forward)
+        LF_FAIL(ARGUMENT, "the %s has no forward function", def->kind);
+    if (!def->forward || lf_status())
+        return LOFT_NONE;
+    LF_CALLBACK();
+    frame.defers = frame.is_forward = true;
+    loft_tensor output = def->forward(call, def->user);
+    if (!output.id)
+        loft_fail(LOFT_ERROR_ARGUMENT, "loft_forward", "the %s returned nothing", def->kind);
+    return LF_RESULT(output);
+}
+
+static bool check_inputs(const lf_module *module, const loft_tensor *inputs, int count) {
+    if (count < 0 || (count > 0 && !inputs))
+        return !LF_FAIL(ARGUMENT, "it needs an array of %d inputs", count);
+    for (int i = 0; i < count; i++) {
+        if ((i == 0 || inputs[i].id) && !lf_slot_find(inputs[i].id, LF_TENSOR))
+            return false;
+        if (inputs[i].id && module->most_inputs > 0 && i >= module->most_inputs)
+            return !LF_FAIL(ARGUMENT, "the %s got %d inputs, and takes at most %d",
+                            module->def.kind, i + 1, module->most_inputs);
+    }
+    return true;
+}
+
+/* A journal has the marks as a step's first run saw them. */
+static bool check_same_hooks(const lf_module *module) {
+    return *lf_module_word(module, &module->hook_marks) == module->hook_marks ||
+           !LF_FAIL(SCOPE,
+                    "the hooks of the %s have changed since an unroll under a budget ran "
+                    "it: keep them until the last backward pass",
+                    module->def.kind);
+}
+
+static loft_tensor run_call(loft_call call) {
+    LF_ENTER_AS("loft_forward");
+    if (lf_status() || !check_inputs(call.module, call.inputs, call.input_count) ||
+        !check_same_hooks(call.module))
+        return LOFT_NONE;
+    bool hooked = call.module->forward_hooks || call.module->backward_hooks;
+    return hooked ? lf_call_hooked(&call) : lf_call_plain(&call);
+}
+
+bool lf_check_modes(loft_norm_mode norm, loft_dropout_mode dropout) {
+    if ((unsigned)norm > LOFT_NORM_FROZEN)
+        return !LF_FAIL(ARGUMENT, "%d is not a loft_norm_mode", (int)norm);
+    return (unsigned)dropout <= LOFT_DROPOUT_OFF ||
+           !LF_FAIL(ARGUMENT, "%d is not a loft_dropout_mode", (int)dropout);
+}
+
+/* Equal values are not enough if either has a graph, since only one would get a gradient. */
+static void check_tie(const lf_entry *first, const lf_entry *second) {
+    lf_ref x = first->ref, y = second->ref;
+    bool is_same = x.node == y.node && x.output == y.output && x.value == y.value;
+    if (!is_same && (x.node || y.node || !lf_have_same_elements(lf_share(x), lf_share(y))))
+        LF_FAIL(ARGUMENT, "\"%s\" and \"%s\" are tied in the model, but not in the table: give one",
+                first->name, second->name);
+}
+
+/* Binds each entry of `given` to the variable of that name. `refs` has room for them all. */
+static void bind_by_name(lf_index *places, lf_ref *refs, const lf_module *module,
+                         const lf_table *given) {
+    for (int i = 0; i < given->count && !lf_status(); i++) {
+        const lf_entry *entry = &given->entries[i];
+        const lf_member *member = lf_module_find(module, entry->name);
+        if (!member || !member->variable) {
+            LF_FAIL(ARGUMENT, "the model has no parameter or buffer \"%s\"", entry->name);
+            return;
+        }
+        loft_dims own = member->variable->outputs[0].form.shape;
+        const lf_array *array = &lf_value_of(entry->ref)->array;
+        if (!lf_dims_equal(own, lf_shape_of(array)))
+            LF_FAIL(SHAPE, "\"%s\" has the shape %s in the model, but %s in the table", entry->name,
+                    lf_dims_text(own).text, LF_SHAPE_TEXT(array));
+        refs[i] = entry->ref;
+        int64_t twin = lf_index_get(places, (uintptr_t)member->variable);
+        if (twin >= 0)
+            check_tie(&given->entries[twin], entry);
+        else
+            lf_index_put(places, (uintptr_t)member->variable, i);
+    }
+}
+
+loft_tensor lf_run_forward(lf_forward *pass, lf_module *module, const loft_tensor *inputs,
+                           int count, const loft_forward_options *options) {
+    LF_FRAME(LOFT_NONE);
+    loft_forward_options given;
+    if (!lf_check_scope(frame.parent) ||
+        !lf_read_options(&given, sizeof given, options, __func__) ||
+        !lf_check_modes(given.norm, given.dropout))
+        return LOFT_NONE;
+    pass->norm = given.norm ? given.norm : pass->norm;
+    pass->dropout = given.dropout ? given.dropout : pass->dropout;
+    if (pass->norm >= LOFT_NORM_SUPPORT && !pass->in_context)
+        LF_FAIL(ARGUMENT, "only a context has statistics of a support set");
+
+    /* The frame holds the module and the table, whatever the user's code releases. */
+    lf_table *table = given.params.id ? lf_find_table(given.params) : NULL;
+    lf_module_pin(module, &frame);
+    lf_wrap_object(lf_object_retain(table), LF_TABLE);
+    size_t bytes = table ? (size_t)table->count * sizeof(lf_ref) : 0;
+    lf_ref *refs = table ? lf_new(bytes) : NULL;
+    lf_index places = {0};
+    lf_binding by_name = {&places, refs, pass->binding};
+    if (refs) {
+        bind_by_name(&places, refs, module, table);
+        pass->binding = &by_name;
+    }
+    if (count > 0 && inputs && loft_is_valid(inputs[0]))
+        frame.device = loft_device_of(inputs[0]).id;
+    loft_tensor output = run_call((loft_call){pass, module, 0, inputs, count});
+    if (output.id)
+        lf_find_ref(output); /* no deferred op leaves a pass */
+    pass->binding = by_name.next;
+    lf_index_free(&places);
+    lf_index_free(&pass->counts);
+    lf_pool_give(refs, bytes);
+    return LF_RESULT(output);
+}
+
+loft_tensor loft_forward_with(loft_module module, const loft_tensor *inputs, int count,
+                              const loft_forward_options *options) {
+    LF_ENTER();
+    lf_module *found = lf_use_module(module);
+    if (!found)
+        return LOFT_NONE;
+    return lf_run_forward(&(lf_forward){.key = lf_module_key(found)}, found, inputs, count,
+                          options);
+}
+
+loft_tensor loft_forward(loft_module module, loft_tensor x) {
+    LF_ENTER();
+    return loft_forward_with(module, &x, 1, NULL);
+}
+
+static bool check_call(const loft_call *call) {
+    return call || !LF_FAIL(ARGUMENT, "the call is null");
+}
+
+loft_tensor loft_call_input(loft_call *call, int index) {
+    LF_ENTER();
+    if (!check_call(call) || index < 0 || index >= call->input_count || !call->inputs[index].id)
+        return LOFT_NONE;
+    if (call->module->most_inputs > 0) /* stock layers never release it */
+        return call->inputs[index];
+    const lf_slot *slot = lf_slot_find(call->inputs[index].id, LF_TENSOR);
+    return (loft_tensor){slot ? lf_slot_copy(slot, lf_thread.scope) : 0};
+}
+
+static const lf_member *require_member(const loft_call *call, const char *name, bool is_child) {
+    if (!check_call(call))
+        return NULL;
+    const lf_member *member = lf_module_find(call->module, name);
+    if (member && is_child == (member->child != NULL))
+        return member;
+    LF_FAIL(ARGUMENT, "the %s has no %s \"%s\"", call->module->def.kind,
+            is_child ? "child" : "parameter or buffer", name ? name : "");
+    return NULL;
+}
+
+loft_tensor loft_call_get(loft_call *call, const char *name) {
+    LF_ENTER();
+    const lf_member *member = require_member(call, name, false);
+    return member ? lf_share(lf_bound(call->pass->binding, member->variable)) : LOFT_NONE;
+}
+
+bool loft_call_has(loft_call *call, const char *name) {
+    LF_ENTER();
+    return check_call(call) && lf_module_find(call->module, name);
+}
+
+loft_tensor lf_call_get_optional(loft_call *call, const char *name) {
+    return loft_call_has(call, name) ? loft_call_get(call, name) : LOFT_NONE;
+}
+
+loft_tensor lf_call_member(loft_call *call, const lf_member *child, const loft_tensor *inputs,
+                           int count) {
+    return run_call((loft_call){call->pass, child->child, lf_hash_text(call->path, child->name),
+                                inputs, count});
+}
+
+loft_tensor loft_call_child_with(loft_call *call, const char *name, const loft_tensor *inputs,
+                                 int count) {
+    LF_ENTER();
+    const lf_member *member = require_member(call, name, true);
+    return member ? lf_call_member(call, member, inputs, count) : LOFT_NONE;
+}
+
+loft_tensor loft_call_child(loft_call *call, const char *name, loft_tensor x) {
+    LF_ENTER();
+    return loft_call_child_with(call, name, &x, 1);
+}
+
+bool loft_call_is_training(loft_call *call) {
+    LF_ENTER();
+    return check_call(call) && lf_is_training(call->module);
+}
+
+int64_t loft_call_step(loft_call *call) {
+    LF_ENTER();
+    return check_call(call) ? call->pass->step : 0;
+}
+
+uint64_t lf_call_id(loft_call *call) {
+    int64_t count = lf_index_get(&call->pass->counts, call->path) + 1;
+    lf_index_put(&call->pass->counts, call->path, count);
+    return loft_key_fold((loft_key){call->path, 0}, (uint64_t)count).state;
+}
+
+loft_key loft_call_key(loft_call *call) {
+    LF_ENTER();
+    return check_call(call) ? loft_key_fold(call->pass->key, lf_call_id(call)) : (loft_key){0};
+}
+
+loft_tensor loft_call_dropout(loft_call *call, loft_tensor x, double p) {
+    LF_FRAME(LOFT_NONE);
+    if (!(p >= 0 && p <= 1))
+        LF_FAIL(ARGUMENT, "the probability %g is outside 0 to 1", p);
+    if (!check_call(call))
+        return LOFT_NONE;
+    loft_dropout_mode mode = call->pass->dropout;
+    if (p == 0 || !(mode ? mode == LOFT_DROPOUT_ON : lf_is_training(call->module)))
+        return LF_RESULT(x);
+    loft_tensor draws = loft_uniform(loft_call_key(call), LOFT_F32, loft_shape(x), 0, 1);
+    loft_tensor stays = loft_greater_equal(draws, loft_scalar(LOFT_F32, p));
+    return LF_RESULT(lf_mul(p < 1 ? 1 / (1 - p) : 0, x, loft_cast(stays, loft_dtype_of(x))));
+}

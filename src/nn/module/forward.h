@@ -1,0 +1,49 @@
+/* Running a model. */
+#ifndef LF_FORWARD_H
+#define LF_FORWARD_H
+
+#include "nn/module/module.h"
+
+/* What all the calls of one forward pass share. */
+typedef struct lf_forward {
+    const lf_binding *binding;
+    loft_norm_mode norm;
+    loft_dropout_mode dropout;
+    int64_t step;
+    loft_key key;
+    /* In a context: the statistics of its last SUPPORT pass, and those that this pass finds. Each
+     * is [2,C], named after its call's id. */
+    const lf_table *frozen;
+    lf_table *found;
+    bool in_context;
+    lf_index counts; /* of the ids given out, by path */
+} lf_forward;
+
+struct loft_call {
+    lf_forward *pass;
+    const lf_module *module;
+    uint64_t path; /* a hash */
+    const loft_tensor *inputs;
+    int input_count;
+};
+
+/* The options override what `pass` has. The caller releases pass->found. */
+loft_tensor lf_run_forward(lf_forward *pass, lf_module *module, const loft_tensor *inputs,
+                           int count, const loft_forward_options *options);
+
+bool lf_check_modes(loft_norm_mode norm, loft_dropout_mode dropout);
+
+/* A hash of the module's path and of how many ids it has had in this pass. */
+uint64_t lf_call_id(loft_call *call);
+
+/* LOFT_NONE if the module has no such entry. */
+loft_tensor lf_call_get_optional(loft_call *call, const char *name);
+
+loft_tensor lf_call_member(loft_call *call, const lf_member *child, const loft_tensor *inputs,
+                           int count);
+
+/* Runs a call's forward function, and the same between its module's hooks. */
+loft_tensor lf_call_plain(loft_call *call);
+loft_tensor lf_call_hooked(loft_call *call);
+
+#endif

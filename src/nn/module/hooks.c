@@ -1,0 +1,113 @@
+/* Hooks on modules.
+ *
+ * A backward hook needs two gradients that a pass finds at different times. The call's input goes
+ * through an entry node, whose second output is a token for the call's exit node. The exit sends
+ * the output's gradient down to the token, so the entry gets both, and nothing is stored. */
+#include "core/ops/ops.h"
+#include "nn/module/forward.h"
+
+enum {
+    TENSOR,
+    TOKEN
+};
+
+static loft_tensor call_hook(const lf_hook *hook, loft_tensor first, loft_tensor second) {
+    LF_CALLBACK();
+    frame.is_forward = true;
+    loft_tensor x = first.id ? lf_share(lf_resolve(first)) : first;
+    loft_tensor y = second.id ? lf_share(lf_resolve(second)) : second;
+    return lf_status() ? LOFT_NONE
+                       : LF_RESULT(((loft_forward_hook *)hook->function)(x, y, hook->user));
+}
+
+static loft_tensor run_backward_hooks(const lf_module *module, loft_tensor grad_input,
+                                      loft_tensor grad_output) {
+    for (lf_hook *hook = lf_object_retain(module->backward_hooks); hook;
+         hook = lf_next_hook(hook)) {
+        loft_tensor returned = call_hook(hook, grad_input, grad_output);
+        grad_input = grad_input.id ? lf_replacement(returned, grad_input) : grad_input;
+    }
+    return grad_input;
+}
+
+static void derive_entry(lf_step *step) {
+    step->grad_in[0] =
+        run_backward_hooks(step->node->object, step->grad_out[TENSOR], step->grad_out[TOKEN]);
+}
+
+static void derive_exit(lf_step *step) {
+    step->grad_in[TENSOR] = step->grad_in[TOKEN] = step->g;
+    if (!lf_wants(step, TOKEN))
+        run_backward_hooks(step->node->object, LOFT_NONE, step->g);
+}
+
+static const lf_op entry_op = {.name = "hook entry", .derive_all = derive_entry};
+static const lf_op exit_op = {.name = "hook exit", .derive_all = derive_exit};
+
+/* x under a new node, which `*node` borrows from the result. */
+static loft_tensor pass_through(lf_node **node, const lf_op *op, const lf_module *module,
+                                loft_tensor x) {
+    lf_ref ref = lf_status() ? (lf_ref){0} : lf_resolve(x);
+    if (!ref.node || !lf_is_recording())
+        return x;
+    lf_node *made = op == &entry_op ? lf_node_new(op, 1, 2) : lf_node_new(op, 2, 1);
+    if (!made)
+        return LOFT_NONE;
+    made->object = lf_object_retain((lf_module *)module);
+    made->outputs[TENSOR].form = lf_form_of(&ref.value->array);
+    lf_node_link(made, TENSOR, ref.node, ref.output);
+    loft_tensor result = lf_wrap((lf_ref){lf_value_retain(ref.value), made, TENSOR});
+    *node = result.id ? made : NULL;
+    return result;
+}
+
+loft_tensor lf_call_hooked(loft_call *call) {
+    LF_FRAME(LOFT_NONE);
+    const lf_module *module = call->module;
+    size_t bytes = (size_t)(call->input_count + 1) * sizeof(loft_tensor);
+    loft_tensor *inputs = lf_new(bytes);
+    if (!inputs)
+        return LOFT_NONE;
+    for (int i = 0; i < call->input_count; i++)
+        inputs[i] = call->inputs[i];
+    lf_node *entry = NULL, *exit = NULL;
+    if (module->backward_hooks && inputs[0].id)
+        inputs[0] = pass_through(&entry, &entry_op, module, inputs[0]);
+    lf_node_retain(entry);
+    loft_call inner = {call->pass, module, call->path, inputs, call->input_count};
+    loft_tensor output = lf_call_plain(&inner);
+    for (lf_hook *hook = lf_object_retain(module->forward_hooks); hook; hook = lf_next_hook(hook)) {
+        loft_tensor returned = call_hook(hook, inputs[0], output);
+        output = returned.id ? returned : output;
+    }
+    if (module->backward_hooks)
+        output = pass_through(&exit, &exit_op, module, output);
+    if (entry && exit) {
+        entry->outputs[TOKEN].form = exit->outputs[TENSOR].form;
+        lf_node_link(exit, TOKEN, entry, TOKEN);
+    }
+    lf_node_release(entry);
+    lf_pool_give(inputs, bytes);
+    return LF_RESULT(output);
+}
+
+static loft_hook add_hook(loft_module handle, bool backward, loft_forward_hook *hook, void *user) {
+    lf_module *module = lf_use_module(handle);
+    if (!module || !lf_check_inside(module->realm, "the hooks of a module"))
+        return (loft_hook){0};
+    loft_hook added = lf_hook_add(backward ? &module->backward_hooks : &module->forward_hooks,
+                                  (lf_ref){0}, module, (lf_any_function *)hook, user);
+    if (added.id && !lf_in_journal()) /* a step adds its own again in each run */
+        lf_hook_mark(lf_find_object(added.id, LF_HOOK), &module->hook_marks);
+    return added;
+}
+
+loft_hook loft_on_forward(loft_module module, loft_forward_hook *hook, void *user) {
+    LF_ENTER();
+    return add_hook(module, false, hook, user);
+}
+
+loft_hook loft_on_backward(loft_module module, loft_backward_hook *hook, void *user) {
+    LF_ENTER();
+    return add_hook(module, true, hook, user);
+}

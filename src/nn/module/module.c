@@ -1,0 +1,340 @@
+/* Building a module's tree, and finding things in it. */
+#include "nn/module/module.h"
+
+#include "core/device/device.h"
+#include "core/graph/variable.h"
+#include "core/ops/random.h"
+#include "loft/tensor.h"
+
+#include <string.h>
+
+enum {
+    DEEPEST = 100 /* trees are walked recursively */
+};
+
+static void clear_member(const lf_member *member) {
+    lf_node_release(member->variable);
+    lf_object_release(member->child);
+}
+
+static void destroy_module(void *object) {
+    lf_module *module = object;
+    for (size_t i = 0; i < module->members.count; i++) {
+        lf_string_free(lf_members(module)[i].name);
+        clear_member(&lf_members(module)[i]);
+    }
+    lf_list_free(&module->members);
+    lf_string_free((char *)module->def.kind);
+    if (module->def.user_size)
+        lf_pool_give(module->def.user, module->def.user_size);
+    lf_pool_give(module, sizeof *module);
+}
+
+lf_module *lf_module_new(const loft_module_def *def) {
+    lf_module *module = lf_status() ? NULL : lf_object_new(sizeof *module, destroy_module);
+    if (!module)
+        return NULL;
+    module->realm = lf_realm_here()->id;
+    module->seq = ++lf_thread.seq;
+    module->training = true;
+    module->def = *def;
+    module->def.kind = lf_string_copy(def->kind ? def->kind : "module");
+    if (def->user && def->user_size && (module->def.user = lf_new(def->user_size)))
+        memcpy(module->def.user, def->user, def->user_size);
+    if (!lf_status())
+        return module;
+    destroy_module(module);
+    return NULL;
+}
+
+loft_module loft_module_new(const loft_module_def *def) {
+    LF_ENTER();
+    loft_module_def given;
+    if (lf_read_options(&given, sizeof given, def, __func__) && given.user_size && !given.user)
+        LF_FAIL(ARGUMENT, "`user` is null, but has a size");
+    lf_module *module = lf_module_new(&given);
+    if (module)
+        module->seed = lf_fresh_key();
+    return (loft_module){lf_wrap_object(module, LF_MODULE)};
+}
+
+loft_module lf_layer_new(const loft_module_def *def, int most_inputs) {
+    loft_module layer = loft_module_new(def);
+    if (layer.id)
+        lf_use_module(layer)->most_inputs = most_inputs;
+    return layer;
+}
+
+loft_module loft_module_keep(loft_module module) {
+    LF_ENTER();
+    lf_module *found = lf_use_module(module);
+    if (found && lf_realm_here()->lanes > 1)
+        LF_FAIL(SCOPE, "a module cannot be kept from lanes");
+    return (loft_module){lf_status() ? 0 : lf_keep_object(lf_object_retain(found), LF_MODULE)};
+}
+
+static lf_member *find_own(const lf_module *module, const char *name, size_t length) {
+    for (size_t i = 0; i < module->members.count; i++) {
+        lf_member *member = &lf_members(module)[i];
+        if (!strncmp(member->name, name, length) && member->name[length] == '\0')
+            return member;
+    }
+    return NULL;
+}
+
+const lf_member *lf_module_find(const lf_module *module, const char *path) {
+    while (module && path) {
+        size_t length = strcspn(path, ".");
+        const lf_member *member = find_own(module, path, length);
+        if (!member || path[length] == '\0')
+            return member;
+        module = member->child;
+        path += length + 1;
+    }
+    return NULL;
+}
+
+loft_module loft_module_child(loft_module module, const char *path) {
+    LF_ENTER();
+    const lf_module *parent = lf_use_module(module);
+    const lf_member *member = lf_module_find(parent, path);
+    if (member && member->child)
+        return (loft_module){lf_wrap_object(lf_object_retain(member->child), LF_MODULE)};
+    if (parent)
+        LF_FAIL(ARGUMENT, "the %s has no child \"%s\"", parent->def.kind, path ? path : "");
+    return LF_NO_MODULE;
+}
+
+bool lf_module_put(lf_module *module, lf_member added) {
+    lf_member *member = find_own(module, added.name, strlen(added.name)), old = {0};
+    lf_module *child = added.child;
+    if (member) {
+        old = *member;
+    } else {
+        old.name = lf_string_copy(added.name);
+        if (!old.name || !(member = lf_list_push(&module->members, sizeof *member))) {
+            lf_string_free(old.name);
+            return false;
+        }
+    }
+    *member = (lf_member){old.name, lf_node_retain(added.variable), lf_object_retain(child),
+                          added.is_given};
+    module->edits++;
+    clear_member(&old);
+    if (child && !child->sealed)
+        child->sealed = true;
+    if (child && child->depth >= module->depth)
+        module->depth = child->depth + 1;
+    return true;
+}
+
+bool lf_check_unedited(const lf_module *module, uint64_t edits, const char *user) {
+    return module->edits == edits ||
+           !LF_FAIL(ARGUMENT, "an entry of the %s has been added or replaced since %s was made",
+                    module->def.kind, user);
+}
+
+void lf_module_pin(lf_module *module, lf_scope *frame) {
+    frame->pinned = module;
+    lf_wrap_object(lf_object_retain(module), LF_MODULE);
+}
+
+static bool is_pinned(const lf_module *module) {
+    const lf_scope *scope = lf_thread.scope;
+    while (scope && scope->pinned != module)
+        scope = scope->parent;
+    return scope;
+}
+
+static lf_module *open_for(loft_module handle, const char *name) {
+    lf_module *module = lf_use_module(handle);
+    if (!module || !lf_check_can_change(module->realm, module->seq, "a module"))
+        return NULL;
+    if (!name || !*name || strchr(name, '.'))
+        LF_FAIL(ARGUMENT, "the name \"%s\" is empty or has a dot", name ? name : "");
+    else if (module->sealed)
+        LF_FAIL(ARGUMENT, "the %s is another module's child: add \"%s\" before that",
+                module->def.kind, name);
+    else if (is_pinned(module))
+        LF_FAIL(SCOPE, "the %s is running or being initialised: add \"%s\" before that",
+                module->def.kind, name);
+    else
+        return module;
+    return NULL;
+}
+
+loft_tensor lf_module_draw(const lf_module *module, const lf_member *member, loft_key key) {
+    if (!module->def.init || member->is_given || lf_status())
+        return LOFT_NONE;
+    LF_CALLBACK();
+    frame.records = false;
+    frame.device = member->variable->outputs[0].form.device;
+    loft_tensor present = lf_share((lf_ref){.value = lf_variable_value(member->variable)});
+    return LF_RESULT(module->def.init(member->name, present,
+                                      loft_key_fold(key, lf_hash_text(0, member->name)),
+                                      module->def.user));
+}
+
+/* `member` has no variable yet. */
+static void add_variable(lf_module *module, lf_member member, lf_value *value, const lf_form *form,
+                         loft_memory_kind kind) {
+    member.variable = lf_variable_new(value, form, kind, kind == LOFT_MEMORY_PARAMETERS);
+    loft_tensor drawn = lf_module_draw(module, &member, module->seed);
+    lf_writes writes = {0};
+    if (drawn.id)
+        lf_writes_add(&writes, (lf_ref){.node = member.variable}, lf_resolve(drawn).value,
+                      member.name);
+    if (lf_writes_finish(&writes) == LOFT_OK)
+        lf_module_put(module, member);
+    lf_node_release(member.variable);
+}
+
+static loft_status add_tensor(loft_module handle, const char *name, loft_tensor value,
+                              loft_memory_kind kind) {
+    LF_FRAME(lf_status());
+    lf_module *module = open_for(handle, name);
+    const lf_ref *ref = module ? lf_find_ref(value) : NULL;
+    if (!ref)
+        return lf_status();
+    lf_value *present = lf_value_of(*ref);
+    lf_form form = lf_form_of(&present->array);
+    lf_module_pin(module, &frame);
+    bool is_given = module->most_inputs > 0;
+    if (kind == LOFT_MEMORY_PARAMETERS && !lf_is_float_type(form.dtype))
+        LF_FAIL(DTYPE, "the parameter \"%s\" is %s, not a float", name, lf_dtype_name(form.dtype));
+    else if (!lf_is_variable(*ref))
+        add_variable(module, (lf_member){(char *)name, .is_given = is_given}, present, &form, kind);
+    else if (ref->node->variable.kind == kind)
+        lf_module_put(module, (lf_member){(char *)name, ref->node, .is_given = is_given});
+    else
+        LF_FAIL(ARGUMENT, "\"%s\" cannot tie a parameter to a buffer", name);
+    return lf_status();
+}
+
+loft_status loft_module_add_param(loft_module module, const char *name, loft_tensor value) {
+    LF_ENTER();
+    return add_tensor(module, name, value, LOFT_MEMORY_PARAMETERS);
+}
+
+loft_status loft_module_add_buffer(loft_module module, const char *name, loft_tensor value) {
+    LF_ENTER();
+    return add_tensor(module, name, value, LOFT_MEMORY_BUFFERS);
+}
+
+static void add_drawn(loft_module module, const char *name, lf_form form, loft_memory_kind kind) {
+    lf_module *found = open_for(module, name);
+    if (!found)
+        return;
+    form.device = lf_device_here();
+    lf_value *zeros = lf_value_full(&form, 0);
+    add_variable(found, (lf_member){(char *)name}, zeros, &form, kind);
+    lf_value_release(zeros);
+}
+
+void lf_module_add_weight(loft_module module, const char *name, lf_layout layout, loft_dims shape) {
+    if (!lf_status())
+        add_drawn(module, name, lf_form_in(layout, LOFT_F32, shape), LOFT_MEMORY_PARAMETERS);
+}
+
+void lf_module_add_statistic(loft_module module, const char *name, loft_dtype dtype,
+                             loft_dims shape) {
+    if (!lf_status())
+        add_drawn(module, name, lf_form_in(LF_DENSE, dtype, shape), LOFT_MEMORY_BUFFERS);
+}
+
+loft_status loft_module_add_child(loft_module module, const char *name, loft_module child) {
+    LF_ENTER();
+    lf_module *parent = open_for(module, name), *added = lf_use_module(child);
+    if (!parent || !added)
+        return lf_status();
+    if (parent == added)
+        return LF_FAIL(ARGUMENT, "a module cannot be its own child");
+    if (added->depth >= DEEPEST)
+        return LF_FAIL(ARGUMENT, "modules nest at most %d deep", DEEPEST);
+    if (added->sealed || lf_check_inside(added->realm, "the parent of a module"))
+        lf_module_put(parent, (lf_member){(char *)name, .child = added});
+    return lf_status();
+}
+
+typedef struct listing {
+    lf_listing kind;
+    lf_table *table;
+    lf_index seen;
+} listing;
+
+static void list_variable(listing *list, const char *prefix, const lf_member *member) {
+    uintptr_t address = (uintptr_t)member->variable;
+    if (list->kind != LF_LIST_STATE && lf_index_get(&list->seen, address) >= 0)
+        return;
+    char *name = lf_join_names(prefix, "", member->name);
+    list->table->broken |= !name || !lf_index_put(&list->seen, address, 0);
+    lf_table_add(list->table, name, (lf_ref){.node = member->variable});
+    lf_string_free(name);
+}
+
+/* In PyTorch's order: a module's parameters, its buffers, its children. */
+static void list_module(listing *list, const lf_module *module, const char *prefix) {
+    const lf_member *members = lf_members(module);
+    for (loft_memory_kind kind = LOFT_MEMORY_PARAMETERS; kind <= LOFT_MEMORY_BUFFERS; kind++) {
+        if (list->kind == (kind == LOFT_MEMORY_BUFFERS ? LF_LIST_PARAMETERS : LF_LIST_BUFFERS))
+            continue;
+        for (size_t i = 0; i < module->members.count; i++)
+            if (members[i].variable && members[i].variable->variable.kind == kind)
+                list_variable(list, prefix, &members[i]);
+    }
+    for (size_t i = 0; i < module->members.count && !list->table->broken; i++) {
+        if (!members[i].child || members[i].child->members.count == 0)
+            continue;
+        char *longer = lf_join_names(prefix, members[i].name, ".");
+        list->table->broken = !longer;
+        if (longer)
+            list_module(list, members[i].child, longer);
+        lf_string_free(longer);
+    }
+}
+
+lf_table *lf_module_table(const lf_module *module, lf_listing kind) {
+    listing list = {kind, module ? lf_table_new() : NULL};
+    if (!list.table)
+        return NULL;
+    list_module(&list, module, "");
+    lf_index_free(&list.seen);
+    if (!list.table->broken)
+        return list.table;
+    lf_object_release(list.table);
+    return NULL;
+}
+
+loft_params loft_module_params(loft_module module) {
+    LF_ENTER();
+    return lf_table_wrap(lf_module_table(lf_find_object(module.id, LF_MODULE), LF_LIST_PARAMETERS));
+}
+
+loft_params loft_module_buffers(loft_module module) {
+    LF_ENTER();
+    return lf_table_wrap(lf_module_table(lf_find_object(module.id, LF_MODULE), LF_LIST_BUFFERS));
+}
+
+loft_params loft_module_state(loft_module module) {
+    LF_ENTER();
+    return lf_table_wrap(lf_module_table(lf_find_object(module.id, LF_MODULE), LF_LIST_STATE));
+}
+
+lf_ref lf_bound(const lf_binding *binding, lf_node *variable) {
+    for (; binding; binding = binding->next) {
+        int64_t place = lf_index_get(binding->places, (uintptr_t)variable);
+        if (place >= 0)
+            return binding->refs[place];
+    }
+    return (lf_ref){.node = variable};
+}
+
+loft_key lf_module_key(lf_module *module) {
+    atomic_uint_fast64_t *drawn = lf_module_word(module, &module->keys_drawn);
+    if (!lf_in_task())
+        return loft_key_fold(module->seed, atomic_fetch_add(drawn, 1));
+    /* A seed's stream is the task that made it, which for this task's own can be several lanes. */
+    uint64_t maker = lf_is_outside(module->realm) ? module->seed.stream : 0;
+    return loft_key_fold(lf_fresh_key(),
+                         module->seed.state + (maker << 32) + (*drawn >> LF_COPY_BIT));
+}

@@ -1,0 +1,113 @@
+/* Modules inside the library. */
+#ifndef LF_MODULE_H
+#define LF_MODULE_H
+
+#include "core/autodiff/hook.h"
+#include "core/graph/journal.h"
+#include "core/graph/table.h"
+#include "loft/module.h"
+
+/* A clone keeps its source's seed, since a checkpoint has only the count of keys. The bits of that
+ * count from this one up tell it from other copies. */
+enum {
+    LF_COPY_BIT = 30
+};
+
+/* A parameter, a buffer or a child. */
+typedef struct lf_member {
+    char *name;
+    lf_node *variable;
+    struct lf_module *child;
+    bool is_given; /* by the user to a stock layer, whose `init` must leave it alone */
+} lf_member;
+
+typedef struct lf_module {
+    lf_object object;
+    uint32_t realm;
+    uint64_t seq;        /* as a node's */
+    loft_module_def def; /* it owns `kind`, and `user` if that has a size */
+    lf_list members;
+    int most_inputs; /* of a stock layer; 0 for a module of the user's */
+    int depth;       /* of the tree below it */
+    uint64_t edits;  /* of its members */
+    bool sealed;     /* it is a child, so its members are fixed, and no tree can contain itself */
+    lf_hook *forward_hooks, *backward_hooks;
+    loft_key seed;
+    /* These are used through lf_module_word. The last is the sum of its hooks' marks. */
+    atomic_uint_fast64_t training, keys_drawn, hook_marks;
+} lf_module;
+
+static inline atomic_uint_fast64_t *lf_module_word(const lf_module *module,
+                                                   const atomic_uint_fast64_t *word) {
+    return lf_journal_word((atomic_uint_fast64_t *)word, (lf_module *)module, module->realm,
+                           module->seq);
+}
+
+static inline bool lf_is_training(const lf_module *module) {
+    return *lf_module_word(module, &module->training);
+}
+
+static inline lf_member *lf_members(const lf_module *module) {
+    return module->members.items;
+}
+
+/* Null if an error is pending. */
+static inline lf_module *lf_use_module(loft_module module) {
+    return lf_status() ? NULL : lf_find_object(module.id, LF_MODULE);
+}
+
+#define LF_NO_MODULE ((loft_module){0})
+#define LF_MODULE_RESULT(module) ((loft_module){lf_hand_out(&frame, (module).id)})
+
+/* With no members yet; or null with the error recorded. */
+lf_module *lf_module_new(const loft_module_def *def);
+
+/* loft_module_new for a stock layer. */
+loft_module lf_layer_new(const loft_module_def *def, int most_inputs);
+
+/* Adds or replaces a member, copying its name and retaining its variable or child. */
+bool lf_module_put(lf_module *module, lf_member added);
+
+/* Add a float32 parameter in a kernel's memory order, or a buffer, drawn by the module's `init`. */
+void lf_module_add_weight(loft_module module, const char *name, lf_layout layout, loft_dims shape);
+void lf_module_add_statistic(loft_module module, const char *name, loft_dtype dtype,
+                             loft_dims shape);
+
+/* Until `frame`, the innermost, ends, the user's callbacks can neither free nor edit the module. */
+void lf_module_pin(lf_module *module, lf_scope *frame);
+
+/* Fails if members have changed since the module had this count of edits, when `user` was made. */
+bool lf_check_unedited(const lf_module *module, uint64_t edits, const char *user);
+
+/* Follows a dotted path. Null, with no error, if there is no such member. */
+const lf_member *lf_module_find(const lf_module *module, const char *path);
+
+/* Runs the module's `init` for one entry; LOFT_NONE if it leaves it as it is. */
+loft_tensor lf_module_draw(const lf_module *module, const lf_member *member, loft_key key);
+
+typedef enum lf_listing {
+    LF_LIST_PARAMETERS,
+    LF_LIST_BUFFERS,
+    LF_LIST_STATE
+} lf_listing;
+
+/* As loft_module_params and the like, without a handle; null with the error recorded. */
+lf_table *lf_module_table(const lf_module *module, lf_listing kind);
+
+/* Tensors that stand in for a model's variables. */
+typedef struct lf_binding {
+    const lf_index *places; /* by the variable's address */
+    const lf_ref *refs;
+    const struct lf_binding *next; /* for variables that this one lacks */
+} lf_binding;
+
+/* `binding` can be null. */
+lf_ref lf_bound(const lf_binding *binding, lf_node *variable);
+
+/* `key` picks the copy's dropout masks. */
+loft_module lf_module_clone(const lf_module *module, const lf_binding *binding, loft_key key);
+
+/* Another key each time: of the model's seed, and of the task if this is one. */
+loft_key lf_module_key(lf_module *module);
+
+#endif

@@ -1,0 +1,127 @@
+/* Optimizers inside the library: what ordinary steps and a context's steps share. */
+#ifndef LF_OPTIM_H
+#define LF_OPTIM_H
+
+#include "core/graph/table.h"
+#include "loft/optim.h"
+#include "nn/optim/term.h"
+
+/* Every rule has the first three settings, and its own after them. */
+enum {
+    LF_LR,
+    LF_MAXIMIZE,
+    LF_REFUSE_NONFINITE,
+    LF_COMMON_SETTINGS,
+    LF_MAX_SETTINGS = LF_COMMON_SETTINGS + LOFT_MAX_SETTINGS
+};
+
+typedef enum lf_range {
+    LF_NOT_NEGATIVE,
+    LF_BELOW_ONE, /* [0, 1) */
+    LF_UP_TO_ONE, /* [0, 1] */
+    LF_SWITCH,
+    LF_ANY_NUMBER
+} lf_range;
+
+typedef struct lf_setting {
+    const char *name;
+    double initial;
+    lf_range range;
+} lf_setting;
+
+typedef struct lf_rule {
+    const char *name;
+    lf_term (*update)(loft_update *update, lf_term weight, lf_term grad);
+    lf_setting settings[LOFT_MAX_SETTINGS];
+    const char *state[LOFT_MAX_STATE];
+    int always; /* how many of them, from the first, every step sets */
+} lf_rule;
+
+/* Null with an error that lists the rules. */
+const lf_rule *lf_find_rule(const char *name);
+
+/* A number or a tensor that lasts from step to step. */
+typedef struct lf_held {
+    bool is_set;
+    double number;
+    lf_ref ref; /* empty for a number */
+} lf_held;
+
+void lf_held_store(lf_held *place, lf_held value);
+
+/* What a rule remembers about one weight. Zero is the state before the first step. */
+typedef struct lf_state {
+    int64_t step;
+    lf_held slots[LOFT_MAX_STATE];
+} lf_state;
+
+/* Copies a state, or clears it if `from` is null. The optimizer's own has no graph, and counts in
+ * the memory report. */
+void lf_state_store(lf_state *to, const lf_state *from);
+void lf_state_store_live(lf_state *to, const lf_state *from);
+
+/* Prepares `next` to replace the live state `old`: see lf_value_unless_faulted. */
+void lf_state_guard(lf_state *next, const lf_state *old);
+
+typedef struct lf_optimizer {
+    lf_object object;
+    uint32_t realm;
+    uint64_t seq; /* as a node's */
+    lf_rule rule;
+    loft_rule custom; /* zero unless the rule is the user's */
+    lf_table *params; /* null if it serves only in contexts */
+    lf_index places;  /* of the parameters, by address */
+    lf_state *states; /* one for each of them */
+    lf_list groups;   /* settings by pattern, in the order given */
+    loft_schedule schedule;
+    int64_t steps;
+} lf_optimizer;
+
+static inline lf_optimizer *lf_use_optimizer(loft_optim optim) {
+    return lf_status() ? NULL : lf_find_object(optim.id, LF_OPTIMIZER);
+}
+
+/* The same, but it fails in a task for an optimizer from outside. */
+lf_optimizer *lf_own_optimizer(loft_optim optim);
+
+/* The number of a setting, or -1 with an error that lists the names. */
+int lf_find_setting(const lf_rule *rule, const char *name);
+
+/* The same, but it also fails for a value that the setting cannot take. */
+int lf_check_setting(const lf_rule *rule, const char *name, lf_held value);
+
+/* Fails unless a setting's tensor, if it is one, broadcasts to the weight. */
+bool lf_check_setting_fits(const char *setting, lf_held value, const lf_entry *weight);
+
+/* The LF_MAX_SETTINGS settings of the weight with this name, borrowed. */
+void lf_resolve_settings(const lf_optimizer *optimizer, const char *weight, lf_held *settings);
+
+/* Fails if a group's pattern matches none of these weights. */
+bool lf_check_groups(const lf_optimizer *optimizer, const lf_table *weights);
+void lf_free_groups(lf_list *groups);
+
+/* The multiplier of lr after this many steps. */
+double lf_schedule_factor(const loft_schedule *schedule, int64_t steps);
+
+struct loft_update {
+    const lf_optimizer *optimizer;
+    const char *name;
+    const lf_held *settings;
+    double lr_factor;
+    lf_state *state; /* it is changed in place, so give a copy */
+    loft_tensor weight;
+};
+
+/* The weight after one step with this gradient, with a graph if the scope records. */
+loft_tensor lf_update_weight(loft_update *update, loft_tensor grad);
+
+/* For rules. State that has not been set is `initial`. lf_remember returns what it stored. */
+lf_term lf_setting_of(const loft_update *update, const char *name);
+lf_term lf_recall(const loft_update *update, const char *name, lf_term initial);
+lf_term lf_remember(loft_update *update, const char *name, lf_term value);
+bool lf_remembers(const loft_update *update, const char *name);
+
+/* Adds "NAME.step" and the state's entries to a table, unless the weight has taken no step. */
+void lf_list_state(lf_table *table, const lf_rule *rule, const char *name, const lf_state *state);
+
+#endif

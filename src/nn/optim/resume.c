@@ -1,0 +1,129 @@
+/* Putting an optimizer and a module back where a stopped run left them. */
+#include "core/graph/variable.h"
+#include "loft/tensor.h"
+#include "nn/module/module.h"
+#include "nn/optim/optim.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+int64_t loft_module_draws(loft_module module) {
+    LF_ENTER();
+    const lf_module *found = lf_find_object(module.id, LF_MODULE);
+    return found ? (int64_t)found->keys_drawn : -1;
+}
+
+/* So that counting on cannot overflow. */
+#define MOST_COUNTED (INT64_C(1) << 62)
+
+static bool check_count(int64_t count) {
+    return (count >= 0 && count <= MOST_COUNTED) ||
+           !LF_FAIL(ARGUMENT, "the count %" PRId64 " is negative or over 2^62", count);
+}
+
+loft_status loft_module_set_draws(loft_module module, int64_t count) {
+    LF_ENTER();
+    lf_module *found = lf_use_module(module);
+    if (found && lf_check_can_change(found->realm, found->seq, "a module") && check_count(count))
+        found->keys_drawn = (uint64_t)count;
+    return lf_status();
+}
+
+int64_t loft_optim_steps(loft_optim optim) {
+    LF_ENTER();
+    const lf_optimizer *optimizer = lf_find_object(optim.id, LF_OPTIMIZER);
+    return optimizer ? optimizer->steps : -1;
+}
+
+static lf_value *find_entry(const lf_table *given, const char *weight, const char *name) {
+    char *full_name = lf_join_names(weight, ".", name);
+    int place = full_name ? lf_table_find(given, full_name) : -1;
+    lf_string_free(full_name);
+    return place < 0 ? NULL : lf_value_of(given->entries[place].ref);
+}
+
+static double number_in(lf_value *value) {
+    return loft_item(lf_share((lf_ref){.value = value}));
+}
+
+/* loft's own rules hold a number as such, and list it as a float64 scalar. A user's rule can hold
+ * any tensor. */
+static void read_slot(lf_held *slot, const lf_optimizer *optimizer, const lf_entry *weight,
+                      const char *name, lf_value *value) {
+    lf_form own = weight->ref.node->outputs[0].form, form = lf_form_of(&value->array);
+    bool is_stock = optimizer->rule.update;
+    bool is_alike = lf_dims_equal(own.shape, form.shape) && own.dtype == form.dtype;
+    form.device = own.device;
+    if (is_stock && !is_alike && form.dtype == LOFT_F64 && form.shape.count == 0) {
+        lf_held_store(slot, (lf_held){true, number_in(value)});
+    } else if (is_stock &&
+               (!lf_is_float_type(form.dtype) || !lf_broadcasts_to(form.shape, own.shape))) {
+        LF_FAIL(SHAPE, "\"%s\" is %s %s, but its %s is %s %s", weight->name,
+                lf_dtype_name(own.dtype), lf_dims_text(own.shape).text, name,
+                lf_dtype_name(form.dtype), lf_dims_text(form.shape).text);
+    } else {
+        lf_value *placed = lf_value_compact(value, is_alike ? &own : &form);
+        lf_held_store(slot, (lf_held){true, 0, {.value = placed}});
+        lf_value_release(placed);
+    }
+}
+
+static void read_state(lf_state *state, const lf_optimizer *optimizer, const lf_entry *weight,
+                       const lf_table *given) {
+    LF_FRAME();
+    lf_value *step = find_entry(given, weight->name, "step");
+    if (step && step->array.dtype == LOFT_I64 && step->array.rank == 0)
+        loft_read(lf_share((lf_ref){.value = step}), LOFT_I64, &state->step, 1);
+    bool has_any = step;
+    for (int i = 0; i < LOFT_MAX_STATE && optimizer->rule.state[i] && !lf_status(); i++) {
+        lf_value *value = find_entry(given, weight->name, optimizer->rule.state[i]);
+        if (value)
+            read_slot(&state->slots[i], optimizer, weight, optimizer->rule.state[i], value);
+        else if (step && i < optimizer->rule.always)
+            LF_FAIL(ARGUMENT, "the state has no \"%s.%s\", which %s needs", weight->name,
+                    optimizer->rule.state[i], optimizer->rule.name);
+        has_any |= value != NULL;
+    }
+    if (has_any && (state->step < 1 || state->step > MOST_COUNTED))
+        LF_FAIL(ARGUMENT, "\"%s.step\" is not an int64 above 0, and at most 2^62", weight->name);
+}
+
+static bool is_known(const lf_optimizer *optimizer, const char *entry) {
+    for (int i = -1; i < LOFT_MAX_STATE && (i < 0 || optimizer->rule.state[i]); i++) {
+        const char *name = i < 0 ? "step" : optimizer->rule.state[i];
+        ptrdiff_t dot = (ptrdiff_t)strlen(entry) - (ptrdiff_t)strlen(name) - 1;
+        if (!optimizer->params || dot < 0 || entry[dot] != '.' ||
+            strcmp(entry + dot + 1, name) != 0)
+            continue;
+        for (int w = 0; w < optimizer->params->count; w++) {
+            const char *weight = optimizer->params->entries[w].name;
+            if (!strncmp(weight, entry, (size_t)dot) && !weight[dot])
+                return true;
+        }
+    }
+    return false;
+}
+
+loft_status loft_optim_load(loft_optim optim, loft_params state, int64_t steps) {
+    LF_FRAME(lf_status());
+    lf_optimizer *optimizer = lf_own_optimizer(optim);
+    const lf_table *given = lf_use_table(state);
+    if (!optimizer || !given || !check_count(steps))
+        return lf_status();
+    for (int i = 0; i < given->count; i++)
+        if (!is_known(optimizer, given->entries[i].name))
+            return LF_FAIL(ARGUMENT, "\"%s\" is not among the state of this %s",
+                           given->entries[i].name, optimizer->rule.name);
+    int count = optimizer->params ? optimizer->params->count : 0;
+    lf_state *next = lf_new((size_t)count * sizeof *next);
+    for (int i = 0; next && i < count; i++)
+        read_state(&next[i], optimizer, &optimizer->params->entries[i], given);
+    for (int i = 0; next && i < count; i++) {
+        if (!lf_status())
+            lf_state_store_live(&optimizer->states[i], &next[i]);
+        lf_state_store(&next[i], NULL);
+    }
+    optimizer->steps = lf_status() ? optimizer->steps : steps;
+    lf_pool_give(next, (size_t)count * sizeof *next);
+    return lf_status();
+}
