@@ -150,8 +150,8 @@ static lf_gpu_kernel *const kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_MATMUL] = lf_gpu_matmul,     [LF_KERNEL_CONV] = lf_gpu_conv,
     [LF_KERNEL_CONV_INPUT] = lf_gpu_conv,   [LF_KERNEL_CONV_WEIGHT] = lf_gpu_conv,
     [LF_KERNEL_MAX_POOL] = lf_gpu_pool,     [LF_KERNEL_POOL_PICK] = lf_gpu_pool,
-    [LF_KERNEL_POOL_SPREAD] = lf_gpu_pool,  [LF_KERNEL_AVG_POOL] = lf_gpu_pool,
-    [LF_KERNEL_AVG_SPREAD] = lf_gpu_pool,   [LF_KERNEL_NORM_STATS] = lf_gpu_norm,
+    [LF_KERNEL_UNPOOL] = lf_gpu_pool,       [LF_KERNEL_AVG_POOL] = lf_gpu_pool,
+    [LF_KERNEL_AVG_UNPOOL] = lf_gpu_pool,   [LF_KERNEL_NORM_STATS] = lf_gpu_norm,
     [LF_KERNEL_NORM] = lf_gpu_norm,         [LF_KERNEL_NORM_GRAD] = lf_gpu_norm,
     [LF_KERNEL_NORM_GRAD2] = lf_gpu_norm,   [LF_KERNEL_CROSS_ENTROPY] = lf_gpu_cross_entropy,
 };

@@ -82,7 +82,7 @@ template <class T, class Winner>
 void run_pool(lf_gpu *gpu, const lf_launch *launch, const lf_array *winners) {
     const lf_array *in = launch->in[0], *out = launch->out[0];
     int64_t count = launch->lanes * lf_array_count(out);
-    if (launch->kernel == LF_KERNEL_POOL_SPREAD || launch->kernel == LF_KERNEL_AVG_SPREAD)
+    if (launch->kernel == LF_KERNEL_UNPOOL || launch->kernel == LF_KERNEL_AVG_UNPOOL)
         for_each(gpu, count,
                  spreading<T, Winner>{{launch->attrs->window, out, in}, out, in, winners});
     else

@@ -139,10 +139,9 @@ START_TEST(pools_match_the_reference) {
         check_against_reference(&(lf_launch){LF_KERNEL_MAX_POOL, 1, &attrs, {x}, {y, winners}}, 0);
         ((uint8_t *)winners->data)[0] = LF_NO_WINNER;
         check_against_reference(&(lf_launch){LF_KERNEL_POOL_PICK, 1, &attrs, {x, winners}, {y}}, 0);
-        check_against_reference(&(lf_launch){LF_KERNEL_POOL_SPREAD, 1, &attrs, {y, winners}, {x}},
-                                8);
+        check_against_reference(&(lf_launch){LF_KERNEL_UNPOOL, 1, &attrs, {y, winners}, {x}}, 8);
         check_against_reference(&(lf_launch){LF_KERNEL_AVG_POOL, 1, &attrs, {x}, {y}}, 8);
-        check_against_reference(&(lf_launch){LF_KERNEL_AVG_SPREAD, 1, &attrs, {y}, {x}}, 8);
+        check_against_reference(&(lf_launch){LF_KERNEL_AVG_UNPOOL, 1, &attrs, {y}, {x}}, 8);
     }
 }
 END_TEST

@@ -3,9 +3,12 @@
  * Level 0 is the function's output, weighted by fixed random numbers and summed. Level k + 1 is
  * the gradient of level k, weighted and summed likewise. Order k holds if the gradient of level
  * k - 1 matches its differences. */
+#include "core/graph/scope.h"
 #include "core/ops/ops.h"
 #include "loft/custom.h"
-#include "loft/grad.h"
+#include "loft/device.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -34,8 +37,8 @@ static loft_tensor gradient(loft_tensor output, loft_tensor input) {
 }
 
 static loft_tensor call(const subject *s, const loft_tensor *inputs) {
-    LF_CALLBACK();
-    return LF_RESULT(s->f(inputs, s->count, s->user));
+    LF_CALLBACK(frame);
+    return LF_RESULT(frame, s->f(inputs, s->count, s->user));
 }
 
 static loft_tensor evaluate(const subject *s, const loft_tensor *inputs, int level) {
@@ -50,7 +53,7 @@ static loft_tensor evaluate(const subject *s, const loft_tensor *inputs, int lev
 
 static double moved_by(const subject *s, const loft_tensor *inputs, int level, int input,
                        loft_tensor direction, double distance) {
-    LF_FRAME(NAN);
+    LF_FRAME_OR_RETURN(frame, NAN);
     loft_tensor moved[LOFT_MAX_OP_INPUTS];
     for (int i = 0; i < s->count; i++)
         moved[i] = i == input ? loft_watch(lf_add(inputs[i], 1, direction, distance)) : inputs[i];
@@ -59,7 +62,7 @@ static double moved_by(const subject *s, const loft_tensor *inputs, int level, i
 
 static bool check_element(const subject *s, const loft_tensor *inputs, int order, int input,
                           loft_tensor grad, int64_t element) {
-    LF_FRAME(false);
+    LF_FRAME_OR_RETURN(frame, false);
     loft_tensor unit =
         loft_one_hot(loft_scalar(LOFT_I64, (double)element), loft_numel(grad), LOFT_F64);
     unit = loft_reshape(unit, loft_shape(grad));
@@ -77,7 +80,7 @@ static bool check_element(const subject *s, const loft_tensor *inputs, int order
 
 loft_status loft_check_grad(loft_op_fn *f, const loft_tensor *inputs, int count, void *user,
                             const loft_check_options *options) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     frame.records = true;
     frame.device = inputs && count > 0 ? loft_device_of(inputs[0]).id : -1;
     subject s = {f, user, count};

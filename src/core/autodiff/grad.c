@@ -1,6 +1,9 @@
 /* The public ways into the backward pass. */
+#include "loft/grad.h"
+
 #include "core/autodiff/pass.h"
-#include "core/graph/variable.h"
+
+#include <stdio.h>
 
 static const lf_op free_leaf_op = {.name = "leaf"};
 
@@ -8,7 +11,7 @@ loft_tensor lf_leaf(const lf_op *op, lf_value *value) {
     lf_node *node = value ? lf_node_new(op ? op : &free_leaf_op, 0, 1) : NULL;
     if (!node)
         return LOFT_NONE;
-    node->outputs[0].form = lf_form_of(&value->array);
+    node->outputs[0].desc = lf_desc_of(&value->array);
     return lf_wrap((lf_ref){lf_value_retain(value), node, 0});
 }
 
@@ -18,16 +21,16 @@ loft_tensor lf_port(lf_node *wide, int output, lf_value *value) {
         return LOFT_NONE;
     lf_node_link(node, 0, wide, 0);
     node->attrs.axis = output;
-    node->outputs[0].form = lf_form_of(&value->array);
+    node->outputs[0].desc = lf_desc_of(&value->array);
     return lf_wrap((lf_ref){lf_value_retain(value), node, 0});
 }
 
-static loft_tensor derive_identity(lf_step *step, int input) {
+static loft_tensor identity_vjp(lf_vjp *vjp, int input) {
     (void)input;
-    return step->g;
+    return vjp->g;
 }
 
-static const lf_op identity_op = {.name = "identity", .derive = derive_identity};
+static const lf_op identity_op = {.name = "identity", .vjp = identity_vjp};
 
 loft_tensor loft_watch(loft_tensor x) {
     LF_ENTER();
@@ -42,7 +45,7 @@ loft_tensor loft_watch(loft_tensor x) {
     if (!node)
         return LOFT_NONE;
     lf_node_link(node, 0, ref.node, ref.output);
-    node->outputs[0].form = lf_form_of(&ref.value->array);
+    node->outputs[0].desc = lf_desc_of(&ref.value->array);
     return lf_wrap((lf_ref){lf_value_retain(ref.value), node, 0});
 }
 
@@ -57,18 +60,18 @@ bool lf_root_of(lf_ref *root, loft_tensor loss, bool needs_graph) {
         return false;
     const lf_array *array = &root->value->array;
     if (lf_array_count(array) != 1)
-        return !LF_FAIL(SHAPE, "the loss has the shape %s, not one element: take its mean or sum",
-                        LF_SHAPE_TEXT(array));
+        return LF_REFUSE(SHAPE, "the loss has the shape %s, not one element: take its mean or sum",
+                         LF_SHAPE_TEXT(array));
     if (!root->node && needs_graph)
-        return !LF_FAIL(GRADIENT, "the loss has no graph: it depends on nothing that can be "
-                                  "trained, or was computed in a no-gradient scope");
-    lf_form form = lf_form_of(array);
-    root->value = lf_resolve(lf_wrap_value(lf_value_full(&form, 1))).value;
+        return LF_REFUSE(GRADIENT, "the loss has no graph: it depends on nothing that can be "
+                                   "trained, or was computed in a no-gradient scope");
+    lf_tensor_desc desc = lf_desc_of(array);
+    root->value = lf_resolve(lf_wrap_value(lf_value_full(&desc, 1))).value;
     return root->value;
 }
 
 loft_status loft_backward(loft_tensor loss) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     lf_ref root;
     if (lf_root_of(&root, loss, true))
         lf_pass_to_leaves(&(lf_pass){.roots = &root, .root_count = 1, .consume = true});
@@ -84,9 +87,9 @@ static bool seeded_root(lf_ref *root, loft_tensor output, loft_tensor seed) {
         return false;
     const lf_array *x = &root->value->array, *y = &given->array;
     if (!lf_dims_equal(lf_shape_of(x), lf_shape_of(y)) || x->dtype != y->dtype)
-        return !LF_FAIL(SHAPE, "the output is %s %s, but its seed is %s %s",
-                        lf_dtype_name(x->dtype), LF_SHAPE_TEXT(x), lf_dtype_name(y->dtype),
-                        LF_SHAPE_TEXT(y));
+        return LF_REFUSE(SHAPE, "the output is %s %s, but its seed is %s %s",
+                         lf_dtype_name(x->dtype), LF_SHAPE_TEXT(x), lf_dtype_name(y->dtype),
+                         LF_SHAPE_TEXT(y));
     return true;
 }
 
@@ -101,24 +104,24 @@ static lf_text input_name(const char *const *names, int i) {
 
 static bool check_target(lf_ref input, const char *const *names, int i) {
     if (lf_is_variable(input) && !input.node->variable.trainable)
-        return !LF_FAIL(GRADIENT,
-                        "%s has no gradient: it is a buffer, or it was frozen or copied "
-                        "with LOFT_WITHOUT_GRAD in place of LOFT_WITH_GRAD",
-                        input_name(names, i).text);
+        return LF_REFUSE(GRADIENT,
+                         "%s has no gradient: it is a buffer, or it was frozen or copied "
+                         "with LOFT_WITHOUT_GRAD in place of LOFT_WITH_GRAD",
+                         input_name(names, i).text);
     if (!input.node)
-        return !LF_FAIL(GRADIENT, "%s is in no graph: pass it through loft_watch before using it",
-                        input_name(names, i).text);
+        return LF_REFUSE(GRADIENT, "%s is in no graph: pass it through loft_watch before using it",
+                         input_name(names, i).text);
     if (input.node->bypassed)
-        return !LF_FAIL(GRADIENT,
-                        "%s was fused into the op after it: pass it through loft_watch "
-                        "first",
-                        input_name(names, i).text);
+        return LF_REFUSE(GRADIENT,
+                         "%s was fused into the op after it: pass it through loft_watch "
+                         "first",
+                         input_name(names, i).text);
     return true;
 }
 
 loft_status lf_grad(loft_tensor output, const lf_ref *inputs, const char *const *names, int count,
                     loft_tensor *grads, const loft_grad_options *options) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     loft_grad_options given;
     lf_ref root;
     if (!lf_read_options(&given, sizeof given, options, __func__) ||
@@ -134,7 +137,7 @@ loft_status lf_grad(loft_tensor output, const lf_ref *inputs, const char *const 
     for (int i = 0; i < count && !lf_status(); i++) {
         if (!grads[i].id && given.allow_unused)
             grads[i] =
-                lf_wrap_value(lf_value_full(&inputs[i].node->outputs[inputs[i].output].form, 0));
+                lf_wrap_value(lf_value_full(&inputs[i].node->outputs[inputs[i].output].desc, 0));
         else if (!root.node)
             LF_FAIL(GRADIENT,
                     "the output does not depend on %s: it has no graph, as in a no-gradient scope",
@@ -142,7 +145,7 @@ loft_status lf_grad(loft_tensor output, const lf_ref *inputs, const char *const 
         else if (!grads[i].id)
             LF_FAIL(GRADIENT, "the output does not depend on %s; allow_unused would give zeros",
                     input_name(names, i).text);
-        grads[i] = LF_RESULT(grads[i]);
+        grads[i] = LF_RESULT(frame, grads[i]);
     }
     return lf_status();
 }

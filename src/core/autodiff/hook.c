@@ -64,8 +64,9 @@ loft_tensor lf_replacement(loft_tensor returned, loft_tensor original) {
 }
 
 static loft_tensor call_hook(const lf_hook *hook, loft_tensor grad) {
-    LF_CALLBACK();
-    return LF_RESULT(((loft_grad_hook *)hook->function)(lf_share(lf_resolve(grad)), hook->user));
+    LF_CALLBACK(frame);
+    return LF_RESULT(frame,
+                     ((loft_grad_hook *)hook->function)(lf_share(lf_resolve(grad)), hook->user));
 }
 
 loft_tensor lf_run_grad_hooks(lf_node *node, int output, loft_tensor grad) {

@@ -3,6 +3,7 @@
 #include "core/autodiff/hook.h"
 #include "core/graph/journal.h"
 #include "core/ops/ops.h"
+#include "loft/scope.h"
 
 #include <pthread.h>
 
@@ -28,7 +29,7 @@ typedef struct journey {
 } journey;
 
 static stop *stop_at(const journey *j, const lf_node *node) {
-    int64_t place = node ? lf_index_get(&j->walk.places, (uintptr_t)node) : -1;
+    int64_t place = node ? lf_dict_get(&j->walk.places, (uintptr_t)node) : -1;
     return place < 0 ? NULL : &j->stops[place];
 }
 
@@ -89,18 +90,18 @@ static void plant_seeds(const journey *j) {
 }
 
 /* Runs the node's rule, and leaves step->grad_in with handles of the journey's frame. */
-static void derive(const journey *j, lf_step *step) {
+static void derive(const journey *j, lf_vjp *step) {
     const lf_op *op = step->node->op;
     LF_GUARDED_FRAME(frame);
     lf_frame_open(&frame, NULL);
-    if (op->derive_all)
-        op->derive_all(step);
+    if (op->vjp_all)
+        op->vjp_all(step);
     for (int i = 0; i < step->node->input_count; i++) {
         loft_tensor grad = LOFT_NONE;
         if (lf_wants(step, i))
-            grad = op->derive ? op->derive(step, i) : step->grad_in[i];
+            grad = op->vjp ? op->vjp(step, i) : step->grad_in[i];
         if (grad.id)
-            grad = lf_sum_to(grad, lf_input_form(step, i)->shape);
+            grad = lf_sum_to(grad, lf_input_desc(step, i)->shape);
         const lf_slot *slot = grad.id && !lf_status() ? lf_slot_find(grad.id, LF_TENSOR) : NULL;
         step->grad_in[i].id = slot ? lf_slot_copy(slot, j->frame) : 0;
     }
@@ -108,7 +109,7 @@ static void derive(const journey *j, lf_step *step) {
 
 static void pass_through(const journey *j, stop *here) {
     lf_node *node = here->node;
-    lf_step step = {.node = node, .attrs = &node->attrs};
+    lf_vjp step = {.node = node, .attrs = &node->attrs};
     bool has_grad = false, is_wanted = false;
     for (int i = 0; i < node->input_count; i++) {
         stop *input = stop_at(j, node->inputs[i].node);
@@ -189,7 +190,7 @@ static bool travel(const journey *j) {
             continue;
         for (int i = 0; i < here->node->output_count; i++) {
             if ((here->asked & here->reached) >> i & 1 && !here->grad[i].id)
-                here->grad[i] = lf_wrap_value(lf_value_full(&here->node->outputs[i].form, 0));
+                here->grad[i] = lf_wrap_value(lf_value_full(&here->node->outputs[i].desc, 0));
             if (here->grad[i].id && here->node->hooks && runs_hooks(j, here))
                 here->grad[i] = lf_run_grad_hooks(here->node, i, here->grad[i]);
         }
@@ -207,8 +208,8 @@ static bool check_barriers(const journey *j, uint64_t oldest_target) {
     for (const stop *here = j->stops; here < j->stops + j->count; here++)
         if (here->node->op == &lf_barrier_op && !here->final &&
             oldest_target <= here->node->attrs.cut_at)
-            return !LF_FAIL(GRADIENT, "the loss depends on a weight of an adapt-only context, "
-                                      "which has no meta-gradient: use LOFT_FIRST_ORDER");
+            return LF_REFUSE(GRADIENT, "the loss depends on a weight of an adapt-only context, "
+                                       "which has no meta-gradient: use LOFT_FIRST_ORDER");
     return true;
 }
 
@@ -231,7 +232,7 @@ static bool check_slices(const lf_walk *walk, uint64_t oldest, const lf_ref *tar
         if (lf_walk_graph(&behind, &realm->stacked[node->attrs.axis], 1, oldest, false))
             check_slices(&behind, oldest, targets, count);
         for (int i = 0; i < count && !lf_status(); i++)
-            if (targets[i].node && lf_index_get(&behind.places, (uintptr_t)targets[i].node) >= 0)
+            if (targets[i].node && lf_dict_get(&behind.places, (uintptr_t)targets[i].node) >= 0)
                 LF_FAIL(GRADIENT,
                         "the gradient leads through the task's input %d, which only "
                         "loft_backward can follow",
@@ -242,7 +243,7 @@ static bool check_slices(const lf_walk *walk, uint64_t oldest, const lf_ref *tar
 }
 
 bool lf_pass_to_targets(const lf_pass *pass, const lf_ref *targets, int count, loft_tensor *grads) {
-    LF_FRAME(false);
+    LF_FRAME_OR_RETURN(frame, false);
     uint64_t oldest = UINT64_MAX;
     for (int i = 0; i < count; i++) {
         const lf_node *target = targets[i].node;
@@ -266,7 +267,7 @@ bool lf_pass_to_targets(const lf_pass *pass, const lf_ref *targets, int count, l
         loft_tensor grad = target ? target->grad[targets[i].output] : LOFT_NONE;
         lf_ref ref = grad.id ? lf_resolve(grad) : (lf_ref){0};
         ref.node = pass->create_graph ? ref.node : NULL;
-        grads[i] = LF_RESULT(lf_share(ref));
+        grads[i] = LF_RESULT(frame, lf_share(ref));
     }
     finish(&j);
     return !lf_status();
@@ -281,10 +282,12 @@ static bool mark_leaves(const journey *j) {
         here->asked = can_learn && (here->final || !node->op) ? UINT8_MAX : 0;
         any |= here->asked;
         if (here->asked && lf_is_journaled(lf_realm_here(), node->realm, node->seq))
-            return !LF_FAIL(SCOPE, "a step that is run again cannot store gradients outside "
-                                   "itself: return its loss, or use loft_grad");
+            return LF_REFUSE(SCOPE, "a step that is run again cannot store gradients outside "
+                                    "itself: return its loss, or use loft_grad");
     }
-    return any || !LF_FAIL(GRADIENT, "the loss depends on no parameter that can be trained");
+    if (any)
+        return true;
+    return LF_REFUSE(GRADIENT, "the loss depends on no parameter that can be trained");
 }
 
 /* Where a leaf's gradients add up. A new deposit is empty, which the join skips. */
@@ -305,7 +308,7 @@ static void add_total(stop *leaf, int output) {
     if (!total || lf_status() || leaf->final)
         return;
     lf_value *compact =
-        lf_value_compact(lf_resolve(*grad).value, &leaf->node->outputs[output].form);
+        lf_value_compact(lf_resolve(*grad).value, &leaf->node->outputs[output].desc);
     *grad = lf_wrap_value(lf_value_unless_faulted(compact, *total));
     lf_value_release(compact);
 }
@@ -325,7 +328,7 @@ static void for_each_leaf(const journey *j, void (*visit)(stop *leaf, int output
 bool lf_pass_to_leaves(const lf_pass *pass) {
     /* Threads of the user's can share a kept model. A task writes only to what is its own. */
     static pthread_mutex_t stored_grads = PTHREAD_MUTEX_INITIALIZER;
-    LF_FRAME(false);
+    LF_FRAME_OR_RETURN(frame, false);
     journey j = {pass, &frame};
     if (start(&j, 0, true) && check_barriers(&j, 0) && mark_leaves(&j) && travel(&j)) {
         bool shared = !lf_in_task();
@@ -342,12 +345,12 @@ bool lf_pass_to_leaves(const lf_pass *pass) {
 
 lf_ref *lf_find_deposit(lf_deposits *deposits, lf_ref tensor) {
     uint64_t key = lf_deposit_key(tensor);
-    int64_t place = lf_index_get(&deposits->places, key);
+    int64_t place = lf_dict_get(&deposits->places, key);
     if (place >= 0)
         return (lf_ref *)deposits->list.items + place;
     size_t count = deposits->list.count;
     if (!lf_list_reserve(&deposits->list, count + 1, sizeof(lf_ref)) ||
-        !lf_index_put(&deposits->places, key, (int64_t)count))
+        !lf_dict_put(&deposits->places, key, (int64_t)count))
         return NULL;
     lf_ref *deposit = lf_list_push(&deposits->list, sizeof *deposit);
     *deposit = (lf_ref){NULL, lf_node_retain(tensor.node), tensor.output};
@@ -361,5 +364,5 @@ void lf_deposits_free(lf_deposits *deposits) {
         lf_node_release(deposit->node);
     }
     lf_list_free(&deposits->list);
-    lf_index_free(&deposits->places);
+    lf_dict_free(&deposits->places);
 }

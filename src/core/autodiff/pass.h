@@ -3,13 +3,14 @@
 #ifndef LF_PASS_H
 #define LF_PASS_H
 
+#include "core/graph/scope.h"
 #include "core/ops/apply.h"
 #include "loft/grad.h"
 
 /* The nodes behind some roots, newest first, so that each comes before its inputs. */
 typedef struct lf_walk {
     lf_list nodes; /* of lf_node *, borrowed */
-    lf_index places;
+    lf_dict places;
 } lf_walk;
 
 /* It leaves out nodes with a seq below `oldest`, and with `within_task` does not go on past one

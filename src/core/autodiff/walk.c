@@ -3,12 +3,12 @@
 #include <stdlib.h>
 
 static bool visit(lf_walk *walk, lf_node *node, uint64_t oldest) {
-    if (!node || node->seq < oldest || lf_index_get(&walk->places, (uintptr_t)node) >= 0)
+    if (!node || node->seq < oldest || lf_dict_get(&walk->places, (uintptr_t)node) >= 0)
         return true;
     lf_node **place = lf_list_push(&walk->nodes, sizeof *place);
     if (place)
         *place = node;
-    return place && lf_index_put(&walk->places, (uintptr_t)node, 0);
+    return place && lf_dict_put(&walk->places, (uintptr_t)node, 0);
 }
 
 static int newer_first(const void *x, const void *y) {
@@ -34,7 +34,7 @@ static bool walk_graph(lf_walk *walk, const lf_ref *roots, size_t count, uint64_
     if (nodes)
         qsort(nodes, walk->nodes.count, sizeof *nodes, newer_first);
     for (size_t i = 0; nodes && i < walk->nodes.count; i++)
-        if (!lf_index_put(&walk->places, (uintptr_t)nodes[i], (int64_t)i))
+        if (!lf_dict_put(&walk->places, (uintptr_t)nodes[i], (int64_t)i))
             return false;
     return true;
 }
@@ -50,5 +50,5 @@ bool lf_walk_to_edge(lf_walk *walk, const lf_ref *roots, size_t count, uint64_t 
 
 void lf_walk_free(lf_walk *walk) {
     lf_list_free(&walk->nodes);
-    lf_index_free(&walk->places);
+    lf_dict_free(&walk->places);
 }

@@ -148,17 +148,17 @@ typedef enum lf_kernel {
     /* image x, winners -> image [N,C,P,Q]: x at each winner, or 0 for none. attrs.window. */
     LF_KERNEL_POOL_PICK,
     /* image g [N,C,P,Q], winners -> image [N,C,H,W]: the transpose of POOL_PICK. */
-    LF_KERNEL_POOL_SPREAD,
+    LF_KERNEL_UNPOOL,
     /* image x -> image [N,C,P,Q]: each window's sum over R S, padding counted. attrs.window. */
     LF_KERNEL_AVG_POOL,
     /* image g [N,C,P,Q] -> image [N,C,H,W]: the transpose of AVG_POOL. */
-    LF_KERNEL_AVG_SPREAD,
+    LF_KERNEL_AVG_UNPOOL,
 
     /* Batch norm, fused with what follows it. Vectors [C] and stats [2,C] are dense. Below, per
      * channel: <v> is the mean of v over the M = N H W pixels, r = (variance + attrs.a)^-1/2,
      * h = (x - mean) r, and D(v) = v - <v> - h <v h>. attrs.window is an unpadded max-pool whose
-     * stride is its size, with R S < LF_NO_WINNER; 1 x 1 for no pool. pick and spread are
-     * POOL_PICK and POOL_SPREAD, or the identity where winners is null. */
+     * stride is its size, with R S < LF_NO_WINNER; 1 x 1 for no pool. pick and unpool are
+     * POOL_PICK and UNPOOL, or the identity where winners is null. */
 
     /* image x -> stats: the mean and the biased variance, accurate when |mean| >> deviation. */
     LF_KERNEL_NORM_STATS,
@@ -167,12 +167,12 @@ typedef enum lf_kernel {
      * there is neither a pool nor a ReLU. */
     LF_KERNEL_NORM,
     /* image gy, image x, stats, gamma, winners?, addend? -> image gx?, ggamma, gbeta.
-     * With g = spread(gy): gx = gamma r D(g), ggamma = M <g h>, gbeta = M <g>. */
+     * With g = unpool(gy): gx = gamma r D(g), ggamma = M <g h>, gbeta = M <g>. */
     LF_KERNEL_NORM_GRAD,
     /* The gradient of <u, gx> + <p, ggamma> + <q, gbeta>, where a null u, p or q is zero:
      * image gy, image x, stats, gamma, winners?, addend?, image u?, p?, q?
      *     -> image for_x?, image for_gy?, for_gamma.
-     * With g = spread(gy) and T = <u g> - <u> <g> - <u h> <g h>:
+     * With g = unpool(gy) and T = <u g> - <u> <g> - <u h> <g h>:
      *     for_x = r ((p - gamma r <u h>) D(g) - gamma r <g h> D(u)) - gamma r^2 T h
      *     for_gy = pick(gamma r D(u) + p h + q)
      *     for_gamma = M r T */

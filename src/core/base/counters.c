@@ -9,13 +9,13 @@ enum {
     OWNER_NAME_SIZE = 64
 };
 
-_Thread_local lf_tally_share lf_my_tallies;
-_Atomic int64_t lf_tally_bytes[LF_TALLY_COUNT], lf_tally_peaks[LF_TALLY_COUNT];
+_Thread_local lf_counter_share lf_my_counters;
+_Atomic int64_t lf_counter_bytes[LF_COUNTERS], lf_counter_peaks[LF_COUNTERS];
 _Atomic int64_t lf_memory_limit;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static lf_tally_share *shares;
-static int64_t counts_of_ended_threads[LF_TALLY_COUNT];
+static lf_counter_share *shares;
+static int64_t counts_of_ended_threads[LF_COUNTERS];
 
 static char owner_names[LF_MAX_OWNERS][OWNER_NAME_SIZE] = {"(others)"};
 static atomic_int owner_count = 1;
@@ -43,48 +43,48 @@ void lf_at_thread_exit(void (*cleanup)(void)) {
 }
 
 static void retire_share(void) {
-    lf_tally_flush();
+    lf_counters_flush();
     pthread_mutex_lock(&lock);
-    for (int i = 0; i < LF_TALLY_COUNT; i++)
-        counts_of_ended_threads[i] += atomic_exchange(&lf_my_tallies.of[i].count, 0);
-    lf_tally_share **link = &shares;
-    while (*link != &lf_my_tallies)
+    for (int i = 0; i < LF_COUNTERS; i++)
+        counts_of_ended_threads[i] += atomic_exchange(&lf_my_counters.of[i].count, 0);
+    lf_counter_share **link = &shares;
+    while (*link != &lf_my_counters)
         link = &(*link)->next;
-    *link = lf_my_tallies.next;
-    lf_my_tallies.enlisted = false;
+    *link = lf_my_counters.next;
+    lf_my_counters.enlisted = false;
     pthread_mutex_unlock(&lock);
 }
 
-void lf_tally_enlist(void) {
+void lf_counters_enlist(void) {
     lf_at_thread_exit(retire_share);
     pthread_mutex_lock(&lock);
-    lf_my_tallies.enlisted = true;
-    lf_my_tallies.next = shares;
-    shares = &lf_my_tallies;
+    lf_my_counters.enlisted = true;
+    lf_my_counters.next = shares;
+    shares = &lf_my_counters;
     pthread_mutex_unlock(&lock);
 }
 
-void lf_tally_settle(int counter) {
-    int64_t share = lf_peek(&lf_my_tallies.of[counter].bytes);
-    atomic_store_explicit(&lf_my_tallies.of[counter].bytes, 0, memory_order_relaxed);
-    int64_t total = atomic_fetch_add(&lf_tally_bytes[counter], share) + share;
-    int64_t peak = lf_peek(&lf_tally_peaks[counter]);
-    while (total > peak && !atomic_compare_exchange_weak(&lf_tally_peaks[counter], &peak, total))
+void lf_counter_settle(int counter) {
+    int64_t share = lf_peek(&lf_my_counters.of[counter].bytes);
+    atomic_store_explicit(&lf_my_counters.of[counter].bytes, 0, memory_order_relaxed);
+    int64_t total = atomic_fetch_add(&lf_counter_bytes[counter], share) + share;
+    int64_t peak = lf_peek(&lf_counter_peaks[counter]);
+    while (total > peak && !atomic_compare_exchange_weak(&lf_counter_peaks[counter], &peak, total))
         continue;
 }
 
-void lf_tally_flush(void) {
-    for (int i = 0, end = LF_TALLY_OWNERS + atomic_load(&owner_count); i < end; i++)
-        if (lf_peek(&lf_my_tallies.of[i].bytes))
-            lf_tally_settle(i);
+void lf_counters_flush(void) {
+    for (int i = 0, end = LF_COUNTER_OWNERS + atomic_load(&owner_count); i < end; i++)
+        if (lf_peek(&lf_my_counters.of[i].bytes))
+            lf_counter_settle(i);
 }
 
-lf_tally_reading lf_tally_read(int counter) {
+lf_counter_reading lf_counter_read(int counter) {
     pthread_mutex_lock(&lock);
-    lf_tally_reading reading = {lf_peek(&lf_tally_bytes[counter]),
-                                lf_peek(&lf_tally_peaks[counter]),
-                                counts_of_ended_threads[counter]};
-    for (const lf_tally_share *share = shares; share; share = share->next) {
+    lf_counter_reading reading = {lf_peek(&lf_counter_bytes[counter]),
+                                  lf_peek(&lf_counter_peaks[counter]),
+                                  counts_of_ended_threads[counter]};
+    for (const lf_counter_share *share = shares; share; share = share->next) {
         reading.bytes += lf_peek(&share->of[counter].bytes);
         reading.count += lf_peek(&share->of[counter].count);
     }
@@ -94,9 +94,9 @@ lf_tally_reading lf_tally_read(int counter) {
     return reading;
 }
 
-void lf_tally_reset_peaks(void) {
-    for (int i = 0; i < LF_TALLY_COUNT; i++)
-        atomic_store(&lf_tally_peaks[i], lf_tally_read(i).bytes);
+void lf_counters_reset_peaks(void) {
+    for (int i = 0; i < LF_COUNTERS; i++)
+        atomic_store(&lf_counter_peaks[i], lf_counter_read(i).bytes);
 }
 
 static int find_owner(const char *name) {

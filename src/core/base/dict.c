@@ -2,52 +2,52 @@
 
 #include "core/base/pool.h"
 
-typedef struct lf_index_cell {
+typedef struct lf_dict_cell {
     uint64_t key;
     int64_t after; /* the position plus 1; 0 in an empty cell */
 } cell;
 
 /* The capacity is a power of two, and at least half of the cells are empty. */
-static cell *find_cell(const lf_index *index, uint64_t key) {
-    size_t mask = index->capacity - 1, at = (key * UINT64_C(0x9E3779B97F4A7C15)) >> 32;
-    while (index->cells[at & mask].after && index->cells[at & mask].key != key)
+static cell *find_cell(const lf_dict *dict, uint64_t key) {
+    size_t mask = dict->capacity - 1, at = (key * UINT64_C(0x9E3779B97F4A7C15)) >> 32;
+    while (dict->cells[at & mask].after && dict->cells[at & mask].key != key)
         at++;
-    return &index->cells[at & mask];
+    return &dict->cells[at & mask];
 }
 
-int64_t lf_index_get(const lf_index *index, uint64_t key) {
-    return index->count ? find_cell(index, key)->after - 1 : -1;
+int64_t lf_dict_get(const lf_dict *dict, uint64_t key) {
+    return dict->count ? find_cell(dict, key)->after - 1 : -1;
 }
 
-bool lf_index_reserve(lf_index *index, size_t count) {
-    if (2 * count <= index->capacity)
+bool lf_dict_reserve(lf_dict *dict, size_t count) {
+    if (2 * count <= dict->capacity)
         return true;
-    lf_index grown = {.count = index->count, .capacity = 32};
+    lf_dict grown = {.count = dict->count, .capacity = 32};
     while (grown.capacity < 2 * count)
         grown.capacity *= 4;
     grown.cells = lf_new(grown.capacity * sizeof(cell));
     if (!grown.cells)
         return false;
-    for (size_t i = 0; i < index->capacity; i++)
-        if (index->cells[i].after)
-            *find_cell(&grown, index->cells[i].key) = index->cells[i];
-    lf_index_free(index);
-    *index = grown;
+    for (size_t i = 0; i < dict->capacity; i++)
+        if (dict->cells[i].after)
+            *find_cell(&grown, dict->cells[i].key) = dict->cells[i];
+    lf_dict_free(dict);
+    *dict = grown;
     return true;
 }
 
-bool lf_index_put(lf_index *index, uint64_t key, int64_t position) {
-    if (!lf_index_reserve(index, index->count + 1))
+bool lf_dict_put(lf_dict *dict, uint64_t key, int64_t position) {
+    if (!lf_dict_reserve(dict, dict->count + 1))
         return false;
-    cell *found = find_cell(index, key);
-    index->count += !found->after;
+    cell *found = find_cell(dict, key);
+    dict->count += !found->after;
     *found = (cell){key, position + 1};
     return true;
 }
 
-void lf_index_free(lf_index *index) {
-    lf_pool_give(index->cells, index->capacity * sizeof(cell));
-    *index = (lf_index){0};
+void lf_dict_free(lf_dict *dict) {
+    lf_pool_give(dict->cells, dict->capacity * sizeof(cell));
+    *dict = (lf_dict){0};
 }
 
 /* FNV-1a, with the terminator, so that chained calls tell "ab", "c" from "a", "bc". */

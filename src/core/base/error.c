@@ -47,7 +47,7 @@ loft_status lf_adopt_error(const loft_error *error) {
 }
 
 __attribute__((format(printf, 3, 0))) static loft_status
-record(loft_status status, const char *function, const char *format, va_list arguments) {
+raise_error(loft_status status, const char *function, const char *format, va_list arguments) {
     loft_error error = {.status = status == LOFT_OK ? LOFT_ERROR_ARGUMENT : status};
     snprintf(error.function, sizeof error.function, "%s", function ? function : "loft");
     snprintf(error.scope, sizeof error.scope, "%s", lf_errors.scope ? lf_errors.scope : "");
@@ -63,7 +63,7 @@ record(loft_status status, const char *function, const char *format, va_list arg
 loft_status loft_fail(loft_status status, const char *function, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    status = record(status, function, format, arguments);
+    status = raise_error(status, function, format, arguments);
     va_end(arguments);
     return status;
 }
@@ -71,7 +71,8 @@ loft_status loft_fail(loft_status status, const char *function, const char *form
 loft_status lf_fail(loft_status status, const char *function, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    status = record(status, lf_errors.function ? lf_errors.function : function, format, arguments);
+    status =
+        raise_error(status, lf_errors.function ? lf_errors.function : function, format, arguments);
     va_end(arguments);
     return status;
 }
@@ -135,7 +136,9 @@ bool lf_read_options(void *to, size_t size, const void *from, const char *functi
 }
 
 bool lf_check_stream(FILE *stream) {
-    return stream || !LF_FAIL(ARGUMENT, "the stream is null");
+    if (stream)
+        return true;
+    return LF_REFUSE(ARGUMENT, "the stream is null");
 }
 
 loft_status lf_finish_stream(FILE *stream) {

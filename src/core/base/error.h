@@ -28,9 +28,13 @@ static inline loft_status lf_status_after(loft_status pending, loft_status statu
     return status;
 }
 
-/* LF_FAIL(SHAPE, "...") is visibly never LOFT_OK, so `return !LF_FAIL(...)` returns false. */
+/* Records an error and gives its status, in a way that shows the analyser that it is not LOFT_OK.
+ */
 #define LF_FAIL(status, ...)                                                                       \
     lf_status_after(lf_fail(LOFT_ERROR_##status, __func__, __VA_ARGS__), LOFT_ERROR_##status)
+
+/* The same, but it gives false, for a check to return. */
+#define LF_REFUSE(status, ...) (lf_fail(LOFT_ERROR_##status, __func__, __VA_ARGS__), false)
 
 static inline const char *lf_enter(const char *function) {
     const char *outer = lf_errors.function;

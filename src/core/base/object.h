@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-static inline void lf_count_up(atomic_int *refs) {
+static inline void lf_refs_up(atomic_int *refs) {
     atomic_fetch_add_explicit(refs, 1, memory_order_relaxed);
 }
 
@@ -15,7 +15,7 @@ static inline bool lf_is_only_ref(atomic_int *refs) {
 }
 
 /* Whether that was the last reference. */
-static inline bool lf_count_down(atomic_int *refs) {
+static inline bool lf_refs_down(atomic_int *refs) {
     return lf_is_only_ref(refs) || atomic_fetch_sub_explicit(refs, 1, memory_order_acq_rel) == 1;
 }
 
@@ -31,12 +31,12 @@ void *lf_object_new(size_t bytes, void (*destroy)(void *object));
 /* Both ignore null. */
 static inline void *lf_object_retain(void *object) {
     if (object)
-        lf_count_up(&((lf_object *)object)->refs);
+        lf_refs_up(&((lf_object *)object)->refs);
     return object;
 }
 
 static inline void lf_object_release(void *object) {
-    if (object && lf_count_down(&((lf_object *)object)->refs))
+    if (object && lf_refs_down(&((lf_object *)object)->refs))
         ((lf_object *)object)->destroy(object);
 }
 

@@ -61,7 +61,7 @@ static hole *unlink_hole(lf_arena *arena, hole **link) {
     hole *removed = *link;
     *link = removed->next;
     arena->hole_bytes -= removed->bytes;
-    lf_tally_block(LF_TALLY_POOLED, (int64_t)removed->bytes, -1);
+    lf_count_bytes(LF_COUNTER_POOLED, (int64_t)removed->bytes, -1);
     return removed;
 }
 
@@ -78,7 +78,7 @@ void lf_holes_give(lf_arena *arena, void *memory, size_t bytes) {
     *merged = (hole){*link, (size_t)(end - first)};
     *link = merged;
     arena->hole_bytes += merged->bytes;
-    lf_tally_block(LF_TALLY_POOLED, (int64_t)merged->bytes, 1);
+    lf_count_bytes(LF_COUNTER_POOLED, (int64_t)merged->bytes, 1);
 }
 
 static hole **smallest_of_at_least(lf_arena *arena, size_t bytes) {

@@ -98,7 +98,7 @@ static void release(void *memory, size_t bytes) {
 static void *unlink_block(free_block **link, size_t size) {
     free_block *block = *link;
     *link = block->next;
-    lf_tally_block(LF_TALLY_POOLED, (int64_t)size, -1);
+    lf_count_bytes(LF_COUNTER_POOLED, (int64_t)size, -1);
     return block;
 }
 
@@ -193,7 +193,7 @@ static void give_large(free_block *block, int size_class) {
     shared.blocks[size_class] = block;
     shared.in_use -= size;
     shared.pooled += size;
-    lf_tally_block(LF_TALLY_POOLED, (int64_t)size, 1);
+    lf_count_bytes(LF_COUNTER_POOLED, (int64_t)size, 1);
     pthread_mutex_unlock(&shared.lock);
 }
 

@@ -44,7 +44,7 @@ static struct {
     atomic_bool started, stopping;
     atomic_int sleepers;
     _Alignas(64) atomic_int idle; /* threads that would take a kernel's chunk now */
-} pool = {.control = PTHREAD_MUTEX_INITIALIZER,
+} team = {.control = PTHREAD_MUTEX_INITIALIZER,
           .sleep_lock = PTHREAD_MUTEX_INITIALIZER,
           .wake = PTHREAD_COND_INITIALIZER};
 
@@ -77,11 +77,11 @@ static bool help(job_board *board) {
     int64_t finished = 0;
     for (int64_t chunk; (chunk = claim(work, false)) >= 0; finished++) {
         if (board == &task_jobs)
-            atomic_fetch_sub(&pool.idle, 1);
+            atomic_fetch_sub(&team.idle, 1);
         work->run(work->context, chunk);
         if (board == &task_jobs) {
-            lf_tally_flush();
-            atomic_fetch_add(&pool.idle, 1);
+            lf_counters_flush();
+            atomic_fetch_add(&team.idle, 1);
         }
     }
     if (finished)
@@ -102,24 +102,24 @@ static void relax(int spins) {
 }
 
 static void sleep_until_needed(void) {
-    pthread_mutex_lock(&pool.sleep_lock);
-    atomic_fetch_add(&pool.sleepers, 1);
-    if (!find_open_job(&kernel_jobs) && !find_open_job(&task_jobs) && !atomic_load(&pool.stopping))
-        pthread_cond_wait(&pool.wake, &pool.sleep_lock);
-    atomic_fetch_sub(&pool.sleepers, 1);
-    pthread_mutex_unlock(&pool.sleep_lock);
+    pthread_mutex_lock(&team.sleep_lock);
+    atomic_fetch_add(&team.sleepers, 1);
+    if (!find_open_job(&kernel_jobs) && !find_open_job(&task_jobs) && !atomic_load(&team.stopping))
+        pthread_cond_wait(&team.wake, &team.sleep_lock);
+    atomic_fetch_sub(&team.sleepers, 1);
+    pthread_mutex_unlock(&team.sleep_lock);
 }
 
 static void wake_sleepers(void) {
-    if (atomic_load(&pool.sleepers) == 0)
+    if (atomic_load(&team.sleepers) == 0)
         return;
-    pthread_mutex_lock(&pool.sleep_lock);
-    pthread_cond_broadcast(&pool.wake);
-    pthread_mutex_unlock(&pool.sleep_lock);
+    pthread_mutex_lock(&team.sleep_lock);
+    pthread_cond_broadcast(&team.wake);
+    pthread_mutex_unlock(&team.sleep_lock);
 }
 
 static void *work_until_stopped(void *unused) {
-    for (int spins = 0; !atomic_load(&pool.stopping); spins++) {
+    for (int spins = 0; !atomic_load(&team.stopping); spins++) {
         if (help(&task_jobs) || help(&kernel_jobs)) {
             spins = 0;
         } else if (spins < SPINS_BEFORE_SLEEP) {
@@ -133,7 +133,7 @@ static void *work_until_stopped(void *unused) {
 }
 
 int loft_threads(void) {
-    int wanted = atomic_load(&pool.wanted);
+    int wanted = atomic_load(&team.wanted);
     if (wanted)
         return wanted;
     long count = sysconf(_SC_NPROCESSORS_ONLN);
@@ -147,12 +147,12 @@ int loft_threads(void) {
 
 /* A forked child has none of its parent's workers. */
 static void forget_workers(void) {
-    pthread_mutex_init(&pool.control, NULL);
-    pthread_mutex_init(&pool.sleep_lock, NULL);
-    pthread_cond_init(&pool.wake, NULL);
-    pool.worker_count = 0;
-    pool.idle = pool.sleepers = 0;
-    pool.started = false;
+    pthread_mutex_init(&team.control, NULL);
+    pthread_mutex_init(&team.sleep_lock, NULL);
+    pthread_cond_init(&team.wake, NULL);
+    team.worker_count = 0;
+    team.idle = team.sleepers = 0;
+    team.started = false;
 }
 
 static void watch_for_forks(void) {
@@ -163,26 +163,26 @@ static void watch_for_forks(void) {
 static void start_workers(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_for_forks);
-    pthread_mutex_lock(&pool.control);
-    if (!atomic_load(&pool.started)) {
+    pthread_mutex_lock(&team.control);
+    if (!atomic_load(&team.started)) {
         sigset_t all, before;
         sigfillset(&all);
         pthread_sigmask(SIG_SETMASK, &all, &before);
         int wanted = loft_threads() - 1;
-        while (pool.worker_count < wanted &&
-               !pthread_create(&pool.workers[pool.worker_count], NULL, work_until_stopped, NULL))
-            pool.worker_count++;
+        while (team.worker_count < wanted &&
+               !pthread_create(&team.workers[team.worker_count], NULL, work_until_stopped, NULL))
+            team.worker_count++;
         pthread_sigmask(SIG_SETMASK, &before, NULL);
-        atomic_fetch_add(&pool.idle, pool.worker_count);
-        atomic_store(&pool.started, true);
+        atomic_fetch_add(&team.idle, team.worker_count);
+        atomic_store(&team.started, true);
     }
-    pthread_mutex_unlock(&pool.control);
+    pthread_mutex_unlock(&team.control);
 }
 
-int lf_pool_size(void) {
-    if (!atomic_load_explicit(&pool.started, memory_order_acquire))
+int lf_thread_count(void) {
+    if (!atomic_load_explicit(&team.started, memory_order_acquire))
         start_workers();
-    return atomic_load(&pool.worker_count) + 1;
+    return atomic_load(&team.worker_count) + 1;
 }
 
 static bool tasks_are_running(void) {
@@ -196,16 +196,16 @@ static bool tasks_are_running(void) {
 void lf_threads_stop(void) {
     if (tasks_are_running())
         return;
-    pthread_mutex_lock(&pool.control);
-    atomic_store(&pool.stopping, true);
+    pthread_mutex_lock(&team.control);
+    atomic_store(&team.stopping, true);
     wake_sleepers();
-    for (; pool.worker_count > 0; pool.worker_count--) {
-        pthread_join(pool.workers[pool.worker_count - 1], NULL);
-        atomic_fetch_sub(&pool.idle, 1);
+    for (; team.worker_count > 0; team.worker_count--) {
+        pthread_join(team.workers[team.worker_count - 1], NULL);
+        atomic_fetch_sub(&team.idle, 1);
     }
-    atomic_store(&pool.stopping, false);
-    atomic_store(&pool.started, false);
-    pthread_mutex_unlock(&pool.control);
+    atomic_store(&team.stopping, false);
+    atomic_store(&team.started, false);
+    pthread_mutex_unlock(&team.control);
 }
 
 loft_status loft_set_threads(int count) {
@@ -215,7 +215,7 @@ loft_status loft_set_threads(int count) {
     if (tasks_are_running())
         return lf_fail(LOFT_ERROR_SCOPE, __func__, "a task batch is running");
     lf_threads_stop();
-    atomic_store(&pool.wanted, count);
+    atomic_store(&team.wanted, count);
     return LOFT_OK;
 }
 
@@ -234,7 +234,7 @@ static job *take_slot(job_board *board) {
 /* A thread that has run out of tasks lends itself to the kernels of the tasks that are left. */
 static void wait_for_helpers(job *work, int64_t expected, bool lend) {
     if (lend)
-        atomic_fetch_add(&pool.idle, 1);
+        atomic_fetch_add(&team.idle, 1);
     for (int spins = 0; atomic_load(&work->helped) < expected;
          spins += spins < SPINS_BEFORE_SLEEP) {
         if (lend && help(&kernel_jobs))
@@ -245,13 +245,13 @@ static void wait_for_helpers(job *work, int64_t expected, bool lend) {
             usleep(50);
     }
     if (lend)
-        atomic_fetch_sub(&pool.idle, 1);
+        atomic_fetch_sub(&team.idle, 1);
 }
 
 static void share(job_board *board, int64_t chunks, lf_chunk_fn *run, void *context) {
     job *work = NULL;
-    if (chunks > 1 && chunks <= INT32_MAX && lf_pool_size() > 1 &&
-        atomic_load_explicit(&pool.idle, memory_order_relaxed) > 0)
+    if (chunks > 1 && chunks <= INT32_MAX && lf_thread_count() > 1 &&
+        atomic_load_explicit(&team.idle, memory_order_relaxed) > 0)
         work = take_slot(board);
     if (!work) {
         for (int64_t chunk = 0; chunk < chunks; chunk++)

@@ -17,7 +17,7 @@ void lf_parallel_for(int64_t chunks, lf_chunk_fn *run, void *context);
 void lf_parallel_tasks(int64_t chunks, lf_chunk_fn *run, void *context);
 
 /* As loft_threads, without asking the system each time. */
-int lf_pool_size(void);
+int lf_thread_count(void);
 
 /* Ends the workers, which frees their caches, unless a job is running. They restart on demand. */
 void lf_threads_stop(void);

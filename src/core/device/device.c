@@ -2,12 +2,15 @@
 
 #include "core/base/counters.h"
 #include "core/base/plugin.h"
-#include "core/ops/ops.h"
+#include "core/graph/scope.h"
+#include "core/ops/apply.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static lf_backend *backends[LF_MAX_DEVICES] = {&lf_cpu_backend};
 static atomic_int device_count = 1, default_device;
@@ -22,8 +25,9 @@ int lf_device_count(void) {
 }
 
 bool lf_check_device(loft_device device) {
-    return (device.id >= 0 && device.id < device_count) ||
-           !LF_FAIL(ARGUMENT, "%d is not the id of an open device", device.id);
+    if (device.id >= 0 && device.id < device_count)
+        return true;
+    return LF_REFUSE(ARGUMENT, "%d is not the id of an open device", device.id);
 }
 
 int lf_device_here(void) {
@@ -32,16 +36,16 @@ int lf_device_here(void) {
 }
 
 void lf_count_block(int device, int64_t bytes, int sign) {
-    lf_tally_block(LF_TALLY_LIVE, bytes, sign);
-    lf_tally_block(LF_TALLY_KINDS + LOFT_MEMORY_TEMPORARY, bytes, sign);
-    lf_tally_block(LF_TALLY_DEVICES + device, bytes, sign);
+    lf_count_bytes(LF_COUNTER_LIVE, bytes, sign);
+    lf_count_bytes(LF_COUNTER_KINDS + LOFT_MEMORY_TEMPORARY, bytes, sign);
+    lf_count_bytes(LF_COUNTER_DEVICES + device, bytes, sign);
 }
 
 void lf_fail_for_memory(int device, int64_t bytes) {
     int largest = 0;
     int64_t most = 0;
     for (int owner = 0; lf_owner_name(owner); owner++) {
-        int64_t held = lf_tally_read(LF_TALLY_OWNERS + owner).bytes;
+        int64_t held = lf_counter_read(LF_COUNTER_OWNERS + owner).bytes;
         if (held > most) {
             most = held;
             largest = owner;
@@ -55,13 +59,13 @@ void lf_fail_for_memory(int device, int64_t bytes) {
     LF_FAIL(MEMORY,
             "no memory on %s for %s: %" PRId64
             " bytes are live%s, and the largest scope is \"%s\" with %" PRId64,
-            backends[device]->name, wanted, lf_tally_read(LF_TALLY_LIVE).bytes, limit,
+            backends[device]->name, wanted, lf_counter_read(LF_COUNTER_LIVE).bytes, limit,
             lf_owner_name(largest), most);
 }
 
 bool lf_refuse_devices(int first, int second) {
-    return !LF_FAIL(DEVICE, "the tensors are on two devices, %s and %s: move one with loft_to",
-                    backends[first]->name, backends[second]->name);
+    return LF_REFUSE(DEVICE, "the tensors are on two devices, %s and %s: move one with loft_to",
+                     backends[first]->name, backends[second]->name);
 }
 
 bool lf_check_backend(const lf_backend *backend, loft_status status) {
@@ -165,11 +169,11 @@ loft_device_counts loft_device_counts_of(loft_device device) {
     return (loft_device_counts){usage.launches, usage.synchronizations, usage.allocations};
 }
 
-static loft_tensor derive_move(lf_step *step, int input) {
-    return loft_to(step->g, (loft_device){lf_input_form(step, input)->device});
+static loft_tensor move_vjp(lf_vjp *vjp, int input) {
+    return loft_to(vjp->g, (loft_device){lf_input_desc(vjp, input)->device});
 }
 
-static const lf_op move_op = {.name = "to", .derive = derive_move};
+static const lf_op move_op = {.name = "to", .vjp = move_vjp};
 
 loft_tensor loft_to(loft_tensor x, loft_device device) {
     LF_ENTER();
@@ -177,14 +181,14 @@ loft_tensor loft_to(loft_tensor x, loft_device device) {
     if (!from.value)
         return LOFT_NONE;
     from.node = lf_is_recording() ? from.node : NULL;
-    lf_form form = lf_form_of(&from.value->array);
-    if (form.device == device.id)
+    lf_tensor_desc desc = lf_desc_of(&from.value->array);
+    if (desc.device == device.id)
         return lf_share(from);
-    form.device = device.id;
-    lf_ref moved = {lf_value_as(from.value, &form)};
+    desc.device = device.id;
+    lf_ref moved = {lf_value_as(from.value, &desc)};
     if (moved.value && from.node && (moved.node = lf_node_new(&move_op, 1, 1))) {
         lf_node_link(moved.node, 0, from.node, from.output);
-        moved.node->outputs[0].form = form;
+        moved.node->outputs[0].desc = desc;
     }
     loft_tensor result = lf_wrap(moved);
     return lf_status() ? LOFT_NONE : result;

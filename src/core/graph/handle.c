@@ -119,7 +119,7 @@ lf_slot *lf_slot_new(lf_type type, lf_scope *scope, uint32_t realm) {
     slot->origin = (uint8_t)lf_current_owner;
     link_slot(slot, scope);
     atomic_store_explicit(&slot->stamp, stamp_of(slot) | realm, memory_order_release);
-    lf_tally_count(LF_TALLY_HANDLES, 1);
+    lf_count(LF_COUNTER_HANDLES, 1);
     return slot;
 }
 
@@ -149,7 +149,7 @@ void lf_slot_free(lf_slot *slot) {
         if (++my_free.count >= 4 * BATCH)
             give_free_slots(BATCH);
     }
-    lf_tally_count(LF_TALLY_HANDLES, -1);
+    lf_count(LF_COUNTER_HANDLES, -1);
     if (kept)
         lf_value_unhold(ref.value, LOFT_MEMORY_KEPT);
     else
@@ -227,7 +227,9 @@ loft_status loft_release_id(uint64_t id) {
 }
 
 bool lf_check_scope(const lf_scope *scope) {
-    return scope || !LF_FAIL(SCOPE, "no scope is open to own the result: start with LOFT_SCOPE");
+    if (scope)
+        return true;
+    return LF_REFUSE(SCOPE, "no scope is open to own the result: start with LOFT_SCOPE");
 }
 
 static lf_slot *new_scoped_slot(lf_type type) {

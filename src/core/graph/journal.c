@@ -2,6 +2,8 @@
 
 #include "core/graph/variable.h"
 
+#include <pthread.h>
+
 static lf_note **notes_of(const lf_journal *journal) {
     return journal->notes.items;
 }
@@ -21,7 +23,7 @@ void lf_journal_free(lf_journal *journal) {
         lf_pool_give(note, sizeof *note);
     }
     lf_list_free(&journal->notes);
-    lf_index_free(&journal->places);
+    lf_dict_free(&journal->places);
     pthread_mutex_destroy(&journal->lock);
 }
 
@@ -33,23 +35,25 @@ bool lf_in_journal(void) {
 }
 
 bool lf_check_can_change(uint32_t maker, uint64_t seq, const char *what) {
-    return lf_check_inside(maker, what) &&
-           (!lf_is_journaled(lf_realm_here(), maker, seq) ||
-            !LF_FAIL(SCOPE, "a step that is run again cannot change %s from outside it", what));
+    if (!lf_check_inside(maker, what))
+        return false;
+    if (lf_is_journaled(lf_realm_here(), maker, seq))
+        return LF_REFUSE(SCOPE, "a step that is run again cannot change %s from outside it", what);
+    return true;
 }
 
 /* A new note is zero. The lock is held. */
 static lf_note *find_note(lf_journal *journal, const void *address) {
-    int64_t place = lf_index_get(&journal->places, (uintptr_t)address);
+    int64_t place = lf_dict_get(&journal->places, (uintptr_t)address);
     if (place >= 0)
         return notes_of(journal)[place];
     size_t count = journal->notes.count;
     bool has_room = lf_list_reserve(&journal->notes, count + 1, sizeof(lf_note *)) &&
-                    lf_index_reserve(&journal->places, count + 1);
+                    lf_dict_reserve(&journal->places, count + 1);
     lf_note *note = has_room ? lf_new(sizeof *note) : NULL;
     if (!note)
         return NULL;
-    lf_index_put(&journal->places, (uintptr_t)address, (int64_t)count);
+    lf_dict_put(&journal->places, (uintptr_t)address, (int64_t)count);
     return notes_of(journal)[journal->notes.count++] = note;
 }
 

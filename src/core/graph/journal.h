@@ -23,7 +23,7 @@ typedef struct lf_journal {
     uint64_t since;       /* what that realm has made with a greater seq is the steps' own */
     pthread_mutex_t lock; /* for the tasks that a step launches */
     lf_list notes;        /* of lf_note * */
-    lf_index places;      /* by the address of the variable or word */
+    lf_dict places;       /* by the address of the variable or word */
 } lf_journal;
 
 void lf_journal_init(lf_journal *journal);

@@ -1,8 +1,8 @@
 #include "core/graph/node.h"
 
 #include "core/base/counters.h"
-#include "core/base/pool.h"
 #include "core/graph/scope.h"
+#include "core/ops/apply.h"
 
 static size_t node_bytes(int input_count, int output_count) {
     return sizeof(lf_node) + (size_t)input_count * sizeof(lf_ref) +
@@ -20,7 +20,7 @@ lf_node *lf_node_new(const lf_op *op, int input_count, int output_count) {
     node->input_count = input_count;
     node->output_count = output_count;
     node->outputs = (lf_output *)(node->inputs + input_count);
-    lf_tally_count(LF_TALLY_NODES, op != NULL);
+    lf_count(LF_COUNTER_NODES, op != NULL);
     return node;
 }
 
@@ -48,7 +48,7 @@ void lf_node_consume(lf_node *node) {
 static void free_node(lf_node *node) {
     if (node->op) {
         lf_node_consume(node);
-        lf_tally_count(LF_TALLY_NODES, -1);
+        lf_count(LF_COUNTER_NODES, -1);
     } else {
         lf_value_unhold(node->variable.value, node->variable.kind);
         lf_value_unhold(node->variable.grad, LOFT_MEMORY_GRADIENTS);
@@ -57,14 +57,14 @@ static void free_node(lf_node *node) {
 }
 
 void lf_node_release(lf_node *node) {
-    if (!node || !lf_count_down(&node->refs))
+    if (!node || !lf_refs_down(&node->refs))
         return;
     for (lf_node *next; node; node = next) {
         next = node->next_to_free;
         lf_object_release(node->object); /* first, since it can hold the same inputs */
         for (int i = 0; i < node->input_count; i++) {
             lf_node *input = node->inputs[i].node;
-            if (input && lf_count_down(&input->refs)) {
+            if (input && lf_refs_down(&input->refs)) {
                 input->next_to_free = next;
                 next = input;
             }

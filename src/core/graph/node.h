@@ -17,7 +17,7 @@ typedef struct lf_ref {
 } lf_ref;
 
 typedef struct lf_output {
-    lf_form form;
+    lf_tensor_desc desc;
     lf_value *saved; /* bare, since a ref to its own node would be a cycle */
 } lf_output;
 
@@ -55,7 +55,7 @@ void lf_node_consume(lf_node *node);
 
 static inline lf_node *lf_node_retain(lf_node *node) {
     if (node)
-        lf_count_up(&node->refs);
+        lf_refs_up(&node->refs);
     return node;
 }
 

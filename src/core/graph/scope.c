@@ -23,8 +23,9 @@ uint32_t lf_new_realm_id(void) {
 }
 
 bool lf_check_inside(uint32_t realm, const char *what) {
-    return !lf_is_outside(realm) ||
-           !LF_FAIL(SCOPE, "a task cannot change %s from outside it", what);
+    if (!lf_is_outside(realm))
+        return true;
+    return LF_REFUSE(SCOPE, "a task cannot change %s from outside it", what);
 }
 
 void lf_scope_switch(lf_scope *scope) {

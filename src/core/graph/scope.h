@@ -3,7 +3,6 @@
 #define LF_SCOPE_H
 
 #include "core/base/dict.h"
-#include "core/base/error.h"
 #include "core/base/pool.h"
 #include "core/graph/handle.h"
 #include "loft/random.h"
@@ -27,7 +26,7 @@ typedef struct lf_scope {
 /* Gradients for tensors from outside a task, in the order in which they first came. */
 typedef struct lf_deposits {
     lf_list list; /* of lf_ref, with the gradient or null as the value */
-    lf_index places;
+    lf_dict places;
 } lf_deposits;
 
 /* A thread's own work, or one task's. What a task did not make is "outside" it: read-only, and
@@ -98,19 +97,20 @@ void lf_callback_open(lf_scope *frame);
 
 #define LF_GUARDED_FRAME(name) __attribute__((cleanup(lf_frame_close))) lf_scope name
 
-/* Opens `frame` until the end of the block, or returns `failure`. */
-#define LF_FRAME(failure)                                                                          \
+/* Declares a frame that is open until the end of the block, or returns `failure` if an error is
+ * pending. */
+#define LF_FRAME_OR_RETURN(frame, failure)                                                         \
     LF_GUARDED_FRAME(frame);                                                                       \
-    if (!lf_frame_open(&frame, __func__))                                                          \
+    if (!lf_frame_open(&(frame), __func__))                                                        \
     return failure
 
-#define LF_CALLBACK()                                                                              \
+#define LF_CALLBACK(frame)                                                                         \
     LF_GUARDED_FRAME(frame);                                                                       \
-    lf_callback_open(&frame)
+    lf_callback_open(&(frame))
 
 /* A handle to the same thing in the scope around `frame`; null if an error is pending. */
 uint64_t lf_hand_out(const lf_scope *frame, uint64_t id);
-#define LF_RESULT(tensor) ((loft_tensor){lf_hand_out(&frame, (tensor).id)})
-#define LF_TABLE_RESULT(table) ((loft_params){lf_hand_out(&frame, (table).id)})
+#define LF_RESULT(frame, tensor) ((loft_tensor){lf_hand_out(&(frame), (tensor).id)})
+#define LF_TABLE_RESULT(frame, table) ((loft_params){lf_hand_out(&(frame), (table).id)})
 
 #endif

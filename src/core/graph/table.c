@@ -14,7 +14,7 @@ static void destroy_table(void *object) {
             lf_ref_release(table->entries[i].ref);
     }
     lf_list_free(&table->list);
-    lf_index_free(&table->places);
+    lf_dict_free(&table->places);
     lf_pool_give(table, sizeof *table);
 }
 
@@ -29,7 +29,7 @@ lf_table *lf_table_new(void) {
 /* Leaves in `key` the name's key: its hash, or the next free one if another name has that. */
 static int find_with_key(const lf_table *table, const char *name, uint64_t *key) {
     for (*key = lf_hash_text(0, name);; ++*key) {
-        int place = (int)lf_index_get(&table->places, *key);
+        int place = (int)lf_dict_get(&table->places, *key);
         if (place < 0 || !strcmp(table->entries[place].name, name))
             return place;
     }
@@ -60,11 +60,11 @@ int lf_table_require(const lf_table *table, const char *name, const char *what) 
 static bool append(lf_table *table, const char *name, lf_ref ref) {
     uint64_t key;
     if (!name)
-        return !LF_FAIL(ARGUMENT, "a name is null");
+        return LF_REFUSE(ARGUMENT, "a name is null");
     if (find_with_key(table, name, &key) >= 0)
-        return !LF_FAIL(ARGUMENT, "the name \"%s\" comes twice", name);
+        return LF_REFUSE(ARGUMENT, "the name \"%s\" comes twice", name);
     size_t count = (size_t)table->count + 1;
-    bool has_room = lf_index_reserve(&table->places, count) &&
+    bool has_room = lf_dict_reserve(&table->places, count) &&
                     lf_list_reserve(&table->list, count, sizeof(lf_entry));
     table->entries = table->list.items;
     char *copy = has_room ? lf_string_copy(name) : NULL;
@@ -73,7 +73,7 @@ static bool append(lf_table *table, const char *name, lf_ref ref) {
     ref = table->kept ? (lf_ref){.value = lf_value_hold(ref.value, LOFT_MEMORY_KEPT)}
                       : lf_ref_retain(ref);
     table->entries[table->list.count++] = (lf_entry){copy, ref};
-    return lf_index_put(&table->places, key, table->count++);
+    return lf_dict_put(&table->places, key, table->count++);
 }
 
 bool lf_table_add(lf_table *table, const char *name, lf_ref ref) {
@@ -133,8 +133,8 @@ static bool check_alternative(const lf_table *table, const char *glob) {
     for (int i = 0; i < table->count; i++)
         if (matches_glob(glob, table->entries[i].name))
             return true;
-    return !LF_FAIL(ARGUMENT, "the pattern \"%.*s\" matches none of: %s", (int)strcspn(glob, "|"),
-                    glob, lf_table_names(table).text);
+    return LF_REFUSE(ARGUMENT, "the pattern \"%.*s\" matches none of: %s", (int)strcspn(glob, "|"),
+                     glob, lf_table_names(table).text);
 }
 
 bool lf_check_pattern(const lf_table *table, const char *pattern) {
@@ -147,11 +147,13 @@ bool lf_check_pattern(const lf_table *table, const char *pattern) {
     for (int i = 0; pattern && i < table->count; i++)
         if (lf_matches(pattern, table->entries[i].name))
             return true;
-    return !pattern || !LF_FAIL(ARGUMENT, "the pattern \"%s\" matches none of: %s", pattern,
-                                lf_table_names(table).text);
+    if (!pattern)
+        return true;
+    return LF_REFUSE(ARGUMENT, "the pattern \"%s\" matches none of: %s", pattern,
+                     lf_table_names(table).text);
 }
 
-char *lf_join_names(const char *first, const char *separator, const char *second) {
+char *lf_string_concat(const char *first, const char *separator, const char *second) {
     char *name = lf_new(strlen(first) + strlen(separator) + strlen(second) + 1);
     if (name)
         stpcpy(stpcpy(stpcpy(name, first), separator), second);

@@ -3,7 +3,9 @@
 #ifndef LF_TABLE_H
 #define LF_TABLE_H
 
-#include "core/graph/scope.h"
+#include "core/base/dict.h"
+#include "core/base/pool.h"
+#include "core/graph/handle.h"
 
 typedef struct lf_entry {
     char *name;
@@ -15,9 +17,9 @@ typedef struct lf_table {
     int count;
     lf_entry *entries; /* list.items, but never null, so that entries + count is defined */
     lf_list list;
-    lf_index places; /* by the hash of the name */
-    bool kept;       /* its values count as kept */
-    bool broken;     /* an entry could not be added */
+    lf_dict places; /* by the hash of the name */
+    bool kept;      /* its values count as kept */
+    bool broken;    /* an entry could not be added */
 } lf_table;
 
 /* Null with the error recorded. The functions that take a table to build pass null on. */
@@ -60,6 +62,6 @@ bool lf_matches(const char *pattern, const char *name);
 bool lf_check_pattern(const lf_table *table, const char *pattern);
 
 /* `first`, `separator` and `second` as one new string; null with the error recorded. */
-char *lf_join_names(const char *first, const char *separator, const char *second);
+char *lf_string_concat(const char *first, const char *separator, const char *second);
 
 #endif

@@ -5,13 +5,13 @@
 
 _Thread_local uint64_t lf_recording_since;
 
-lf_node *lf_variable_new(lf_value *value, const lf_form *form, loft_memory_kind kind,
+lf_node *lf_variable_new(lf_value *value, const lf_tensor_desc *desc, loft_memory_kind kind,
                          bool trainable) {
-    lf_value *compact = lf_value_compact(value, form);
+    lf_value *compact = lf_value_compact(value, desc);
     lf_node *node = compact ? lf_node_new(NULL, 0, 1) : NULL;
     if (node) {
         node->variable = (lf_variable){lf_value_hold(compact, kind), NULL, kind, trainable};
-        node->outputs[0].form = *form;
+        node->outputs[0].desc = *desc;
     }
     lf_value_release(compact);
     return node;
@@ -72,28 +72,30 @@ void lf_drop_private_buffers(lf_list *buffers) {
 }
 
 bool lf_check_parameter(lf_ref ref, const char *name) {
-    return (lf_is_variable(ref) && ref.node->variable.kind == LOFT_MEMORY_PARAMETERS &&
-            lf_is_float_type(ref.node->outputs[0].form.dtype)) ||
-           !LF_FAIL(ARGUMENT, "\"%s\" is not a parameter", name);
+    if (lf_is_variable(ref) && ref.node->variable.kind == LOFT_MEMORY_PARAMETERS &&
+        lf_is_float_type(ref.node->outputs[0].desc.dtype))
+        return true;
+    return LF_REFUSE(ARGUMENT, "\"%s\" is not a parameter", name);
 }
 
-bool lf_check_new_value(const lf_form *form, const lf_value *value, const char *name) {
-    if (!lf_dims_equal(form->shape, lf_shape_of(&value->array)))
-        return !LF_FAIL(SHAPE, "%s has the shape %s, but its new value has %s", name,
-                        lf_dims_text(form->shape).text, LF_SHAPE_TEXT(&value->array));
-    return form->dtype == value->array.dtype ||
-           !LF_FAIL(DTYPE, "%s is %s, but its new value is %s", name, lf_dtype_name(form->dtype),
-                    lf_dtype_name(value->array.dtype));
+bool lf_check_new_value(const lf_tensor_desc *desc, const lf_value *value, const char *name) {
+    if (!lf_dims_equal(desc->shape, lf_shape_of(&value->array)))
+        return LF_REFUSE(SHAPE, "%s has the shape %s, but its new value has %s", name,
+                         lf_dims_text(desc->shape).text, LF_SHAPE_TEXT(&value->array));
+    if (desc->dtype == value->array.dtype)
+        return true;
+    return LF_REFUSE(DTYPE, "%s is %s, but its new value is %s", name, lf_dtype_name(desc->dtype),
+                     lf_dtype_name(value->array.dtype));
 }
 
 static bool check_write(lf_ref target, const lf_value *value, const char *name) {
     if (!lf_is_variable(target))
-        return !LF_FAIL(ARGUMENT, "%s is not a parameter or a buffer", name);
-    if (!lf_check_new_value(&target.node->outputs[0].form, value, name))
+        return LF_REFUSE(ARGUMENT, "%s is not a parameter or a buffer", name);
+    if (!lf_check_new_value(&target.node->outputs[0].desc, value, name))
         return false;
     if (target.node->seq < lf_recording_since && !lf_is_outside(target.node->realm))
-        return !LF_FAIL(SCOPE, "a replay cannot change %s: return the new value or the gradient",
-                        name);
+        return LF_REFUSE(SCOPE, "a replay cannot change %s: return the new value or the gradient",
+                         name);
     if (target.node->variable.kind == LOFT_MEMORY_PARAMETERS)
         return lf_check_can_change(target.node->realm, target.node->seq, "a parameter");
     if (note_of(target.node) || lf_status())
@@ -104,7 +106,7 @@ static bool check_write(lf_ref target, const lf_value *value, const char *name) 
 bool lf_writes_add(lf_writes *writes, lf_ref target, lf_value *value, const char *name) {
     if (!value || !check_write(target, value, name ? name : "the target"))
         return false;
-    lf_value *placed = lf_value_compact(value, &target.node->outputs[0].form);
+    lf_value *placed = lf_value_compact(value, &target.node->outputs[0].desc);
     lf_value *compact = lf_value_unless_faulted(placed, lf_variable_value(target.node));
     lf_value_release(placed);
     lf_ref *write = compact ? lf_list_push(&writes->list, sizeof *write) : NULL;
@@ -118,8 +120,8 @@ bool lf_writes_add(lf_writes *writes, lf_ref target, lf_value *value, const char
 loft_status lf_writes_finish(lf_writes *writes) {
     for (size_t i = 0; i < writes->list.count && !lf_status(); i++) {
         lf_ref write = ((lf_ref *)writes->list.items)[i];
-        const lf_form *form = &write.node->outputs[0].form;
-        if (write.value->array.dtype != form->dtype || write.value->array.device != form->device)
+        const lf_tensor_desc *desc = &write.node->outputs[0].desc;
+        if (write.value->array.dtype != desc->dtype || write.value->array.device != desc->device)
             LF_FAIL(DTYPE, "a callback has cast or moved a tensor that is being changed");
     }
     for (size_t i = 0; i < writes->list.count; i++) {
@@ -156,8 +158,8 @@ loft_tensor loft_parameter(loft_tensor x) {
                 lf_dtype_name(value->array.dtype));
         return LOFT_NONE;
     }
-    lf_form form = lf_form_of(&value->array);
-    return lf_wrap((lf_ref){.node = lf_variable_new(value, &form, LOFT_MEMORY_PARAMETERS, true)});
+    lf_tensor_desc desc = lf_desc_of(&value->array);
+    return lf_wrap((lf_ref){.node = lf_variable_new(value, &desc, LOFT_MEMORY_PARAMETERS, true)});
 }
 
 loft_tensor loft_stored_grad(loft_tensor parameter) {

@@ -9,7 +9,7 @@
 extern _Thread_local uint64_t lf_recording_since;
 
 /* Starts from `value` in `form`; or null with the error recorded. */
-lf_node *lf_variable_new(lf_value *value, const lf_form *form, loft_memory_kind kind,
+lf_node *lf_variable_new(lf_value *value, const lf_tensor_desc *desc, loft_memory_kind kind,
                          bool trainable);
 
 /* The value that this thread or task sees, borrowed. */
@@ -31,7 +31,7 @@ static inline lf_ref lf_current(lf_ref ref) {
 bool lf_check_parameter(lf_ref ref, const char *name);
 
 /* Fails, with the name, unless `value` has the shape and type of `form`. */
-bool lf_check_new_value(const lf_form *form, const lf_value *value, const char *name);
+bool lf_check_new_value(const lf_tensor_desc *desc, const lf_value *value, const char *name);
 
 /* New values for several variables, prepared one by one and then written all or none. Zero is the
  * empty set. */

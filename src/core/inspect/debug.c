@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 atomic_uint lf_switches;
 
@@ -30,11 +31,11 @@ loft_status loft_set_switch(loft_switch which, bool on) {
 static bool has_nan(const lf_array *array, int lanes) {
     if (!array || !lf_is_float_type(array->dtype) || lf_array_count(array) == 0)
         return false;
-    lf_form form =
-        lf_form_in(LF_DENSE, array->dtype, (loft_dims){array->rank, {1, 1, 1, 1, 1, 1, 1, 1}});
-    lf_form on_host = form;
-    form.device = array->device;
-    lf_value *top = lf_value_new(&form, lanes);
+    lf_tensor_desc desc =
+        lf_desc_in(LF_DENSE, array->dtype, (loft_dims){array->rank, {1, 1, 1, 1, 1, 1, 1, 1}});
+    lf_tensor_desc on_host = desc;
+    desc.device = array->device;
+    lf_value *top = lf_value_new(&desc, lanes);
     bool found = false,
          ran = top &&
                lf_run(&(lf_launch){LF_KERNEL_MAX, lanes, &(lf_attrs){0}, {array}, {&top->array}});

@@ -3,6 +3,7 @@
 #include "loft/debug.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 static int64_t bytes_of(const lf_value *saved) {
     return saved ? lf_value_buffer_bytes(saved) : 0;
@@ -28,15 +29,15 @@ static void print_node(const lf_walk *walk, const lf_node *node, size_t number, 
         saved += bytes_of(node->outputs[i].saved);
     fprintf(stream, "  n%zu [label=\"", number);
     print_escaped(node->op ? lf_node_name(node) : "parameter", stream);
-    const lf_form *form = &node->outputs[0].form;
-    fprintf(stream, "\\n%s %s", lf_dtype_name(form->dtype), lf_dims_text(form->shape).text);
+    const lf_tensor_desc *desc = &node->outputs[0].desc;
+    fprintf(stream, "\\n%s %s", lf_dtype_name(desc->dtype), lf_dims_text(desc->shape).text);
     if (saved || node->consumed)
         fprintf(stream, "\\nsaved %" PRId64 " bytes%s", saved, node->consumed ? " (consumed)" : "");
     fprintf(stream, "\"%s];\n", node->op ? "" : ", style=filled, fillcolor=lightblue");
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i].node)
             fprintf(stream, "  n%" PRId64 " -> n%zu;\n",
-                    lf_index_get(&walk->places, (uintptr_t)node->inputs[i].node), number);
+                    lf_dict_get(&walk->places, (uintptr_t)node->inputs[i].node), number);
 }
 
 loft_status loft_graph_print(loft_tensor x, FILE *stream) {

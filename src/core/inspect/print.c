@@ -1,8 +1,10 @@
 /* A tensor as text. */
-#include "core/graph/scope.h"
+#include "core/graph/handle.h"
 #include "loft/tensor.h"
 
 #include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
 
 enum {
     MOST_IN_FULL = 1000,
@@ -54,8 +56,8 @@ loft_status loft_print(loft_tensor x, FILE *stream) {
     lf_value *value = lf_resolve(x).value;
     if (!value || !lf_check_no_lanes(value, "printed") || !lf_check_stream(stream))
         return lf_status();
-    lf_form form = lf_form_in(LF_DENSE, value->array.dtype, lf_shape_of(&value->array));
-    if (!(value = value->array.device ? lf_value_as(value, &form) : lf_value_retain(value)))
+    lf_tensor_desc desc = lf_desc_in(LF_DENSE, value->array.dtype, lf_shape_of(&value->array));
+    if (!(value = value->array.device ? lf_value_as(value, &desc) : lf_value_retain(value)))
         return lf_status();
     fprintf(stream, "%s %s\n", lf_dtype_name(value->array.dtype), LF_SHAPE_TEXT(&value->array));
     if (lf_array_count(&value->array) > 0)

@@ -5,45 +5,47 @@
 #include "loft/memory.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 static const char *const kind_names[] = {"parameters", "buffers", "optimizer state",
                                          "gradients",  "kept",    "saved for backward",
                                          "temporary",  "pooled"};
 
 int64_t loft_live_bytes(void) {
-    return lf_tally_read(LF_TALLY_LIVE).bytes;
+    return lf_counter_read(LF_COUNTER_LIVE).bytes;
 }
 
 int64_t loft_graph_nodes(void) {
-    return lf_tally_read(LF_TALLY_NODES).count;
+    return lf_counter_read(LF_COUNTER_NODES).count;
 }
 
 static loft_memory_row read_row(const char *name, int counter) {
-    lf_tally_reading reading = lf_tally_read(counter);
+    lf_counter_reading reading = lf_counter_read(counter);
     return (loft_memory_row){name, reading.bytes, reading.peak, reading.count};
 }
 
 loft_memory_report loft_memory_snapshot(void) {
-    loft_memory_report report = {.live = read_row("live", LF_TALLY_LIVE),
-                                 .values = lf_tally_read(LF_TALLY_VALUES).count,
+    loft_memory_report report = {.live = read_row("live", LF_COUNTER_LIVE),
+                                 .values = lf_counter_read(LF_COUNTER_VALUES).count,
                                  .graph_nodes = loft_graph_nodes(),
-                                 .handles = lf_tally_read(LF_TALLY_HANDLES).count,
+                                 .handles = lf_counter_read(LF_COUNTER_HANDLES).count,
                                  .device_count = lf_device_count(),
                                  .kind_count = LOFT_MEMORY_POOLED + 1};
     for (int kind = 0; kind < report.kind_count; kind++)
-        report.kinds[kind] = read_row(
-            kind_names[kind], kind == LOFT_MEMORY_POOLED ? LF_TALLY_POOLED : LF_TALLY_KINDS + kind);
+        report.kinds[kind] =
+            read_row(kind_names[kind],
+                     kind == LOFT_MEMORY_POOLED ? LF_COUNTER_POOLED : LF_COUNTER_KINDS + kind);
     for (int device = 0; device < report.device_count; device++) {
         lf_backend *backend = lf_backend_of(device);
         lf_usage usage = backend->usage ? backend->usage(backend) : (lf_usage){0};
         loft_memory_row *pooled = &report.kinds[LOFT_MEMORY_POOLED];
-        report.devices[device] = read_row(backend->name, LF_TALLY_DEVICES + device);
+        report.devices[device] = read_row(backend->name, LF_COUNTER_DEVICES + device);
         pooled->bytes += usage.cached_bytes;
         pooled->peak_bytes += usage.cached_bytes;
         pooled->blocks += usage.cached_blocks;
     }
     for (const char *name; (name = lf_owner_name(report.owner_count)); report.owner_count++)
-        report.owners[report.owner_count] = read_row(name, LF_TALLY_OWNERS + report.owner_count);
+        report.owners[report.owner_count] = read_row(name, LF_COUNTER_OWNERS + report.owner_count);
     return report;
 }
 
@@ -95,7 +97,7 @@ loft_status loft_memory_print(const loft_memory_report *report, FILE *stream) {
 }
 
 void loft_memory_reset_peak(void) {
-    lf_tally_reset_peaks();
+    lf_counters_reset_peaks();
 }
 
 loft_status loft_memory_set_limit(int64_t bytes) {

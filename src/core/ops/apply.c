@@ -1,11 +1,12 @@
 #include "core/ops/apply.h"
 
 #include "core/device/device.h"
+#include "core/graph/scope.h"
 #include "core/graph/variable.h"
 #include "core/inspect/debug.h"
 
 typedef struct application {
-    lf_plan plan;
+    lf_op_call plan;
     int output_count, device;
     lf_slot *dying[LF_MAX_INPUTS];
     lf_ref in[LF_MAX_INPUTS];           /* borrowed */
@@ -40,22 +41,22 @@ static bool resolve_inputs(application *app, const loft_tensor *in) {
     return true;
 }
 
-static bool check_types(const lf_plan *plan) {
-    const lf_op *op = plan->op;
+static bool check_types(const lf_op_call *call) {
+    const lf_op *op = call->op;
     const lf_array *first = NULL;
     for (int i = 0; i < op->inputs; i++) {
-        const lf_array *array = op->constant & IN(i) ? NULL : plan->in[i];
+        const lf_array *array = op->constant & IN(i) ? NULL : call->in[i];
         if (array && first && array->dtype != first->dtype)
-            return !LF_FAIL(DTYPE, "the operands are %s and %s: cast one of them",
-                            lf_dtype_name(first->dtype), lf_dtype_name(array->dtype));
+            return LF_REFUSE(DTYPE, "the operands are %s and %s: cast one of them",
+                             lf_dtype_name(first->dtype), lf_dtype_name(array->dtype));
         first = first ? first : array;
     }
     if (!first || lf_is_float_type(first->dtype) || op->types == LF_ALL_TYPES ||
         (op->types == LF_NUMBERS && first->dtype == LOFT_I64))
         return true;
-    return !LF_FAIL(DTYPE, "it takes %s, not %s",
-                    op->types == LF_FLOATS ? "float32 or float64" : "floats or int64",
-                    lf_dtype_name(first->dtype));
+    return LF_REFUSE(DTYPE, "it takes %s, not %s",
+                     op->types == LF_FLOATS ? "float32 or float64" : "floats or int64",
+                     lf_dtype_name(first->dtype));
 }
 
 static bool convert_layouts(application *app) {
@@ -64,11 +65,11 @@ static bool convert_layouts(application *app) {
         const lf_array *array = app->plan.in[i];
         if (!array || op->layout[i] == LF_ANY_LAYOUT)
             continue;
-        lf_form form = lf_form_in(op->layout[i], array->dtype, lf_shape_of(array));
-        form.device = app->device;
-        if (lf_lies_in(array, &form))
+        lf_tensor_desc desc = lf_desc_in(op->layout[i], array->dtype, lf_shape_of(array));
+        desc.device = app->device;
+        if (lf_lies_in(array, &desc))
             continue;
-        app->in[i].value = app->converted[i] = lf_value_as(app->in[i].value, &form);
+        app->in[i].value = app->converted[i] = lf_value_as(app->in[i].value, &desc);
         if (!app->converted[i])
             return false;
         app->plan.in[i] = &app->converted[i]->array;
@@ -93,26 +94,26 @@ static bool make_view(application *app) {
 }
 
 static bool compute(application *app) {
-    const lf_plan *plan = &app->plan;
-    if (plan->op->view)
-        return lf_check_shape(plan->out[0].shape) && make_view(app);
-    lf_launch launch = {.kernel = plan->op->kernel, .lanes = plan->lanes, .attrs = &plan->attrs};
-    for (int i = 0; i < plan->op->inputs; i++)
-        launch.in[i] = plan->in[i];
+    const lf_op_call *call = &app->plan;
+    if (call->op->view)
+        return lf_check_shape(call->out[0].shape) && make_view(app);
+    lf_launch launch = {.kernel = call->op->kernel, .lanes = call->lanes, .attrs = &call->attrs};
+    for (int i = 0; i < call->op->inputs; i++)
+        launch.in[i] = call->in[i];
     for (int i = 0; i < app->output_count; i++) {
-        if (plan->skipped & OUT(i))
+        if (call->skipped & OUT(i))
             continue;
         app->out[i] = i == 0 ? reuse_input(app) : NULL;
-        if (!app->out[i] && !(app->out[i] = lf_value_new(&plan->out[i], plan->lanes)))
+        if (!app->out[i] && !(app->out[i] = lf_value_new(&call->out[i], call->lanes)))
             return false;
         launch.out[i] = &app->out[i]->array;
     }
     double started = lf_is_on(LOFT_SWITCH_PROFILE) ? lf_seconds() : 0;
-    if (!(plan->op->run ? plan->op->run(plan, &launch) : lf_run(&launch)))
+    if (!(call->op->run ? call->op->run(call, &launch) : lf_run(&launch)))
         return false;
     if (started > 0)
-        lf_profile(plan->op->name, &launch, lf_seconds() - started);
-    return !lf_is_on(LOFT_SWITCH_CHECK_NAN) || lf_check_no_new_nan(plan->op->name, &launch);
+        lf_profile(call->op->name, &launch, lf_seconds() - started);
+    return !lf_is_on(LOFT_SWITCH_CHECK_NAN) || lf_check_no_new_nan(call->op->name, &launch);
 }
 
 static lf_node *record(const application *app) {
@@ -128,7 +129,7 @@ static lf_node *record(const application *app) {
             node->inputs[i].value = lf_value_hold(app->in[i].value, LOFT_MEMORY_SAVED);
     }
     for (int i = 0; i < app->output_count; i++) {
-        node->outputs[i].form = op->view ? lf_form_of(&app->out[0]->array) : app->plan.out[i];
+        node->outputs[i].desc = op->view ? lf_desc_of(&app->out[0]->array) : app->plan.out[i];
         if (app->saved & OUT(i))
             node->outputs[i].saved = lf_value_hold(app->out[i], LOFT_MEMORY_SAVED);
     }
@@ -153,14 +154,14 @@ static void run_composite(const application *app, const loft_tensor *in, loft_te
     lf_frame_open(&frame, NULL);
     app->plan.op->composite(in, &app->plan, out);
     for (int i = 0; i < app->output_count; i++)
-        out[i] = app->plan.skipped & OUT(i) ? LOFT_NONE : LF_RESULT(out[i]);
+        out[i] = app->plan.skipped & OUT(i) ? LOFT_NONE : LF_RESULT(frame, out[i]);
 }
 
 static void run_checked(application *app, const loft_tensor *in, loft_tensor *out) {
     const lf_op *op = app->plan.op;
     for (int i = 0; i < app->output_count; i++)
         app->plan.out[i].device = app->device;
-    bool derivable = op->derive || op->derive_all;
+    bool derivable = op->vjp || op->vjp_all;
     if (!lf_is_recording() || !lf_is_float_type(app->plan.out[0].dtype))
         app->tracked = 0;
     if (op->composite && (lf_is_on(LOFT_SWITCH_NO_FUSION) || (app->tracked && !derivable))) {
@@ -203,21 +204,21 @@ loft_tensor lf_apply(const char *function, const lf_op *op, const lf_attrs *attr
     return out[0];
 }
 
-loft_tensor lf_saved_input(const lf_step *step, int input) {
-    lf_ref saved = step->node->inputs[input];
+loft_tensor lf_saved_input(const lf_vjp *vjp, int input) {
+    lf_ref saved = vjp->node->inputs[input];
     return saved.value ? lf_share(saved) : LOFT_NONE;
 }
 
-loft_tensor lf_saved_output(const lf_step *step, int output) {
-    lf_value *saved = step->node->outputs[output].saved;
+loft_tensor lf_saved_output(const lf_vjp *vjp, int output) {
+    lf_value *saved = vjp->node->outputs[output].saved;
     if (!saved)
         return LOFT_NONE;
     return lf_share(
-        (lf_ref){saved, lf_is_float_type(saved->array.dtype) ? step->node : NULL, output});
+        (lf_ref){saved, lf_is_float_type(saved->array.dtype) ? vjp->node : NULL, output});
 }
 
-loft_tensor lf_take_addend(lf_step *step, int input) {
-    loft_tensor sum = *step->sum_so_far[input];
-    *step->sum_so_far[input] = LOFT_NONE;
+loft_tensor lf_take_addend(lf_vjp *vjp, int input) {
+    loft_tensor sum = *vjp->sum_so_far[input];
+    *vjp->sum_so_far[input] = LOFT_NONE;
     return lf_dying(sum);
 }

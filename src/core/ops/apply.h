@@ -3,27 +3,27 @@
 #ifndef LF_APPLY_H
 #define LF_APPLY_H
 
-#include "core/graph/scope.h"
+#include "core/graph/node.h"
 
 /* One application, as the shape rule and the kernel see it. An absent input is null. */
-typedef struct lf_plan {
+typedef struct lf_op_call {
     const lf_op *op;
     lf_attrs attrs;
     const lf_array *in[LF_MAX_INPUTS];
     int lanes;
-    lf_form out[LF_MAX_OUTPUTS];
+    lf_tensor_desc out[LF_MAX_OUTPUTS];
     unsigned skipped; /* outputs that are not made */
-} lf_plan;
+} lf_op_call;
 
 /* One node's turn in a backward pass. */
-typedef struct lf_step {
+typedef struct lf_vjp {
     lf_node *node;
     const lf_attrs *attrs;
     loft_tensor g;                          /* grad_out[0] */
     loft_tensor grad_out[LF_MAX_OUTPUTS];   /* LOFT_NONE is zero */
     loft_tensor grad_in[LF_MAX_INPUTS];     /* the results; LOFT_NONE is zero */
     loft_tensor *sum_so_far[LF_MAX_INPUTS]; /* null unless the input's gradient is wanted */
-} lf_step;
+} lf_vjp;
 
 /* The same for a wide node, which has any number of inputs, and attrs.axis outputs. Each output is
  * a node of its own: see lf_port. */
@@ -54,26 +54,26 @@ struct lf_op {
     lf_types types;      /* of the other inputs, which share one */
     lf_layout layout[LF_MAX_INPUTS]; /* inputs are converted to these */
 
-    /* Checks the inputs and sets plan->out; false with the error recorded. */
-    bool (*shape)(lf_plan *plan);
+    /* Checks the inputs and sets call->out; false with the error recorded. */
+    bool (*shape)(lf_op_call *call);
 
     /* What computes it: `view` turns a copy of the first input's array into the output's, `run`
      * launches kernels itself, and otherwise it is `kernel`, with `map` for LF_KERNEL_MAP. */
-    void (*view)(const lf_plan *plan, lf_array *array);
-    bool (*run)(const lf_plan *plan, lf_launch *launch);
+    void (*view)(const lf_op_call *call, lf_array *array);
+    bool (*run)(const lf_op_call *call, lf_launch *launch);
     lf_kernel kernel;
     lf_map map;
 
     /* The gradient of one input, or of all that are wanted. It can have any shape that the input
      * broadcasts to. With neither function, the op records no node. */
-    loft_tensor (*derive)(lf_step *step, int input);
-    void (*derive_all)(lf_step *step);
+    loft_tensor (*vjp)(lf_vjp *vjp, int input);
+    void (*vjp_all)(lf_vjp *vjp);
     void (*derive_wide)(const lf_wide_step *step);
     unsigned
         needs[LF_MAX_INPUTS]; /* what each input's gradient reads, which is all that is saved */
 
     /* A fused op's definition. It runs with fusion off, and to record an op with no derivative. */
-    void (*composite)(const loft_tensor *in, const lf_plan *plan, loft_tensor *out);
+    void (*composite)(const loft_tensor *in, const lf_op_call *call, loft_tensor *out);
 };
 
 /* `in` has op->inputs handles, and `attrs` can be null. Errors name `function`. On failure, and
@@ -92,21 +92,21 @@ loft_tensor lf_apply(const char *function, const lf_op *op, const lf_attrs *attr
 const char *lf_node_name(const lf_node *node);
 
 /* For derivative rules: what was saved, attached to the graph again; LOFT_NONE if absent. */
-loft_tensor lf_saved_input(const lf_step *step, int input);
-loft_tensor lf_saved_output(const lf_step *step, int output);
+loft_tensor lf_saved_input(const lf_vjp *vjp, int input);
+loft_tensor lf_saved_output(const lf_vjp *vjp, int output);
 
-static inline bool lf_wants(const lf_step *step, int input) {
-    return step->sum_so_far[input] != NULL;
+static inline bool lf_wants(const lf_vjp *vjp, int input) {
+    return vjp->sum_so_far[input] != NULL;
 }
 
 /* Of an input whose gradient is wanted. */
-static inline const lf_form *lf_input_form(const lf_step *step, int input) {
-    const lf_ref *edge = &step->node->inputs[input];
-    return &edge->node->outputs[edge->output].form;
+static inline const lf_tensor_desc *lf_input_desc(const lf_vjp *vjp, int input) {
+    const lf_ref *edge = &vjp->node->inputs[input];
+    return &edge->node->outputs[edge->output].desc;
 }
 
 /* Takes the gradient that an input has gathered so far, dying, or LOFT_NONE. The rule must add it
  * to its result, which a kernel with an addend does for free. */
-loft_tensor lf_take_addend(lf_step *step, int input);
+loft_tensor lf_take_addend(lf_vjp *vjp, int input);
 
 #endif

@@ -1,6 +1,8 @@
 /* Sums, products and quotients of broadcast operands. */
+#include "core/graph/scope.h"
 #include "core/ops/fusion.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
 
 #include <math.h>
 
@@ -12,21 +14,21 @@ static int64_t distinct_elements(const lf_array *array) {
 }
 
 /* The result takes the memory order of its largest operand, so images stay channels-last. */
-bool lf_elementwise_shape(lf_plan *plan) {
+bool lf_elementwise_shape(lf_op_call *call) {
     loft_dims shape = LOFT_SCALAR;
-    const lf_array *leader = plan->in[0];
-    for (int i = 0; i < plan->op->inputs; i++) {
-        const lf_array *x = plan->in[i];
+    const lf_array *leader = call->in[0];
+    for (int i = 0; i < call->op->inputs; i++) {
+        const lf_array *x = call->in[i];
         if (!lf_broadcast(&shape, lf_shape_of(x)))
-            return !LF_FAIL(SHAPE, "the shapes %s and %s do not broadcast",
-                            lf_dims_text(shape).text, LF_SHAPE_TEXT(x));
+            return LF_REFUSE(SHAPE, "the shapes %s and %s do not broadcast",
+                             lf_dims_text(shape).text, LF_SHAPE_TEXT(x));
         if (x->rank > leader->rank ||
             (x->rank == leader->rank && distinct_elements(x) > distinct_elements(leader)))
             leader = x;
     }
-    plan->out[0] = lf_form_of(leader);
-    plan->out[0].shape = shape;
-    plan->out[0].dtype = plan->in[plan->op->inputs - 1]->dtype;
+    call->out[0] = lf_desc_of(leader);
+    call->out[0].shape = shape;
+    call->out[0].dtype = call->in[call->op->inputs - 1]->dtype;
     return true;
 }
 
@@ -34,64 +36,64 @@ static bool is_whole(double number) {
     return fabs(number) < 0x1p63 && number == trunc(number);
 }
 
-static bool scaled_shape(lf_plan *plan) {
-    if (plan->in[0]->dtype == LOFT_I64 && !(is_whole(plan->attrs.a) && is_whole(plan->attrs.b)))
-        return !LF_FAIL(DTYPE, "int64 takes only whole numbers: cast it to a float type");
-    return lf_elementwise_shape(plan);
+static bool scaled_shape(lf_op_call *call) {
+    if (call->in[0]->dtype == LOFT_I64 && !(is_whole(call->attrs.a) && is_whole(call->attrs.b)))
+        return LF_REFUSE(DTYPE, "int64 takes only whole numbers: cast it to a float type");
+    return lf_elementwise_shape(call);
 }
 
-static bool has_shape_of_g(const lf_step *step, int input) {
-    return lf_dims_equal(lf_input_form(step, input)->shape, step->node->outputs[0].form.shape);
+static bool has_shape_of_g(const lf_vjp *vjp, int input) {
+    return lf_dims_equal(lf_input_desc(vjp, input)->shape, vjp->node->outputs[0].desc.shape);
 }
 
 /* The gradient `scale` g of an input, in one pass with its sum or with what it has gathered. */
-static loft_tensor scaled_grad(lf_step *step, int input, double scale) {
+static loft_tensor scaled_grad(lf_vjp *vjp, int input, double scale) {
     if (scale == 1)
-        return step->g;
-    if (!has_shape_of_g(step, input))
-        return lf_sum_product_to(scale, step->g, LOFT_NONE, lf_input_form(step, input)->shape);
-    loft_tensor addend = lf_take_addend(step, input);
-    return addend.id ? lf_add(addend, 1, step->g, scale) : lf_affine(step->g, scale, 0);
+        return vjp->g;
+    if (!has_shape_of_g(vjp, input))
+        return lf_sum_product_to(scale, vjp->g, LOFT_NONE, lf_input_desc(vjp, input)->shape);
+    loft_tensor addend = lf_take_addend(vjp, input);
+    return addend.id ? lf_add(addend, 1, vjp->g, scale) : lf_affine(vjp->g, scale, 0);
 }
 
 /* The same for `scale` g times another input. */
-static loft_tensor product_grad(lf_step *step, int input, double scale, int other_input) {
-    loft_tensor other = lf_saved_input(step, other_input);
-    if (!has_shape_of_g(step, input))
-        return lf_sum_product_to(scale, step->g, other, lf_input_form(step, input)->shape);
-    loft_tensor addend = lf_take_addend(step, input);
-    return addend.id ? lf_add_product(1, addend, scale, step->g, other)
-                     : lf_mul(scale, step->g, other);
+static loft_tensor product_grad(lf_vjp *vjp, int input, double scale, int other_input) {
+    loft_tensor other = lf_saved_input(vjp, other_input);
+    if (!has_shape_of_g(vjp, input))
+        return lf_sum_product_to(scale, vjp->g, other, lf_input_desc(vjp, input)->shape);
+    loft_tensor addend = lf_take_addend(vjp, input);
+    return addend.id ? lf_add_product(1, addend, scale, vjp->g, other)
+                     : lf_mul(scale, vjp->g, other);
 }
 
-static loft_tensor derive_add(lf_step *step, int input) {
-    return scaled_grad(step, input, input == 0 ? step->attrs->a : step->attrs->b);
+static loft_tensor add_vjp(lf_vjp *vjp, int input) {
+    return scaled_grad(vjp, input, input == 0 ? vjp->attrs->a : vjp->attrs->b);
 }
 
-static loft_tensor derive_mul(lf_step *step, int input) {
-    return product_grad(step, input, step->attrs->a, 1 - input);
+static loft_tensor mul_vjp(lf_vjp *vjp, int input) {
+    return product_grad(vjp, input, vjp->attrs->a, 1 - input);
 }
 
-static loft_tensor derive_add_product(lf_step *step, int input) {
-    return input == 0 ? scaled_grad(step, 0, step->attrs->a)
-                      : product_grad(step, input, step->attrs->b, 3 - input);
+static loft_tensor add_product_vjp(lf_vjp *vjp, int input) {
+    return input == 0 ? scaled_grad(vjp, 0, vjp->attrs->a)
+                      : product_grad(vjp, input, vjp->attrs->b, 3 - input);
 }
 
-static loft_tensor derive_div(lf_step *step, int input) {
-    loft_tensor share = LF_APPLY(step->node->op, NULL, step->g, lf_saved_input(step, 1));
-    return input == 0 ? share : lf_mul(-1, share, lf_saved_output(step, 0));
+static loft_tensor div_vjp(lf_vjp *vjp, int input) {
+    loft_tensor share = LF_APPLY(vjp->node->op, NULL, vjp->g, lf_saved_input(vjp, 1));
+    return input == 0 ? share : lf_mul(-1, share, lf_saved_output(vjp, 0));
 }
 
 /* At x = 0, the slope in x is 0 if y is 0, and the slope in y is 0, as in PyTorch. */
-static loft_tensor derive_pow(lf_step *step, int input) {
-    loft_tensor x = lf_saved_input(step, 0), y = lf_saved_input(step, 1);
+static loft_tensor pow_vjp(lf_vjp *vjp, int input) {
+    loft_tensor x = lf_saved_input(vjp, 0), y = lf_saved_input(vjp, 1);
     loft_tensor zero = lf_scalar_like(x, 0), one = lf_scalar_like(x, 1);
     loft_tensor at_zero = loft_equal(x, zero);
     if (input == 1)
-        return loft_mul(loft_mul(step->g, lf_saved_output(step, 0)),
+        return loft_mul(loft_mul(vjp->g, lf_saved_output(vjp, 0)),
                         loft_log(loft_where(at_zero, one, x)));
     loft_tensor base = loft_where(loft_minimum(at_zero, loft_equal(y, zero)), one, x);
-    return loft_mul(loft_mul(step->g, y), loft_pow(base, lf_affine(y, 1, -1)));
+    return loft_mul(loft_mul(vjp->g, y), loft_pow(base, lf_affine(y, 1, -1)));
 }
 
 static const lf_op affine_op = {"affine",
@@ -100,46 +102,46 @@ static const lf_op affine_op = {"affine",
                                 .types = LF_NUMBERS,
                                 .shape = scaled_shape,
                                 .map = LF_MAP_AFFINE,
-                                .derive = derive_add};
+                                .vjp = add_vjp};
 static const lf_op add_op = {"add",
                              2,
                              .reusable = IN(0) | IN(1),
                              .types = LF_NUMBERS,
                              .shape = scaled_shape,
                              .map = LF_MAP_ADD,
-                             .derive = derive_add};
+                             .vjp = add_vjp};
 static const lf_op mul_op = {"mul",
                              2,
                              .reusable = IN(0) | IN(1),
                              .types = LF_NUMBERS,
                              .shape = scaled_shape,
                              .map = LF_MAP_MUL,
-                             .derive = derive_mul,
+                             .vjp = mul_vjp,
                              .needs = {IN(1), IN(0)}};
 static const lf_op add_product_op = {"add_product",
                                      3,
                                      .reusable = IN(0),
                                      .shape = lf_elementwise_shape,
                                      .map = LF_MAP_ADD_PRODUCT,
-                                     .derive = derive_add_product,
+                                     .vjp = add_product_vjp,
                                      .needs = {0, IN(2), IN(1)}};
 static const lf_op div_op = {"div",
                              2,
                              .shape = lf_elementwise_shape,
                              .map = LF_MAP_DIV,
-                             .derive = derive_div,
+                             .vjp = div_vjp,
                              .needs = {IN(1), IN(1) | OUT(0)}};
 static const lf_op div_or_zero_op = {"div_or_zero",
                                      2,
                                      .shape = lf_elementwise_shape,
                                      .map = LF_MAP_DIV_OR_ZERO,
-                                     .derive = derive_div,
+                                     .vjp = div_vjp,
                                      .needs = {IN(1), IN(1) | OUT(0)}};
 static const lf_op pow_op = {"pow",
                              2,
                              .shape = lf_elementwise_shape,
                              .map = LF_MAP_POW,
-                             .derive = derive_pow,
+                             .vjp = pow_vjp,
                              .needs = {IN(0) | IN(1), IN(0) | IN(1) | OUT(0)}};
 
 loft_tensor lf_affine(loft_tensor x, double a, double b) {
@@ -197,8 +199,8 @@ loft_tensor loft_mul_scalar(loft_tensor x, double y) {
 }
 
 loft_tensor loft_div_scalar(loft_tensor x, double y) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(loft_div(x, lf_scalar_like(x, y)));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, loft_div(x, lf_scalar_like(x, y)));
 }
 
 loft_tensor loft_square(loft_tensor x) {

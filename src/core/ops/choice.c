@@ -1,9 +1,12 @@
 /* Comparing, choosing and converting elements. */
+#include "core/graph/scope.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 
-bool lf_mask_shape(lf_plan *plan) {
-    bool fits = lf_elementwise_shape(plan);
-    plan->out[0].dtype = LOFT_BOOL;
+bool lf_mask_shape(lf_op_call *call) {
+    bool fits = lf_elementwise_shape(call);
+    call->out[0].dtype = LOFT_BOOL;
     return fits;
 }
 
@@ -44,17 +47,17 @@ loft_tensor loft_isfinite(loft_tensor x) {
     return LF_APPLY(&isfinite_op, NULL, x);
 }
 
-static loft_tensor derive_extreme(lf_step *step, int input) {
-    loft_tensor own = lf_saved_input(step, input), other = lf_saved_input(step, 1 - input);
-    loft_tensor loses = (step->attrs->map == LF_MAP_MAXIMUM ? loft_less : loft_greater)(own, other);
-    loft_tensor share = loft_where(loft_equal(own, other), lf_affine(step->g, 0.5, 0), step->g);
+static loft_tensor extreme_vjp(lf_vjp *vjp, int input) {
+    loft_tensor own = lf_saved_input(vjp, input), other = lf_saved_input(vjp, 1 - input);
+    loft_tensor loses = (vjp->attrs->map == LF_MAP_MAXIMUM ? loft_less : loft_greater)(own, other);
+    loft_tensor share = loft_where(loft_equal(own, other), lf_affine(vjp->g, 0.5, 0), vjp->g);
     return loft_where(loses, lf_scalar_like(share, 0), share);
 }
 
 #define EXTREME(name, function)                                                                    \
     {                                                                                              \
         name, 2, .types = LF_ALL_TYPES, .shape = lf_elementwise_shape, .map = (function),          \
-                 .derive = derive_extreme, .needs = {                                              \
+                 .vjp = extreme_vjp, .needs = {                                                    \
                      IN(0) | IN(1),                                                                \
                      IN(0) | IN(1)                                                                 \
                  }                                                                                 \
@@ -71,15 +74,15 @@ loft_tensor loft_maximum(loft_tensor x, loft_tensor y) {
     return LF_APPLY(&maximum_op, NULL, x, y);
 }
 
-static bool where_shape(lf_plan *plan) {
-    if (plan->in[0]->dtype != LOFT_BOOL)
-        return !LF_FAIL(DTYPE, "the mask is %s, not bool", lf_dtype_name(plan->in[0]->dtype));
-    return lf_elementwise_shape(plan);
+static bool where_shape(lf_op_call *call) {
+    if (call->in[0]->dtype != LOFT_BOOL)
+        return LF_REFUSE(DTYPE, "the mask is %s, not bool", lf_dtype_name(call->in[0]->dtype));
+    return lf_elementwise_shape(call);
 }
 
-static loft_tensor derive_where(lf_step *step, int input) {
-    loft_tensor mask = lf_saved_input(step, 0), zero = lf_scalar_like(step->g, 0);
-    return input == 1 ? loft_where(mask, step->g, zero) : loft_where(mask, zero, step->g);
+static loft_tensor where_vjp(lf_vjp *vjp, int input) {
+    loft_tensor mask = lf_saved_input(vjp, 0), zero = lf_scalar_like(vjp->g, 0);
+    return input == 1 ? loft_where(mask, vjp->g, zero) : loft_where(mask, zero, vjp->g);
 }
 
 static const lf_op where_op = {"where",
@@ -88,7 +91,7 @@ static const lf_op where_op = {"where",
                                .types = LF_ALL_TYPES,
                                .shape = where_shape,
                                .map = LF_MAP_WHERE,
-                               .derive = derive_where,
+                               .vjp = where_vjp,
                                .needs = {0, IN(0), IN(0)}};
 
 loft_tensor loft_where(loft_tensor mask, loft_tensor x, loft_tensor y) {
@@ -96,22 +99,18 @@ loft_tensor loft_where(loft_tensor mask, loft_tensor x, loft_tensor y) {
 }
 
 /* attrs.axis is the type. */
-static bool cast_shape(lf_plan *plan) {
-    plan->out[0] = lf_form_of(plan->in[0]);
-    plan->out[0].dtype = (loft_dtype)plan->attrs.axis;
-    return lf_check_dtype(plan->out[0].dtype);
+static bool cast_shape(lf_op_call *call) {
+    call->out[0] = lf_desc_of(call->in[0]);
+    call->out[0].dtype = (loft_dtype)call->attrs.axis;
+    return lf_check_dtype(call->out[0].dtype);
 }
 
-static loft_tensor derive_cast(lf_step *step, int input) {
-    return loft_cast(step->g, lf_input_form(step, input)->dtype);
+static loft_tensor cast_vjp(lf_vjp *vjp, int input) {
+    return loft_cast(vjp->g, lf_input_desc(vjp, input)->dtype);
 }
 
-static const lf_op cast_op = {"cast",
-                              1,
-                              .types = LF_ALL_TYPES,
-                              .shape = cast_shape,
-                              .map = LF_MAP_COPY,
-                              .derive = derive_cast};
+static const lf_op cast_op = {
+    "cast", 1, .types = LF_ALL_TYPES, .shape = cast_shape, .map = LF_MAP_COPY, .vjp = cast_vjp};
 
 loft_tensor loft_cast(loft_tensor x, loft_dtype dtype) {
     LF_ENTER();
@@ -127,7 +126,7 @@ loft_tensor loft_detach(loft_tensor x) {
 }
 
 bool lf_have_same_elements(loft_tensor x, loft_tensor y) {
-    LF_FRAME(false);
+    LF_FRAME_OR_RETURN(frame, false);
     y = loft_cast(y, loft_dtype_of(x));
     loft_tensor comparable = loft_maximum(loft_equal(x, x), loft_equal(y, y));
     return loft_item(

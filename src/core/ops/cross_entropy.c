@@ -1,6 +1,8 @@
 /* Softmax and cross-entropy in one op. It also gives the probabilities p, and miss = p less the
  * one-hot labels, as differentiable outputs: its derivatives of all orders are made of those. */
+#include "core/graph/scope.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
 
 enum {
     LOSS,
@@ -8,35 +10,35 @@ enum {
     MISS
 };
 
-static bool cross_entropy_shape(lf_plan *plan) {
-    const lf_array *logits = plan->in[0], *labels = plan->in[1];
+static bool cross_entropy_shape(lf_op_call *call) {
+    const lf_array *logits = call->in[0], *labels = call->in[1];
     if (logits->rank != 2 || labels->rank != 1 || labels->shape[0] != logits->shape[0] ||
         logits->shape[1] == 0)
-        return !LF_FAIL(SHAPE, "logits %s and labels %s are not [N, C] and [N]",
-                        LF_SHAPE_TEXT(logits), LF_SHAPE_TEXT(labels));
-    plan->out[LOSS] = lf_form_in(LF_DENSE, logits->dtype, lf_shape_of(labels));
-    plan->out[PROBABILITIES] = plan->out[MISS] =
-        lf_form_in(LF_DENSE, logits->dtype, lf_shape_of(logits));
+        return LF_REFUSE(SHAPE, "logits %s and labels %s are not [N, C] and [N]",
+                         LF_SHAPE_TEXT(logits), LF_SHAPE_TEXT(labels));
+    call->out[LOSS] = lf_desc_in(LF_DENSE, logits->dtype, lf_shape_of(labels));
+    call->out[PROBABILITIES] = call->out[MISS] =
+        lf_desc_in(LF_DENSE, logits->dtype, lf_shape_of(logits));
     return lf_check_indices(labels, "labels");
 }
 
-static loft_tensor derive_cross_entropy(lf_step *step, int input) {
+static loft_tensor cross_entropy_vjp(lf_vjp *vjp, int input) {
     (void)input;
-    loft_tensor for_p = step->grad_out[PROBABILITIES], for_miss = step->grad_out[MISS];
+    loft_tensor for_p = vjp->grad_out[PROBABILITIES], for_miss = vjp->grad_out[MISS];
     loft_tensor v = !for_p.id ? for_miss : for_miss.id ? loft_add(for_p, for_miss) : for_p;
     loft_tensor grad = LOFT_NONE;
     if (v.id) {
-        loft_tensor p = lf_saved_output(step, PROBABILITIES);
+        loft_tensor p = lf_saved_output(vjp, PROBABILITIES);
         grad = loft_mul(p, loft_sub(v, lf_sum_axes(1, p, v, 1 << 1, true)));
     }
-    if (!step->g.id)
+    if (!vjp->g.id)
         return grad;
-    loft_tensor miss = lf_saved_output(step, MISS), g = loft_unsqueeze(step->g, 1);
+    loft_tensor miss = lf_saved_output(vjp, MISS), g = loft_unsqueeze(vjp->g, 1);
     return grad.id ? lf_add_product(1, lf_dying(grad), 1, miss, g) : loft_mul(miss, g);
 }
 
-static void compose_cross_entropy(const loft_tensor *in, const lf_plan *plan, loft_tensor *out) {
-    (void)plan;
+static void compose_cross_entropy(const loft_tensor *in, const lf_op_call *call, loft_tensor *out) {
+    (void)call;
     loft_tensor picked = loft_gather(loft_log_softmax(in[0], 1), 1, loft_unsqueeze(in[1], 1));
     out[LOSS] = loft_neg(loft_squeeze(picked, 1));
 }
@@ -48,11 +50,11 @@ static const lf_op cross_entropy_op = {"cross_entropy",
                                        .layout = {LF_DENSE, LF_DENSE},
                                        .shape = cross_entropy_shape,
                                        .kernel = LF_KERNEL_CROSS_ENTROPY,
-                                       .derive = derive_cross_entropy,
+                                       .vjp = cross_entropy_vjp,
                                        .needs = {OUT(PROBABILITIES) | OUT(MISS)},
                                        .composite = compose_cross_entropy};
 
 loft_tensor lf_cross_entropy_rows(loft_tensor logits, loft_tensor labels) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(LF_APPLY(&cross_entropy_op, NULL, logits, labels));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, LF_APPLY(&cross_entropy_op, NULL, logits, labels));
 }

@@ -1,20 +1,23 @@
 /* The user's own ops. attrs.custom has the descriptor and the user's pointer. */
 #include "loft/custom.h"
 
-#include "core/ops/ops.h"
+#include "core/graph/scope.h"
+#include "core/ops/apply.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 
-static void derive_custom(lf_step *step);
+static void custom_vjp(lf_vjp *vjp);
 
-static const lf_op custom_op = {.name = "custom", .derive_all = derive_custom};
+static const lf_op custom_op = {.name = "custom", .vjp_all = custom_vjp};
 
-static void refuse_second_order(lf_step *step) {
+static void refuse_second_order(lf_vjp *vjp) {
     LF_FAIL(GRADIENT,
             "the op \"%s\" has no second derivative: its first one reads tensors out, "
             "where it could use ops",
-            lf_node_name(step->node));
+            lf_node_name(vjp->node));
 }
 
-static const lf_op host_derivative_op = {.name = "custom", .derive_all = refuse_second_order};
+static const lf_op host_derivative_op = {.name = "custom", .vjp_all = refuse_second_order};
 
 const char *lf_node_name(const lf_node *node) {
     bool is_custom = node->op == &custom_op || node->op == &host_derivative_op;
@@ -41,71 +44,70 @@ static loft_tensor attach(const lf_op *op, const lf_attrs *attrs, loft_tensor re
         lf_node_link(node, i, input.node, input.output);
         node->inputs[i].value = lf_value_hold(saves ? input.value : NULL, LOFT_MEMORY_SAVED);
     }
-    node->outputs[0] = (lf_output){lf_form_of(&value->array),
+    node->outputs[0] = (lf_output){lf_desc_of(&value->array),
                                    lf_value_hold(saves ? value : NULL, LOFT_MEMORY_SAVED)};
     return lf_wrap((lf_ref){lf_value_retain(value), node, 0});
 }
 
-static void call_derivative(lf_step *step, const loft_op *op, const loft_tensor *inputs) {
-    LF_CALLBACK();
-    int count = step->node->input_count;
+static void call_derivative(lf_vjp *vjp, const loft_op *op, const loft_tensor *inputs) {
+    LF_CALLBACK(frame);
+    int count = vjp->node->input_count;
     bool wanted[LOFT_MAX_OP_INPUTS];
     for (int i = 0; i < count; i++)
-        wanted[i] = lf_wants(step, i);
-    op->derivative(inputs, count, lf_saved_output(step, 0), lf_share(lf_resolve(step->g)), wanted,
-                   step->grad_in, step->attrs->custom.user);
+        wanted[i] = lf_wants(vjp, i);
+    op->derivative(inputs, count, lf_saved_output(vjp, 0), lf_share(lf_resolve(vjp->g)), wanted,
+                   vjp->grad_in, vjp->attrs->custom.user);
     for (int i = 0; i < count; i++)
-        step->grad_in[i] = wanted[i] ? LF_RESULT(step->grad_in[i]) : LOFT_NONE;
+        vjp->grad_in[i] = wanted[i] ? LF_RESULT(frame, vjp->grad_in[i]) : LOFT_NONE;
 }
 
-static void check_derivative(const lf_step *step, int input) {
-    const lf_form *form = lf_input_form(step, input);
-    loft_tensor grad = step->grad_in[input];
+static void check_derivative(const lf_vjp *vjp, int input) {
+    const lf_tensor_desc *desc = lf_input_desc(vjp, input);
+    loft_tensor grad = vjp->grad_in[input];
     if (!grad.id)
         LF_FAIL(GRADIENT, "the op \"%s\" has no derivative for its input %d",
-                lf_node_name(step->node), input);
-    else if (!lf_dims_equal(loft_shape(grad), form->shape) || loft_dtype_of(grad) != form->dtype)
+                lf_node_name(vjp->node), input);
+    else if (!lf_dims_equal(loft_shape(grad), desc->shape) || loft_dtype_of(grad) != desc->dtype)
         LF_FAIL(SHAPE, "input %d of the op \"%s\" is %s %s, but its gradient is %s %s", input,
-                lf_node_name(step->node), lf_dtype_name(form->dtype),
-                lf_dims_text(form->shape).text, lf_dtype_name(loft_dtype_of(grad)),
-                lf_dims_text(loft_shape(grad)).text);
+                lf_node_name(vjp->node), lf_dtype_name(desc->dtype), lf_dims_text(desc->shape).text,
+                lf_dtype_name(loft_dtype_of(grad)), lf_dims_text(loft_shape(grad)).text);
 }
 
-static void derive_custom(lf_step *step) {
-    const loft_op *op = step->attrs->custom.op;
-    int count = step->node->input_count;
+static void custom_vjp(lf_vjp *vjp) {
+    const loft_op *op = vjp->attrs->custom.op;
+    int count = vjp->node->input_count;
     loft_tensor sources[LOFT_MAX_OP_INPUTS + 1];
     for (int i = 0; i < count; i++)
-        sources[i] = lf_saved_input(step, i);
-    sources[count] = step->g;
+        sources[i] = lf_saved_input(vjp, i);
+    sources[count] = vjp->g;
     uint64_t read_outs = lf_thread.read_outs;
     if (op->derivative && !lf_status())
-        call_derivative(step, op, sources);
+        call_derivative(vjp, op, sources);
     for (int i = 0; i < count; i++) {
-        if (!lf_wants(step, i))
+        if (!lf_wants(vjp, i))
             continue;
-        check_derivative(step, i);
+        check_derivative(vjp, i);
         if (read_outs != lf_thread.read_outs)
-            step->grad_in[i] =
-                attach(&host_derivative_op, step->attrs, step->grad_in[i], sources, count + 1);
+            vjp->grad_in[i] =
+                attach(&host_derivative_op, vjp->attrs, vjp->grad_in[i], sources, count + 1);
     }
 }
 
 /* What a forward function reads out is no fault of a derivative that applies it. */
 static loft_tensor call_forward(const loft_op *op, const loft_tensor *inputs, int count,
                                 void *user) {
-    LF_CALLBACK();
+    LF_CALLBACK(frame);
     frame.records = false;
     uint64_t read_outs = lf_thread.read_outs;
     loft_tensor result = op->forward(inputs, count, user);
     lf_thread.read_outs = read_outs;
     if (!result.id)
         loft_fail(LOFT_ERROR_ARGUMENT, "loft_apply", "the op \"%s\" returned nothing", op->name);
-    return LF_RESULT(result);
+    return LF_RESULT(frame, result);
 }
 
 loft_tensor loft_apply(const loft_op *op, const loft_tensor *inputs, int count, void *user) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_op given;
     if (!lf_read_options(&given, sizeof given, op, __func__))
         return LOFT_NONE;
@@ -122,5 +124,6 @@ loft_tensor loft_apply(const loft_op *op, const loft_tensor *inputs, int count, 
     if (lf_status())
         return LOFT_NONE;
     loft_tensor result = call_forward(op, inputs, count, user);
-    return LF_RESULT(attach(&custom_op, LF_ATTRS(.custom = {op, user}), result, before, count));
+    return LF_RESULT(frame,
+                     attach(&custom_op, LF_ATTRS(.custom = {op, user}), result, before, count));
 }

@@ -1,16 +1,18 @@
 /* Elementwise functions of one tensor, and the activations. */
+#include "core/graph/scope.h"
 #include "core/ops/fusion.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
 
 #include <math.h>
 
-static loft_tensor derive_function(lf_step *step, int input);
+static loft_tensor function_vjp(lf_vjp *vjp, int input);
 
 /* One op for each function, which saves its input or its output. */
 #define FUNCTION(name, function, saved)                                                            \
     {                                                                                              \
         name, 1, .reusable = IN(0), .shape = lf_elementwise_shape, .map = (function),              \
-                 .derive = derive_function, .needs = {                                             \
+                 .vjp = function_vjp, .needs = {                                                   \
                      saved                                                                         \
                  }                                                                                 \
     }
@@ -33,11 +35,11 @@ static const lf_op erf_op = FUNCTION("erf", LF_MAP_ERF, IN(0));
 static const lf_op relu_op = FUNCTION("relu", LF_MAP_RELU, OUT(0));
 
 /* The slopes of ReLU and tanh, applied to a gradient. Both are linear in it. */
-static loft_tensor derive_slope(lf_step *step, int input) {
-    loft_tensor y = lf_saved_input(step, 1);
+static loft_tensor slope_vjp(lf_vjp *vjp, int input) {
+    loft_tensor y = lf_saved_input(vjp, 1);
     if (input == 0)
-        return LF_APPLY(step->node->op, NULL, step->g, y);
-    return lf_mul(-2, lf_dying(loft_mul(step->g, lf_saved_input(step, 0))), y);
+        return LF_APPLY(vjp->node->op, NULL, vjp->g, y);
+    return lf_mul(-2, lf_dying(loft_mul(vjp->g, lf_saved_input(vjp, 0))), y);
 }
 
 static const lf_op gate_op = {"relu_slope",
@@ -46,26 +48,26 @@ static const lf_op gate_op = {"relu_slope",
                               .reusable = IN(0),
                               .shape = lf_elementwise_shape,
                               .map = LF_MAP_GATE,
-                              .derive = derive_slope,
+                              .vjp = slope_vjp,
                               .needs = {IN(1)}};
 static const lf_op tanh_slope_op = {"tanh_slope",
                                     2,
                                     .reusable = IN(0),
                                     .shape = lf_elementwise_shape,
                                     .map = LF_MAP_TANH_SLOPE,
-                                    .derive = derive_slope,
+                                    .vjp = slope_vjp,
                                     .needs = {IN(1), IN(0) | IN(1)}};
 
-static loft_tensor derive_function(lf_step *step, int input) {
-    loft_tensor g = step->g, x = lf_saved_input(step, input), y = lf_saved_output(step, 0);
-    double a = step->attrs->a;
-    switch (step->attrs->map) {
+static loft_tensor function_vjp(lf_vjp *vjp, int input) {
+    loft_tensor g = vjp->g, x = lf_saved_input(vjp, input), y = lf_saved_output(vjp, 0);
+    double a = vjp->attrs->a;
+    switch (vjp->attrs->map) {
     case LF_MAP_POWER:
         return a == 0 ? LOFT_NONE : lf_mul(a, g, loft_pow_scalar(x, a - 1));
     case LF_MAP_CLAMP:
         return loft_where(loft_equal(x, y), g, lf_scalar_like(g, 0));
     case LF_MAP_SQRT:
-        return (step->attrs->flag ? lf_div_or_zero : loft_div)(g, lf_affine(y, 2, 0));
+        return (vjp->attrs->flag ? lf_div_or_zero : loft_div)(g, lf_affine(y, 2, 0));
     case LF_MAP_EXP:
         return loft_mul(g, y);
     case LF_MAP_EXPM1:
@@ -164,24 +166,24 @@ static loft_tensor is_positive(loft_tensor x) {
 }
 
 loft_tensor loft_leaky_relu(loft_tensor x, double slope) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(loft_where(is_positive(x), x, lf_affine(x, slope, 0)));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, loft_where(is_positive(x), x, lf_affine(x, slope, 0)));
 }
 
 /* The exponent is kept from overflowing where it is not used, or its slope would be NaN. */
 loft_tensor loft_elu(loft_tensor x, double alpha) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_tensor curve = LF_APPLY(&expm1_op, NULL, loft_clamp(x, -INFINITY, 0));
-    return LF_RESULT(loft_where(is_positive(x), x, lf_affine(curve, alpha, 0)));
+    return LF_RESULT(frame, loft_where(is_positive(x), x, lf_affine(curve, alpha, 0)));
 }
 
 loft_tensor loft_gelu(loft_tensor x) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_tensor erf = LF_APPLY(&erf_op, NULL, lf_affine(x, M_SQRT1_2, 0));
-    return LF_RESULT(lf_add_product(0.5, x, 0.5, x, erf));
+    return LF_RESULT(frame, lf_add_product(0.5, x, 0.5, x, erf));
 }
 
 loft_tensor loft_silu(loft_tensor x) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(loft_mul(x, loft_sigmoid(x)));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, loft_mul(x, loft_sigmoid(x)));
 }

@@ -1,5 +1,6 @@
 #include "core/ops/fusion.h"
 
+#include "core/graph/scope.h"
 #include "core/inspect/debug.h"
 #include "loft/scope.h"
 
@@ -107,7 +108,7 @@ loft_tensor lf_fuse_relu(loft_tensor x) {
 }
 
 static bool run_deferred(deferred_norm *norm) {
-    LF_FRAME(false);
+    LF_FRAME_OR_RETURN(frame, false);
     frame.records = norm->records;
     frame.defers = false;
     loft_tensor in[LF_NORM_INPUTS];

@@ -4,6 +4,7 @@
 #ifndef LF_FUSION_H
 #define LF_FUSION_H
 
+#include "core/graph/handle.h"
 #include "core/ops/apply.h"
 
 enum {

@@ -2,8 +2,11 @@
  * each of two derivatives. core/backend/backend.h has the formulas and their letters. The `stats`
  * input only saves work: every derivative treats the statistics as functions of x. */
 #include "core/device/device.h"
+#include "core/graph/scope.h"
 #include "core/ops/fusion.h"
+#include "core/ops/ops.h"
 #include "core/ops/window.h"
+#include "loft/tensor.h"
 
 /* The inputs of the two derivatives. */
 enum {
@@ -40,19 +43,19 @@ static loft_tensor project(loft_tensor v, loft_tensor h) {
     return lf_add_product(1, loft_sub(v, mean(v)), -1, h, mean(loft_mul(v, h)));
 }
 
-static void compose_norm(const loft_tensor *in, const lf_plan *plan, loft_tensor *out) {
-    loft_tensor r, h = standardise(in[LF_NORM_X], plan->attrs.a, &r);
+static void compose_norm(const loft_tensor *in, const lf_op_call *call, loft_tensor *out) {
+    loft_tensor r, h = standardise(in[LF_NORM_X], call->attrs.a, &r);
     loft_tensor beta = lf_per_channel(in[LF_NORM_BETA], 4);
     loft_tensor y = lf_add_product(1, beta, 1, h, lf_per_channel(in[LF_NORM_GAMMA], 4));
     y = in[LF_NORM_RESIDUAL].id ? loft_add(y, in[LF_NORM_RESIDUAL]) : y;
-    y = lf_has_pool(&plan->attrs) ? lf_max_pool(y, &plan->attrs.window) : y;
-    out[0] = plan->attrs.flag ? loft_relu(y) : y;
+    y = lf_has_pool(&call->attrs) ? lf_max_pool(y, &call->attrs.window) : y;
+    out[0] = call->attrs.flag ? loft_relu(y) : y;
 }
 
-static void compose_norm_grad2(const loft_tensor *in, const lf_plan *plan, loft_tensor *out) {
+static void compose_norm_grad2(const loft_tensor *in, const lf_op_call *call, loft_tensor *out) {
     loft_dims shape = loft_shape(in[X]);
-    loft_tensor zero = lf_scalar_like(in[X], 0), r, h = standardise(in[X], plan->attrs.a, &r);
-    loft_tensor g = lf_spread(in[GY], in[WINNERS], &plan->attrs.window, shape);
+    loft_tensor zero = lf_scalar_like(in[X], 0), r, h = standardise(in[X], call->attrs.a, &r);
+    loft_tensor g = lf_unpool(in[GY], in[WINNERS], &call->attrs.window, shape);
     loft_tensor u = in[U].id ? in[U] : loft_expand(zero, shape);
     loft_tensor p = in[P].id ? lf_per_channel(in[P], 4) : zero;
     loft_tensor q = in[Q].id ? lf_per_channel(in[Q], 4) : zero;
@@ -64,18 +67,18 @@ static void compose_norm_grad2(const loft_tensor *in, const lf_plan *plan, loft_
     for_x = loft_mul(r, lf_add_product(1, for_x, -1, loft_mul(gamma_r, T), h));
     out[0] = in[ADDEND].id ? loft_add(for_x, in[ADDEND]) : for_x;
     loft_tensor for_g = lf_add_product(1, lf_add_product(1, q, 1, p, h), 1, gamma_r, D_u);
-    out[1] = lf_pick(for_g, in[WINNERS], &plan->attrs.window);
+    out[1] = lf_pick(for_g, in[WINNERS], &call->attrs.window);
     out[2] = loft_flatten(lf_mul((double)(shape.at[0] * shape.at[2] * shape.at[3]), r, T), 0);
 }
 
-static lf_form form_like(const lf_array *array) {
-    return lf_form_in(LF_IMAGE, array->dtype, lf_shape_of(array));
+static lf_tensor_desc image_like(const lf_array *array) {
+    return lf_desc_in(LF_IMAGE, array->dtype, lf_shape_of(array));
 }
 
-static bool norm_grad2_shape(lf_plan *plan) {
-    plan->out[0] = form_like(plan->in[X]);
-    plan->out[1] = form_like(plan->in[GY]);
-    plan->out[2] = form_like(plan->in[GAMMA]);
+static bool norm_grad2_shape(lf_op_call *call) {
+    call->out[0] = image_like(call->in[X]);
+    call->out[1] = image_like(call->in[GY]);
+    call->out[2] = image_like(call->in[GAMMA]);
     return true;
 }
 
@@ -91,25 +94,25 @@ static const lf_op norm_grad2_op = {
     .kernel = LF_KERNEL_NORM_GRAD2,
     .composite = compose_norm_grad2};
 
-static bool norm_grad_shape(lf_plan *plan) {
-    plan->out[0] = form_like(plan->in[X]);
-    plan->out[1] = plan->out[2] = form_like(plan->in[GAMMA]);
+static bool norm_grad_shape(lf_op_call *call) {
+    call->out[0] = image_like(call->in[X]);
+    call->out[1] = call->out[2] = image_like(call->in[GAMMA]);
     return true;
 }
 
-static void derive_norm_grad(lf_step *step) {
-    step->grad_in[ADDEND] = step->grad_out[0];
-    if (!lf_wants(step, GY) && !lf_wants(step, X) && !lf_wants(step, GAMMA))
+static void norm_grad_vjp(lf_vjp *vjp) {
+    vjp->grad_in[ADDEND] = vjp->grad_out[0];
+    if (!lf_wants(vjp, GY) && !lf_wants(vjp, X) && !lf_wants(vjp, GAMMA))
         return;
-    loft_tensor in[] = {[U] = step->grad_out[0], step->grad_out[1], step->grad_out[2]}, out[3];
+    loft_tensor in[] = {[U] = vjp->grad_out[0], vjp->grad_out[1], vjp->grad_out[2]}, out[3];
     for (int i = GY; i <= WINNERS; i++)
-        in[i] = lf_saved_input(step, i);
-    in[ADDEND] = lf_wants(step, X) ? lf_take_addend(step, X) : LOFT_NONE;
-    unsigned skipped = (lf_wants(step, X) ? 0 : OUT(0)) | (lf_wants(step, GY) ? 0 : OUT(1));
-    lf_apply_all(__func__, &norm_grad2_op, step->attrs, in, skipped, out);
-    step->grad_in[X] = out[0];
-    step->grad_in[GY] = out[1];
-    step->grad_in[GAMMA] = out[2];
+        in[i] = lf_saved_input(vjp, i);
+    in[ADDEND] = lf_wants(vjp, X) ? lf_take_addend(vjp, X) : LOFT_NONE;
+    unsigned skipped = (lf_wants(vjp, X) ? 0 : OUT(0)) | (lf_wants(vjp, GY) ? 0 : OUT(1));
+    lf_apply_all(__func__, &norm_grad2_op, vjp->attrs, in, skipped, out);
+    vjp->grad_in[X] = out[0];
+    vjp->grad_in[GY] = out[1];
+    vjp->grad_in[GAMMA] = out[2];
 }
 
 #define FOR_GRAD2 (IN(GY) | IN(X) | IN(STATS) | IN(GAMMA) | IN(WINNERS))
@@ -123,37 +126,37 @@ static const lf_op norm_grad_op = {"norm_grad",
                                    .layout = {LF_IMAGE, LF_IMAGE, [GAMMA] = LF_DENSE},
                                    .shape = norm_grad_shape,
                                    .kernel = LF_KERNEL_NORM_GRAD,
-                                   .derive_all = derive_norm_grad,
+                                   .vjp_all = norm_grad_vjp,
                                    .needs = {FOR_GRAD2, FOR_GRAD2, [GAMMA] = FOR_GRAD2}};
 
-static bool norm_shape(lf_plan *plan) {
-    const lf_array *x = plan->in[LF_NORM_X];
-    if (!lf_window_form(&plan->out[0], x, x->shape[1], &plan->attrs.window))
+static bool norm_shape(lf_op_call *call) {
+    const lf_array *x = call->in[LF_NORM_X];
+    if (!lf_window_desc(&call->out[0], x, x->shape[1], &call->attrs.window))
         return false;
-    plan->out[1] = plan->out[0];
-    plan->out[1].dtype = LOFT_BOOL;
-    plan->skipped = plan->attrs.flag || lf_has_pool(&plan->attrs) ? 0 : OUT(1);
+    call->out[1] = call->out[0];
+    call->out[1].dtype = LOFT_BOOL;
+    call->skipped = call->attrs.flag || lf_has_pool(&call->attrs) ? 0 : OUT(1);
     return true;
 }
 
-static void derive_norm(lf_step *step) {
-    loft_tensor winners = lf_saved_output(step, 1), out[3];
-    if (lf_wants(step, LF_NORM_RESIDUAL))
-        step->grad_in[LF_NORM_RESIDUAL] = lf_spread(step->g, winners, &step->attrs->window,
-                                                    lf_input_form(step, LF_NORM_RESIDUAL)->shape);
-    bool wants_x = lf_wants(step, LF_NORM_X);
-    if (!wants_x && !lf_wants(step, LF_NORM_GAMMA) && !lf_wants(step, LF_NORM_BETA))
+static void norm_vjp(lf_vjp *vjp) {
+    loft_tensor winners = lf_saved_output(vjp, 1), out[3];
+    if (lf_wants(vjp, LF_NORM_RESIDUAL))
+        vjp->grad_in[LF_NORM_RESIDUAL] = lf_unpool(vjp->g, winners, &vjp->attrs->window,
+                                                   lf_input_desc(vjp, LF_NORM_RESIDUAL)->shape);
+    bool wants_x = lf_wants(vjp, LF_NORM_X);
+    if (!wants_x && !lf_wants(vjp, LF_NORM_GAMMA) && !lf_wants(vjp, LF_NORM_BETA))
         return;
-    loft_tensor in[] = {step->g,
-                        lf_saved_input(step, LF_NORM_X),
-                        lf_saved_input(step, LF_NORM_STATS),
-                        lf_saved_input(step, LF_NORM_GAMMA),
+    loft_tensor in[] = {vjp->g,
+                        lf_saved_input(vjp, LF_NORM_X),
+                        lf_saved_input(vjp, LF_NORM_STATS),
+                        lf_saved_input(vjp, LF_NORM_GAMMA),
                         winners,
-                        wants_x ? lf_take_addend(step, LF_NORM_X) : LOFT_NONE};
-    lf_apply_all(__func__, &norm_grad_op, step->attrs, in, wants_x ? 0 : OUT(0), out);
-    step->grad_in[LF_NORM_X] = out[0];
-    step->grad_in[LF_NORM_GAMMA] = out[1];
-    step->grad_in[LF_NORM_BETA] = out[2];
+                        wants_x ? lf_take_addend(vjp, LF_NORM_X) : LOFT_NONE};
+    lf_apply_all(__func__, &norm_grad_op, vjp->attrs, in, wants_x ? 0 : OUT(0), out);
+    vjp->grad_in[LF_NORM_X] = out[0];
+    vjp->grad_in[LF_NORM_GAMMA] = out[1];
+    vjp->grad_in[LF_NORM_BETA] = out[2];
 }
 
 #define FOR_GRAD (IN(LF_NORM_X) | IN(LF_NORM_STATS) | IN(LF_NORM_GAMMA) | OUT(1))
@@ -166,12 +169,12 @@ const lf_op lf_norm_op = {"norm",
                           .layout = {LF_IMAGE, LF_DENSE, LF_DENSE, LF_DENSE, LF_IMAGE},
                           .shape = norm_shape,
                           .kernel = LF_KERNEL_NORM,
-                          .derive_all = derive_norm,
+                          .vjp_all = norm_vjp,
                           .needs = {FOR_GRAD, 0, FOR_GRAD, FOR_GRAD, OUT(1)},
                           .composite = compose_norm};
 
-static bool stats_shape(lf_plan *plan) {
-    plan->out[0] = lf_form_in(LF_DENSE, plan->in[0]->dtype, LOFT_DIMS(2, plan->in[0]->shape[1]));
+static bool stats_shape(lf_op_call *call) {
+    call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype, LOFT_DIMS(2, call->in[0]->shape[1]));
     return true;
 }
 
@@ -217,7 +220,7 @@ loft_tensor lf_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, d
 }
 
 loft_tensor loft_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, double eps) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_tensor stats;
-    return LF_RESULT(lf_batch_norm(x, weight, bias, eps, &stats));
+    return LF_RESULT(frame, lf_batch_norm(x, weight, bias, eps, &stats));
 }

@@ -3,10 +3,6 @@
 #define LF_OPS_H
 
 #include "core/ops/apply.h"
-#include "loft/device.h"
-#include "loft/ops.h"
-#include "loft/scope.h"
-#include "loft/tensor.h"
 
 /* a x + b; a x + b y; a x y; a x + b y z. */
 loft_tensor lf_affine(loft_tensor x, double a, double b);
@@ -24,11 +20,11 @@ bool lf_have_same_elements(loft_tensor x, loft_tensor y);
 
 /* A scalar of x's type, on its device. */
 loft_tensor lf_scalar_like(loft_tensor x, double value);
-loft_tensor lf_zeros(const lf_form *form);
+loft_tensor lf_zeros(const lf_tensor_desc *desc);
 
 /* The shape rule of elementwise ops, and of those that make a mask. */
-bool lf_elementwise_shape(lf_plan *plan);
-bool lf_mask_shape(lf_plan *plan);
+bool lf_elementwise_shape(lf_op_call *call);
+bool lf_mask_shape(lf_op_call *call);
 
 /* `scale` times the sum of x, or of x y, over a bit set of axes. */
 loft_tensor lf_sum_axes(double scale, loft_tensor x, loft_tensor y, int axes, bool keep_axes);

@@ -1,5 +1,8 @@
 /* Cutting tensors along an axis, and putting them together. */
+#include "core/graph/scope.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 
 #include <inttypes.h>
 
@@ -19,58 +22,50 @@ static lf_array piece_of(const lf_array *whole, int axis, int64_t start, int64_t
 
 /* Of take and put: attrs.a and b are the start and step on attrs.axis, and dims is the result's
  * shape. The memory order is that of the last input. */
-static bool piece_shape(lf_plan *plan) {
-    plan->out[0] = lf_form_of(plan->in[1] ? plan->in[1] : plan->in[0]);
-    plan->out[0].shape = plan->attrs.dims;
+static bool piece_shape(lf_op_call *call) {
+    call->out[0] = lf_desc_of(call->in[1] ? call->in[1] : call->in[0]);
+    call->out[0].shape = call->attrs.dims;
     return true;
 }
 
-static void view_taken(const lf_plan *plan, lf_array *array) {
-    const lf_attrs *at = &plan->attrs;
+static void view_taken(const lf_op_call *call, lf_array *array) {
+    const lf_attrs *at = &call->attrs;
     *array = piece_of(array, at->axis, (int64_t)at->a, at->dims.at[at->axis], (int64_t)at->b);
 }
 
 /* piece, base? -> base, or zeros, with the piece added in its place. */
-static bool run_put(const lf_plan *plan, lf_launch *launch) {
-    const lf_array *piece = plan->in[0], *base = plan->in[1], *out = launch->out[0];
-    const lf_attrs *at = &plan->attrs;
+static bool run_put(const lf_op_call *call, lf_launch *launch) {
+    const lf_array *piece = call->in[0], *base = call->in[1], *out = launch->out[0];
+    const lf_attrs *at = &call->attrs;
     lf_array place =
         piece_of(out, at->axis, (int64_t)at->a, piece->shape[at->axis], (int64_t)at->b);
     bool is_ready = base && base->data == out->data;
     return (is_ready || lf_run_map((lf_attrs){.map = base ? LF_MAP_COPY : LF_MAP_FILL}, base, NULL,
-                                   out, plan->lanes)) &&
+                                   out, call->lanes)) &&
            lf_run_map((lf_attrs){.map = LF_MAP_ADD, .a = 1, .b = 1}, &place, piece, &place,
-                      plan->lanes);
+                      call->lanes);
 }
 
-static loft_tensor derive_put(lf_step *step, int input) {
-    const lf_attrs *at = step->attrs;
+static loft_tensor put_vjp(lf_vjp *vjp, int input) {
+    const lf_attrs *at = vjp->attrs;
     if (input == 1)
-        return step->g;
-    return lf_take(step->g, at->axis, (int64_t)at->a, lf_input_form(step, 0)->shape.at[at->axis],
+        return vjp->g;
+    return lf_take(vjp->g, at->axis, (int64_t)at->a, lf_input_desc(vjp, 0)->shape.at[at->axis],
                    (int64_t)at->b);
 }
 
-static const lf_op put_op = {"put",
-                             2,
-                             .optional = IN(1),
-                             .reusable = IN(1),
-                             .shape = piece_shape,
-                             .run = run_put,
-                             .derive = derive_put};
+static const lf_op put_op = {
+    "put",         2, .optional = IN(1), .reusable = IN(1), .shape = piece_shape, .run = run_put,
+    .vjp = put_vjp};
 
-static loft_tensor derive_take(lf_step *step, int input) {
-    lf_attrs attrs = *step->attrs;
-    attrs.dims = lf_input_form(step, input)->shape;
-    return LF_APPLY(&put_op, &attrs, step->g, lf_take_addend(step, input));
+static loft_tensor take_vjp(lf_vjp *vjp, int input) {
+    lf_attrs attrs = *vjp->attrs;
+    attrs.dims = lf_input_desc(vjp, input)->shape;
+    return LF_APPLY(&put_op, &attrs, vjp->g, lf_take_addend(vjp, input));
 }
 
-static const lf_op take_op = {"slice",
-                              1,
-                              .types = LF_ALL_TYPES,
-                              .shape = piece_shape,
-                              .view = view_taken,
-                              .derive = derive_take};
+static const lf_op take_op = {
+    "slice", 1, .types = LF_ALL_TYPES, .shape = piece_shape, .view = view_taken, .vjp = take_vjp};
 
 loft_tensor lf_take(loft_tensor x, int axis, int64_t start, int64_t count, int64_t step) {
     lf_attrs attrs = {.a = (double)start, .b = (double)step, .axis = axis, .dims = loft_shape(x)};
@@ -97,7 +92,7 @@ loft_tensor loft_slice(loft_tensor x, int axis, int64_t start, int64_t end, int6
 }
 
 loft_tensor loft_select(loft_tensor x, int axis, int64_t index) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_dims shape = loft_shape(x);
     if (!lf_check_axis(&axis, shape))
         return LOFT_NONE;
@@ -107,45 +102,45 @@ loft_tensor loft_select(loft_tensor x, int axis, int64_t index) {
         return LOFT_NONE;
     }
     return LF_RESULT(
-        loft_squeeze(lf_take(x, axis, clip_position(index, shape.at[axis]), 1, 1), axis));
+        frame, loft_squeeze(lf_take(x, axis, clip_position(index, shape.at[axis]), 1, 1), axis));
 }
 
 /* Leaves in attrs.dims where each part starts. */
-static bool concat_shape(lf_plan *plan) {
-    loft_dims first = lf_shape_of(plan->in[0]);
-    if (!lf_check_axis(&plan->attrs.axis, first))
+static bool concat_shape(lf_op_call *call) {
+    loft_dims first = lf_shape_of(call->in[0]);
+    if (!lf_check_axis(&call->attrs.axis, first))
         return false;
-    int axis = plan->attrs.axis;
+    int axis = call->attrs.axis;
     int64_t size = 0;
-    for (int i = 0; i < MOST_PARTS && plan->in[i]; i++) {
-        loft_dims part = lf_shape_of(plan->in[i]);
+    for (int i = 0; i < MOST_PARTS && call->in[i]; i++) {
+        loft_dims part = lf_shape_of(call->in[i]);
         if (part.count != first.count ||
             !lf_dims_equal(lf_dims_without(part, axis), lf_dims_without(first, axis)))
-            return !LF_FAIL(SHAPE, "the shapes %s and %s differ outside axis %d",
-                            lf_dims_text(first).text, lf_dims_text(part).text, axis);
-        plan->attrs.dims.at[i] = size;
+            return LF_REFUSE(SHAPE, "the shapes %s and %s differ outside axis %d",
+                             lf_dims_text(first).text, lf_dims_text(part).text, axis);
+        call->attrs.dims.at[i] = size;
         size += part.at[axis];
     }
-    plan->out[0] = lf_form_of(plan->in[0]);
-    plan->out[0].shape.at[axis] = size;
+    call->out[0] = lf_desc_of(call->in[0]);
+    call->out[0].shape.at[axis] = size;
     return true;
 }
 
-static bool run_concat(const lf_plan *plan, lf_launch *launch) {
-    int axis = plan->attrs.axis;
-    for (int i = 0; i < MOST_PARTS && plan->in[i]; i++) {
+static bool run_concat(const lf_op_call *call, lf_launch *launch) {
+    int axis = call->attrs.axis;
+    for (int i = 0; i < MOST_PARTS && call->in[i]; i++) {
         lf_array place =
-            piece_of(launch->out[0], axis, plan->attrs.dims.at[i], plan->in[i]->shape[axis], 1);
-        if (!lf_run_map((lf_attrs){.map = LF_MAP_COPY}, plan->in[i], NULL, &place, plan->lanes))
+            piece_of(launch->out[0], axis, call->attrs.dims.at[i], call->in[i]->shape[axis], 1);
+        if (!lf_run_map((lf_attrs){.map = LF_MAP_COPY}, call->in[i], NULL, &place, call->lanes))
             return false;
     }
     return true;
 }
 
-static loft_tensor derive_concat(lf_step *step, int input) {
-    int axis = step->attrs->axis;
-    return lf_take(step->g, axis, step->attrs->dims.at[input],
-                   lf_input_form(step, input)->shape.at[axis], 1);
+static loft_tensor concat_vjp(lf_vjp *vjp, int input) {
+    int axis = vjp->attrs->axis;
+    return lf_take(vjp->g, axis, vjp->attrs->dims.at[input],
+                   lf_input_desc(vjp, input)->shape.at[axis], 1);
 }
 
 static const lf_op concat_op = {"concat",
@@ -154,10 +149,10 @@ static const lf_op concat_op = {"concat",
                                 .types = LF_ALL_TYPES,
                                 .shape = concat_shape,
                                 .run = run_concat,
-                                .derive = derive_concat};
+                                .vjp = concat_vjp};
 
-static loft_tensor join(const loft_tensor *parts, int count, int axis, bool on_new_axis) {
-    LF_FRAME(LOFT_NONE);
+static loft_tensor concat_tree(const loft_tensor *parts, int count, int axis, bool on_new_axis) {
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     if (count < 1 || !parts) {
         LF_FAIL(ARGUMENT, "it needs at least one tensor");
         return LOFT_NONE;
@@ -166,17 +161,17 @@ static loft_tensor join(const loft_tensor *parts, int count, int axis, bool on_n
     int64_t each = (count - 1) / MOST_PARTS + 1;
     for (int64_t i = 0, first = 0; first < count; i++, first += each) {
         if (each > 1)
-            in[i] = join(parts + first, (int)(count - first < each ? count - first : each), axis,
-                         on_new_axis);
+            in[i] = concat_tree(parts + first, (int)(count - first < each ? count - first : each),
+                                axis, on_new_axis);
         else if (lf_find_ref(parts[first]))
             in[i] = on_new_axis ? loft_unsqueeze(parts[first], axis) : parts[first];
     }
-    return LF_RESULT(lf_apply(__func__, &concat_op, LF_ATTRS(.axis = axis), in));
+    return LF_RESULT(frame, lf_apply(__func__, &concat_op, LF_ATTRS(.axis = axis), in));
 }
 
 loft_tensor loft_concat(const loft_tensor *parts, int count, int axis) {
     LF_ENTER();
-    return join(parts, count, axis, false);
+    return concat_tree(parts, count, axis, false);
 }
 
 loft_tensor loft_stack(const loft_tensor *parts, int count, int axis) {
@@ -185,11 +180,11 @@ loft_tensor loft_stack(const loft_tensor *parts, int count, int axis) {
         if (!lf_dims_equal(loft_shape(parts[0]), loft_shape(parts[i])))
             LF_FAIL(SHAPE, "the shapes %s and %s differ", lf_dims_text(loft_shape(parts[0])).text,
                     lf_dims_text(loft_shape(parts[i])).text);
-    return join(parts, count, axis, true);
+    return concat_tree(parts, count, axis, true);
 }
 
 loft_tensor loft_pad(loft_tensor x, int axis, int64_t before, int64_t after, double value) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_dims head = loft_shape(x), tail = head;
     if (before < 0 || after < 0)
         LF_FAIL(ARGUMENT, "padding cannot be negative: use loft_slice");
@@ -199,5 +194,5 @@ loft_tensor loft_pad(loft_tensor x, int axis, int64_t before, int64_t after, dou
     tail.at[axis] = after;
     loft_tensor filler = lf_scalar_like(x, value);
     loft_tensor parts[] = {loft_expand(filler, head), x, loft_expand(filler, tail)};
-    return LF_RESULT(loft_concat(parts, 3, axis));
+    return LF_RESULT(frame, loft_concat(parts, 3, axis));
 }

@@ -3,9 +3,13 @@
 #include "core/backend/philox.h"
 #include "core/backend/scratch.h"
 #include "core/device/device.h"
+#include "core/graph/scope.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <unistd.h>
 
 enum {
@@ -36,8 +40,9 @@ loft_key lf_fresh_key(void) {
 }
 
 static bool check_one_lane(loft_key key) {
-    return !(key.stream & LF_PER_LANE) ||
-           !LF_FAIL(SCOPE, "this key differs between lanes, so only tensors can be drawn from it");
+    if (!(key.stream & LF_PER_LANE))
+        return true;
+    return LF_REFUSE(SCOPE, "this key differs between lanes, so only tensors can be drawn from it");
 }
 
 uint64_t loft_key_bits(loft_key key) {
@@ -70,28 +75,28 @@ static loft_tensor draw(loft_key key, loft_dtype dtype, loft_dims shape, int law
         LF_FAIL(DTYPE, "draws are float32 or float64, not %s", lf_dtype_name(dtype));
     if (lf_status() || !lf_check_shape(shape))
         return LOFT_NONE;
-    lf_form form = lf_form_in(LF_DENSE, dtype, shape);
-    form.device = lf_device_here();
+    lf_tensor_desc desc = lf_desc_in(LF_DENSE, dtype, shape);
+    desc.device = lf_device_here();
     lf_attrs attrs = {
         .axis = law, .flag = per_lane, .random = {key.state, key.stream & ~LF_PER_LANE}};
-    lf_value *value = lf_value_new(&form, per_lane ? lf_realm_here()->lanes : 1);
+    lf_value *value = lf_value_new(&desc, per_lane ? lf_realm_here()->lanes : 1);
     if (value)
         lf_run(&(lf_launch){LF_KERNEL_RANDOM, value->lanes, &attrs, .out = {&value->array}});
     return lf_wrap_value(value);
 }
 
 loft_tensor loft_uniform(loft_key key, loft_dtype dtype, loft_dims shape, double low, double high) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     if (!(low <= high) || !isfinite(high - low))
         LF_FAIL(ARGUMENT, "%g to %g is not a finite range", low, high);
-    return LF_RESULT(lf_affine(lf_dying(draw(key, dtype, shape, UNIFORM)), high - low, low));
+    return LF_RESULT(frame, lf_affine(lf_dying(draw(key, dtype, shape, UNIFORM)), high - low, low));
 }
 
 loft_tensor loft_normal(loft_key key, loft_dtype dtype, loft_dims shape, double mean, double std) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     if (!(std >= 0))
         LF_FAIL(ARGUMENT, "the standard deviation %g is not 0 or more", std);
-    return LF_RESULT(lf_affine(lf_dying(draw(key, dtype, shape, NORMAL)), std, mean));
+    return LF_RESULT(frame, lf_affine(lf_dying(draw(key, dtype, shape, NORMAL)), std, mean));
 }
 
 /* `draws` are new, and -1 where there was nothing to draw from. A GPU reports that as an index. */
@@ -112,15 +117,15 @@ static loft_tensor check_draws(loft_tensor draws, int64_t classes) {
 
 /* The largest logit after adding Gumbel noise, -log(-log u), is a draw from the softmax. */
 loft_tensor loft_categorical(loft_key key, loft_tensor logits) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     frame.records = false;
     frame.device = loft_device_of(logits).id;
     loft_tensor wide = loft_cast(loft_log_softmax(logits, -1), LOFT_F64);
     loft_tensor u = draw(key, LOFT_F64, loft_shape(logits), UNIFORM);
     loft_tensor draws = loft_argmax(loft_sub(wide, loft_log(loft_neg(loft_log(u)))), -1);
     loft_tensor is_sound = loft_isfinite(loft_sum_over(loft_exp(wide), LOFT_DIMS(-1), false));
-    return LF_RESULT(
-        check_draws(loft_where(is_sound, draws, loft_scalar(LOFT_I64, -1)), loft_size(logits, -1)));
+    return LF_RESULT(frame, check_draws(loft_where(is_sound, draws, loft_scalar(LOFT_I64, -1)),
+                                        loft_size(logits, -1)));
 }
 
 loft_tensor loft_permutation(loft_key key, int64_t count) {

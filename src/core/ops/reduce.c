@@ -1,5 +1,8 @@
 /* Reductions over axes, and what is built of them. */
+#include "core/graph/scope.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 
 #include <math.h>
 
@@ -19,15 +22,16 @@ static double reduced_count(loft_dims shape, int axes) {
 }
 
 /* attrs.axis is the set of axes, and attrs.dims the result's shape, with or without them. */
-static bool reduction_shape(lf_plan *plan) {
-    plan->out[0] = lf_form_in(LF_DENSE, plan->in[0]->dtype, plan->attrs.dims);
+static bool reduction_shape(lf_op_call *call) {
+    call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype, call->attrs.dims);
     return true;
 }
 
-static bool run_reduction(const lf_plan *plan, lf_launch *launch) {
-    lf_form kept = lf_form_in(LF_DENSE, plan->out[0].dtype,
-                              reduced_shape(lf_shape_of(plan->in[0]), plan->attrs.axis, true));
-    kept.device = plan->out[0].device;
+static bool run_reduction(const lf_op_call *call, lf_launch *launch) {
+    lf_tensor_desc kept =
+        lf_desc_in(LF_DENSE, call->out[0].dtype,
+                   reduced_shape(lf_shape_of(call->in[0]), call->attrs.axis, true));
+    kept.device = call->out[0].device;
     lf_array out;
     lf_lay_out(&out, &kept);
     out.data = launch->out[0]->data;
@@ -38,18 +42,18 @@ static bool run_reduction(const lf_plan *plan, lf_launch *launch) {
 }
 
 /* A result, or its gradient, in a shape that broadcasts to the input's. */
-static loft_tensor with_axes(const lf_step *step, loft_tensor result, loft_dims input_shape) {
-    loft_dims kept = reduced_shape(input_shape, step->attrs->axis, true);
-    int leading = kept.count - step->attrs->dims.count;
-    bool aligned = (step->attrs->axis & ((1 << leading) - 1)) == (1 << leading) - 1;
+static loft_tensor with_axes(const lf_vjp *vjp, loft_tensor result, loft_dims input_shape) {
+    loft_dims kept = reduced_shape(input_shape, vjp->attrs->axis, true);
+    int leading = kept.count - vjp->attrs->dims.count;
+    bool aligned = (vjp->attrs->axis & ((1 << leading) - 1)) == (1 << leading) - 1;
     return aligned ? result : loft_reshape(result, kept);
 }
 
-static loft_tensor derive_sum(lf_step *step, int input) {
-    loft_tensor x = lf_saved_input(step, 0), y = lf_saved_input(step, 1);
-    loft_dims shape = input == 0 ? lf_input_form(step, 0)->shape : loft_shape(x);
-    loft_tensor g = with_axes(step, step->g, shape);
-    double scale = step->attrs->a;
+static loft_tensor sum_vjp(lf_vjp *vjp, int input) {
+    loft_tensor x = lf_saved_input(vjp, 0), y = lf_saved_input(vjp, 1);
+    loft_dims shape = input == 0 ? lf_input_desc(vjp, 0)->shape : loft_shape(x);
+    loft_tensor g = with_axes(vjp, vjp->g, shape);
+    double scale = vjp->attrs->a;
     if (input == 1)
         return lf_mul(scale, x, g);
     return loft_expand(y.id ? lf_mul(scale, g, y) : scale == 1 ? g : lf_affine(g, scale, 0), shape);
@@ -62,7 +66,7 @@ static const lf_op sum_op = {"sum",
                              .shape = reduction_shape,
                              .run = run_reduction,
                              .kernel = LF_KERNEL_SUM,
-                             .derive = derive_sum,
+                             .vjp = sum_vjp,
                              .needs = {IN(1), IN(0)}};
 
 loft_tensor lf_sum_axes(double scale, loft_tensor x, loft_tensor y, int axes, bool keep_axes) {
@@ -86,20 +90,21 @@ loft_tensor lf_sum_to(loft_tensor x, loft_dims shape) {
 }
 
 static bool check_not_empty(const lf_array *x, int axes) {
-    return reduced_count(lf_shape_of(x), axes) > 0 ||
-           !LF_FAIL(SHAPE, "an empty axis of %s has no maximum", LF_SHAPE_TEXT(x));
+    if (reduced_count(lf_shape_of(x), axes) > 0)
+        return true;
+    return LF_REFUSE(SHAPE, "an empty axis of %s has no maximum", LF_SHAPE_TEXT(x));
 }
 
-static bool max_shape(lf_plan *plan) {
-    return check_not_empty(plan->in[0], plan->attrs.axis) && reduction_shape(plan);
+static bool max_shape(lf_op_call *call) {
+    return check_not_empty(call->in[0], call->attrs.axis) && reduction_shape(call);
 }
 
-static loft_tensor derive_max(lf_step *step, int input) {
-    const lf_form *form = lf_input_form(step, input);
-    loft_tensor top = with_axes(step, lf_saved_output(step, 0), form->shape);
-    loft_tensor wins = loft_cast(loft_equal(lf_saved_input(step, 0), top), form->dtype);
-    loft_tensor winners = lf_sum_axes(1, wins, LOFT_NONE, step->attrs->axis, true);
-    return loft_mul(wins, loft_div(with_axes(step, step->g, form->shape), winners));
+static loft_tensor max_vjp(lf_vjp *vjp, int input) {
+    const lf_tensor_desc *desc = lf_input_desc(vjp, input);
+    loft_tensor top = with_axes(vjp, lf_saved_output(vjp, 0), desc->shape);
+    loft_tensor wins = loft_cast(loft_equal(lf_saved_input(vjp, 0), top), desc->dtype);
+    loft_tensor winners = lf_sum_axes(1, wins, LOFT_NONE, vjp->attrs->axis, true);
+    return loft_mul(wins, loft_div(with_axes(vjp, vjp->g, desc->shape), winners));
 }
 
 static const lf_op max_op = {"max",
@@ -108,7 +113,7 @@ static const lf_op max_op = {"max",
                              .shape = max_shape,
                              .run = run_reduction,
                              .kernel = LF_KERNEL_MAX,
-                             .derive = derive_max,
+                             .vjp = max_vjp,
                              .needs = {IN(0) | OUT(0)}};
 
 /* 0 with the error recorded, for which the op that follows does nothing. */
@@ -135,11 +140,11 @@ loft_tensor loft_mean_over(loft_tensor x, loft_dims axes, bool keep_axes) {
 }
 
 loft_tensor loft_var_over(loft_tensor x, loft_dims axes, int correction, bool keep_axes) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     int set = axes_of(x, axes);
     loft_tensor deviation = loft_sub(x, loft_mean_over(x, axes, true));
     double divisor = fmax(0, reduced_count(loft_shape(x), set) - correction);
-    return LF_RESULT(lf_sum_axes(1 / divisor, deviation, deviation, set, keep_axes));
+    return LF_RESULT(frame, lf_sum_axes(1 / divisor, deviation, deviation, set, keep_axes));
 }
 
 loft_tensor loft_max_over(loft_tensor x, loft_dims axes, bool keep_axes) {
@@ -150,8 +155,8 @@ loft_tensor loft_max_over(loft_tensor x, loft_dims axes, bool keep_axes) {
 }
 
 loft_tensor loft_norm_over(loft_tensor x, loft_dims axes, bool keep_axes) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(lf_safe_sqrt(lf_sum_axes(1, x, x, float_axes_of(x, axes), keep_axes)));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, lf_safe_sqrt(lf_sum_axes(1, x, x, float_axes_of(x, axes), keep_axes)));
 }
 
 /* The maximum where it is finite. Any constant gives the same result, so it has no graph. */
@@ -163,24 +168,25 @@ static loft_tensor safe_shift(loft_tensor x, loft_dims axes) {
 }
 
 loft_tensor loft_logsumexp_over(loft_tensor x, loft_dims axes, bool keep_axes) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_tensor shift = safe_shift(x, axes);
     loft_tensor total = loft_sum_over(loft_exp(loft_sub(x, shift)), axes, true);
-    return LF_RESULT(loft_reshape(loft_add(loft_log(total), shift),
+    return LF_RESULT(frame,
+                     loft_reshape(loft_add(loft_log(total), shift),
                                   reduced_shape(loft_shape(x), axes_of(x, axes), keep_axes)));
 }
 
 loft_tensor loft_softmax(loft_tensor x, int axis) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_tensor powers = loft_exp(lf_dying(loft_sub(x, safe_shift(x, LOFT_DIMS(axis)))));
-    return LF_RESULT(loft_div(powers, loft_sum_over(powers, LOFT_DIMS(axis), true)));
+    return LF_RESULT(frame, loft_div(powers, loft_sum_over(powers, LOFT_DIMS(axis), true)));
 }
 
 loft_tensor loft_log_softmax(loft_tensor x, int axis) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_tensor shifted = loft_sub(x, safe_shift(x, LOFT_DIMS(axis)));
     loft_tensor total = loft_sum_over(loft_exp(shifted), LOFT_DIMS(axis), true);
-    return LF_RESULT(loft_sub(shifted, loft_log(total)));
+    return LF_RESULT(frame, loft_sub(shifted, loft_log(total)));
 }
 
 loft_tensor loft_sum(loft_tensor x) {
@@ -203,40 +209,37 @@ loft_tensor loft_norm(loft_tensor x) {
     return loft_norm_over(x, LOFT_ALL_AXES, false);
 }
 
-static bool argmax_shape(lf_plan *plan) {
-    loft_dims shape = lf_shape_of(plan->in[0]);
-    if (!lf_check_axis(&plan->attrs.axis, shape))
+static bool argmax_shape(lf_op_call *call) {
+    loft_dims shape = lf_shape_of(call->in[0]);
+    if (!lf_check_axis(&call->attrs.axis, shape))
         return false;
-    shape.at[plan->attrs.axis] = 1;
-    plan->out[0] = lf_form_in(LF_DENSE, LOFT_I64, shape);
-    return check_not_empty(plan->in[0], 1 << plan->attrs.axis);
+    shape.at[call->attrs.axis] = 1;
+    call->out[0] = lf_desc_in(LF_DENSE, LOFT_I64, shape);
+    return check_not_empty(call->in[0], 1 << call->attrs.axis);
 }
 
 static const lf_op argmax_op = {"argmax", 1, .types = LF_NUMBERS, .shape = argmax_shape,
                                 .kernel = LF_KERNEL_ARGMAX};
 
 loft_tensor loft_argmax(loft_tensor x, int axis) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(loft_squeeze(LF_APPLY(&argmax_op, LF_ATTRS(.axis = axis), x), axis));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, loft_squeeze(LF_APPLY(&argmax_op, LF_ATTRS(.axis = axis), x), axis));
 }
 
-static bool cumsum_shape(lf_plan *plan) {
-    plan->out[0] = lf_form_of(plan->in[0]);
-    return lf_check_axis(&plan->attrs.axis, plan->out[0].shape);
+static bool cumsum_shape(lf_op_call *call) {
+    call->out[0] = lf_desc_of(call->in[0]);
+    return lf_check_axis(&call->attrs.axis, call->out[0].shape);
 }
 
-static loft_tensor derive_cumsum(lf_step *step, int input) {
+static loft_tensor cumsum_vjp(lf_vjp *vjp, int input) {
     (void)input;
-    return LF_APPLY(step->node->op, LF_ATTRS(.axis = step->attrs->axis, .flag = !step->attrs->flag),
-                    step->g);
+    return LF_APPLY(vjp->node->op, LF_ATTRS(.axis = vjp->attrs->axis, .flag = !vjp->attrs->flag),
+                    vjp->g);
 }
 
-static const lf_op cumsum_op = {"cumsum",
-                                1,
-                                .types = LF_NUMBERS,
-                                .shape = cumsum_shape,
-                                .kernel = LF_KERNEL_CUMSUM,
-                                .derive = derive_cumsum};
+static const lf_op cumsum_op = {
+    "cumsum",         1, .types = LF_NUMBERS, .shape = cumsum_shape, .kernel = LF_KERNEL_CUMSUM,
+    .vjp = cumsum_vjp};
 
 loft_tensor loft_cumsum(loft_tensor x, int axis) {
     return LF_APPLY(&cumsum_op, LF_ATTRS(.axis = axis), x);

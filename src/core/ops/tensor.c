@@ -2,17 +2,21 @@
 #include "loft/tensor.h"
 
 #include "core/device/device.h"
+#include "core/graph/scope.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
+#include "loft/scope.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 static lf_value *new_dense(loft_dtype dtype, loft_dims shape) {
     if (lf_status() || !lf_check_dtype(dtype) || !lf_check_shape(shape))
         return NULL;
-    lf_form form = lf_form_in(LF_DENSE, dtype, shape);
-    form.device = lf_device_here();
-    return lf_value_new(&form, 1);
+    lf_tensor_desc desc = lf_desc_in(LF_DENSE, dtype, shape);
+    desc.device = lf_device_here();
+    return lf_value_new(&desc, 1);
 }
 
 static size_t bytes_of(const lf_array *array) {
@@ -42,9 +46,9 @@ loft_tensor loft_full(loft_dtype dtype, loft_dims shape, double value) {
     LF_ENTER();
     if (lf_status() || !lf_check_dtype(dtype) || !lf_check_shape(shape))
         return LOFT_NONE;
-    lf_form form = lf_form_in(LF_DENSE, dtype, shape);
-    form.device = lf_device_here();
-    return lf_wrap_value(lf_value_full(&form, value));
+    lf_tensor_desc desc = lf_desc_in(LF_DENSE, dtype, shape);
+    desc.device = lf_device_here();
+    return lf_wrap_value(lf_value_full(&desc, value));
 }
 
 loft_tensor loft_scalar(loft_dtype dtype, double value) {
@@ -57,23 +61,24 @@ loft_tensor loft_full_like(loft_tensor x, double value) {
     const lf_value *like = lf_status() ? NULL : lf_resolve(x).value;
     if (!like)
         return LOFT_NONE;
-    lf_form form = lf_form_of(&like->array);
-    return lf_wrap_value(lf_value_full(&form, value));
+    lf_tensor_desc desc = lf_desc_of(&like->array);
+    return lf_wrap_value(lf_value_full(&desc, value));
 }
 
 loft_tensor lf_scalar_like(loft_tensor x, double value) {
-    lf_form form = lf_form_in(LF_DENSE, loft_dtype_of(x), LOFT_SCALAR);
-    form.device = loft_device_of(x).id;
-    return lf_status() ? LOFT_NONE : lf_wrap_value(lf_value_full(&form, value));
+    lf_tensor_desc desc = lf_desc_in(LF_DENSE, loft_dtype_of(x), LOFT_SCALAR);
+    desc.device = loft_device_of(x).id;
+    return lf_status() ? LOFT_NONE : lf_wrap_value(lf_value_full(&desc, value));
 }
 
-loft_tensor lf_zeros(const lf_form *form) {
-    return lf_status() ? LOFT_NONE : lf_wrap_value(lf_value_full(form, 0));
+loft_tensor lf_zeros(const lf_tensor_desc *desc) {
+    return lf_status() ? LOFT_NONE : lf_wrap_value(lf_value_full(desc, 0));
 }
 
 loft_tensor loft_arange(int64_t count) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(lf_affine(loft_cumsum(loft_full(LOFT_I64, LOFT_DIMS(count), 1), 0), 1, -1));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame,
+                     lf_affine(loft_cumsum(loft_full(LOFT_I64, LOFT_DIMS(count), 1), 0), 1, -1));
 }
 
 loft_dims loft_shape(loft_tensor x) {
@@ -110,8 +115,8 @@ loft_status loft_read(loft_tensor x, loft_dtype dtype, void *out, int64_t count)
                        LF_SHAPE_TEXT(&value->array), count, count == 1 ? "" : "s");
     if (!out && count > 0)
         return LF_FAIL(ARGUMENT, "the place to copy to is null");
-    lf_form form = lf_form_in(LF_DENSE, dtype, lf_shape_of(&value->array));
-    lf_value *dense = lf_value_as(value, &form);
+    lf_tensor_desc desc = lf_desc_in(LF_DENSE, dtype, lf_shape_of(&value->array));
+    lf_value *dense = lf_value_as(value, &desc);
     if (!dense)
         return lf_status();
     lf_thread.read_outs++;

@@ -1,8 +1,11 @@
 /* Ops that change only shapes and strides. attrs.dims is the new shape, or the order of axes. */
+#include "core/graph/handle.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 
-static bool given_shape(lf_plan *plan) {
-    plan->out[0] = lf_form_in(LF_DENSE, plan->in[0]->dtype, plan->attrs.dims);
+static bool given_shape(lf_op_call *call) {
+    call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype, call->attrs.dims);
     return true;
 }
 
@@ -30,27 +33,24 @@ static bool restride(lf_array *array, loft_dims shape) {
     return true;
 }
 
-static void view_reshaped(const lf_plan *plan, lf_array *array) {
-    restride(array, plan->attrs.dims);
+static void view_reshaped(const lf_op_call *call, lf_array *array) {
+    restride(array, call->attrs.dims);
 }
 
-static loft_tensor derive_reshape(lf_step *step, int input) {
-    return loft_reshape(step->g, lf_input_form(step, input)->shape);
+static loft_tensor reshape_vjp(lf_vjp *vjp, int input) {
+    return loft_reshape(vjp->g, lf_input_desc(vjp, input)->shape);
 }
 
-static const lf_op reshape_op = {"reshape",
-                                 1,
-                                 .types = LF_ALL_TYPES,
-                                 .shape = given_shape,
-                                 .view = view_reshaped,
-                                 .derive = derive_reshape};
+static const lf_op reshape_op = {
+    "reshape",         1, .types = LF_ALL_TYPES, .shape = given_shape, .view = view_reshaped,
+    .vjp = reshape_vjp};
 static const lf_op reshape_copy_op = {"reshape",
                                       1,
                                       .types = LF_ALL_TYPES,
                                       .layout = {LF_DENSE},
                                       .shape = given_shape,
                                       .view = view_reshaped,
-                                      .derive = derive_reshape};
+                                      .vjp = reshape_vjp};
 
 static bool infer_size(loft_dims *shape, const lf_array *x) {
     loft_dims asked = *shape;
@@ -65,9 +65,10 @@ static bool infer_size(loft_dims *shape, const lf_array *x) {
     int64_t known = lf_dims_count(*shape), count = lf_array_count(x);
     if (open_axis >= 0 && known > 0)
         shape->at[open_axis] = count / known;
-    return (lf_dims_count(*shape) == count && (open_axis < 0 || known > 0)) ||
-           !LF_FAIL(SHAPE, "the shape %s cannot become %s", LF_SHAPE_TEXT(x),
-                    lf_dims_text(asked).text);
+    if (lf_dims_count(*shape) == count && (open_axis < 0 || known > 0))
+        return true;
+    return LF_REFUSE(SHAPE, "the shape %s cannot become %s", LF_SHAPE_TEXT(x),
+                     lf_dims_text(asked).text);
 }
 
 loft_tensor loft_reshape(loft_tensor x, loft_dims shape) {
@@ -116,42 +117,39 @@ loft_tensor loft_unsqueeze(loft_tensor x, int axis) {
     return loft_reshape(x, shape);
 }
 
-static bool permute_shape(lf_plan *plan) {
-    loft_dims shape = lf_shape_of(plan->in[0]), *order = &plan->attrs.dims;
+static bool permute_shape(lf_op_call *call) {
+    loft_dims shape = lf_shape_of(call->in[0]), *order = &call->attrs.dims;
     if (lf_axis_set(*order, shape) < 0)
         return false;
     if (order->count != shape.count)
-        return !LF_FAIL(SHAPE, "the order %s does not list every axis of %s",
-                        lf_dims_text(*order).text, lf_dims_text(shape).text);
-    plan->out[0] = lf_form_in(LF_DENSE, plan->in[0]->dtype, shape);
+        return LF_REFUSE(SHAPE, "the order %s does not list every axis of %s",
+                         lf_dims_text(*order).text, lf_dims_text(shape).text);
+    call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype, shape);
     for (int i = 0; i < shape.count; i++) {
         order->at[i] += order->at[i] < 0 ? shape.count : 0;
-        plan->out[0].shape.at[i] = shape.at[order->at[i]];
+        call->out[0].shape.at[i] = shape.at[order->at[i]];
     }
     return true;
 }
 
-static void view_permuted(const lf_plan *plan, lf_array *array) {
+static void view_permuted(const lf_op_call *call, lf_array *array) {
     for (int i = 0; i < array->rank; i++) {
-        array->shape[i] = plan->in[0]->shape[plan->attrs.dims.at[i]];
-        array->stride[i] = plan->in[0]->stride[plan->attrs.dims.at[i]];
+        array->shape[i] = call->in[0]->shape[call->attrs.dims.at[i]];
+        array->stride[i] = call->in[0]->stride[call->attrs.dims.at[i]];
     }
 }
 
-static loft_tensor derive_permute(lf_step *step, int input) {
+static loft_tensor permute_vjp(lf_vjp *vjp, int input) {
     (void)input;
-    loft_dims inverse = step->attrs->dims;
+    loft_dims inverse = vjp->attrs->dims;
     for (int i = 0; i < inverse.count; i++)
-        inverse.at[step->attrs->dims.at[i]] = i;
-    return loft_permute(step->g, inverse);
+        inverse.at[vjp->attrs->dims.at[i]] = i;
+    return loft_permute(vjp->g, inverse);
 }
 
-static const lf_op permute_op = {"permute",
-                                 1,
-                                 .types = LF_ALL_TYPES,
-                                 .shape = permute_shape,
-                                 .view = view_permuted,
-                                 .derive = derive_permute};
+static const lf_op permute_op = {
+    "permute",         1, .types = LF_ALL_TYPES, .shape = permute_shape, .view = view_permuted,
+    .vjp = permute_vjp};
 
 loft_tensor loft_permute(loft_tensor x, loft_dims order) {
     return LF_APPLY(&permute_op, LF_ATTRS(.dims = order), x);
@@ -167,39 +165,36 @@ loft_tensor loft_transpose(loft_tensor x, int axis, int other_axis) {
     return loft_permute(x, order);
 }
 
-static bool expand_shape(lf_plan *plan) {
-    loft_dims from = lf_shape_of(plan->in[0]), *to = &plan->attrs.dims;
+static bool expand_shape(lf_op_call *call) {
+    loft_dims from = lf_shape_of(call->in[0]), *to = &call->attrs.dims;
     if (!lf_check_rank(to->count))
         return false;
     for (int back = 1; back <= from.count && back <= to->count; back++)
         if (to->at[to->count - back] == -1)
             to->at[to->count - back] = from.at[from.count - back];
     if (!lf_broadcasts_to(from, *to))
-        return !LF_FAIL(SHAPE, "the shape %s does not broadcast to %s", lf_dims_text(from).text,
-                        lf_dims_text(*to).text);
-    return given_shape(plan);
+        return LF_REFUSE(SHAPE, "the shape %s does not broadcast to %s", lf_dims_text(from).text,
+                         lf_dims_text(*to).text);
+    return given_shape(call);
 }
 
-static void view_expanded(const lf_plan *plan, lf_array *array) {
-    const lf_array *x = plan->in[0];
-    array->rank = plan->attrs.dims.count;
+static void view_expanded(const lf_op_call *call, lf_array *array) {
+    const lf_array *x = call->in[0];
+    array->rank = call->attrs.dims.count;
     for (int axis = 0; axis < array->rank; axis++) {
         int own = axis - (array->rank - x->rank);
-        array->shape[axis] = plan->attrs.dims.at[axis];
+        array->shape[axis] = call->attrs.dims.at[axis];
         array->stride[axis] = own >= 0 && x->shape[own] != 1 ? x->stride[own] : 0;
     }
 }
 
-static loft_tensor derive_expand(lf_step *step, int input) {
-    return lf_sum_to(step->g, lf_input_form(step, input)->shape);
+static loft_tensor expand_vjp(lf_vjp *vjp, int input) {
+    return lf_sum_to(vjp->g, lf_input_desc(vjp, input)->shape);
 }
 
-static const lf_op expand_op = {"expand",
-                                1,
-                                .types = LF_ALL_TYPES,
-                                .shape = expand_shape,
-                                .view = view_expanded,
-                                .derive = derive_expand};
+static const lf_op expand_op = {
+    "expand",         1, .types = LF_ALL_TYPES, .shape = expand_shape, .view = view_expanded,
+    .vjp = expand_vjp};
 
 loft_tensor loft_expand(loft_tensor x, loft_dims shape) {
     return LF_APPLY(&expand_op, LF_ATTRS(.dims = shape), x);

@@ -7,9 +7,10 @@ enum {
 };
 
 static bool check_range(const char *name, int64_t value, int least) {
-    return (value >= least && value <= LARGEST) ||
-           !LF_FAIL(ARGUMENT, "the %s %" PRId64 " is outside %d to %d", name, value, least,
-                    LARGEST);
+    if (value >= least && value <= LARGEST)
+        return true;
+    return LF_REFUSE(ARGUMENT, "the %s %" PRId64 " is outside %d to %d", name, value, least,
+                     LARGEST);
 }
 
 static int or_else(int value, int fallback) {
@@ -36,30 +37,32 @@ bool lf_read_window(lf_window *window, int64_t height, int64_t width, bool is_po
             !check_range("dilation", window->dilation[axis], 1))
             return false;
         if (is_pool && (window->dilation[axis] != 1 || window->groups != 1))
-            return !LF_FAIL(ARGUMENT, "a pool has no dilation or groups");
+            return LF_REFUSE(ARGUMENT, "a pool has no dilation or groups");
         if (is_pool && window->pad[axis] > window->size[axis] / 2)
-            return !LF_FAIL(ARGUMENT, "the padding %d is over half of the kernel size %d",
-                            window->pad[axis], window->size[axis]);
+            return LF_REFUSE(ARGUMENT, "the padding %d is over half of the kernel size %d",
+                             window->pad[axis], window->size[axis]);
     }
     return check_range("number of groups", window->groups, 1);
 }
 
 bool lf_check_image(const lf_array *x) {
-    return (x->rank == 4 && x->shape[2] > 0 && x->shape[3] > 0) ||
-           !LF_FAIL(SHAPE, "the input %s is not a batch of images [N, C, H, W]", LF_SHAPE_TEXT(x));
+    if (x->rank == 4 && x->shape[2] > 0 && x->shape[3] > 0)
+        return true;
+    return LF_REFUSE(SHAPE, "the input %s is not a batch of images [N, C, H, W]", LF_SHAPE_TEXT(x));
 }
 
-bool lf_window_form(lf_form *form, const lf_array *x, int64_t channels, const lf_window *window) {
+bool lf_window_desc(lf_tensor_desc *desc, const lf_array *x, int64_t channels,
+                    const lf_window *window) {
     loft_dims shape = LOFT_DIMS(x->shape[0], channels, 0, 0);
     for (int axis = 0; axis < 2; axis++) {
         int64_t reach = (int64_t)window->dilation[axis] * (window->size[axis] - 1) + 1;
         int64_t room = x->shape[2 + axis] + 2 * (int64_t)window->pad[axis] - reach;
         if (room < 0)
-            return !LF_FAIL(SHAPE, "the input %s is smaller than the %d x %d window",
-                            LF_SHAPE_TEXT(x), window->size[0], window->size[1]);
+            return LF_REFUSE(SHAPE, "the input %s is smaller than the %d x %d window",
+                             LF_SHAPE_TEXT(x), window->size[0], window->size[1]);
         shape.at[2 + axis] = room / window->stride[axis] + 1;
     }
-    *form = lf_form_in(LF_IMAGE, x->dtype, shape);
+    *desc = lf_desc_in(LF_IMAGE, x->dtype, shape);
     return true;
 }
 
@@ -67,8 +70,8 @@ lf_attrs lf_back_to(const lf_window *window, loft_dims image) {
     return (lf_attrs){.a = (double)image.at[2], .b = (double)image.at[3], .window = *window};
 }
 
-lf_form lf_back_form(const lf_plan *plan, int64_t channels) {
-    return lf_form_in(
-        LF_IMAGE, plan->in[0]->dtype,
-        LOFT_DIMS(plan->in[0]->shape[0], channels, (int64_t)plan->attrs.a, (int64_t)plan->attrs.b));
+lf_tensor_desc lf_back_desc(const lf_op_call *call, int64_t channels) {
+    return lf_desc_in(
+        LF_IMAGE, call->in[0]->dtype,
+        LOFT_DIMS(call->in[0]->shape[0], channels, (int64_t)call->attrs.a, (int64_t)call->attrs.b));
 }

@@ -1,8 +1,11 @@
 /* Arithmetic on tables. */
+#include "core/graph/scope.h"
 #include "core/graph/table.h"
 #include "core/graph/variable.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
 #include "loft/params.h"
+#include "loft/tensor.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -21,18 +24,18 @@ bool lf_check_alike(const lf_table *x, const lf_table *y) {
             return false;
         loft_dims first = shape_of(&x->entries[i]), second = shape_of(&y->entries[place]);
         if (!lf_dims_equal(first, second))
-            return !LF_FAIL(SHAPE, "\"%s\" has the shapes %s and %s", x->entries[i].name,
-                            lf_dims_text(first).text, lf_dims_text(second).text);
+            return LF_REFUSE(SHAPE, "\"%s\" has the shapes %s and %s", x->entries[i].name,
+                             lf_dims_text(first).text, lf_dims_text(second).text);
     }
     return x && y;
 }
 
 static loft_tensor call_on(const lf_entry *entry, loft_params_fn *f, void *user, bool is_own) {
     const char *function = lf_errors.function;
-    LF_CALLBACK();
+    LF_CALLBACK(frame);
     lf_errors.function = is_own ? function : NULL;
     loft_tensor x = lf_share(entry->ref);
-    return x.id ? LF_RESULT(f(entry->name, x, user)) : LOFT_NONE;
+    return x.id ? LF_RESULT(frame, f(entry->name, x, user)) : LOFT_NONE;
 }
 
 static loft_params map(loft_params x, loft_params_fn *f, void *user, bool is_own) {
@@ -90,13 +93,14 @@ loft_params loft_params_mul(loft_params x, loft_params y) {
 }
 
 loft_tensor loft_params_dot(loft_params x, loft_params y) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(loft_sum(loft_params_flatten(combine(x, dot_entry, (operand){.table = y}))));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame,
+                     loft_sum(loft_params_flatten(combine(x, dot_entry, (operand){.table = y}))));
 }
 
 loft_tensor loft_params_norm(loft_params x) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(lf_safe_sqrt(loft_params_dot(x, x)));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, lf_safe_sqrt(loft_params_dot(x, x)));
 }
 
 static loft_tensor scale_entry(const char *name, loft_tensor x, void *user) {
@@ -140,17 +144,17 @@ loft_params loft_params_clip_value(loft_params x, double limit) {
 
 /* limit / max(limit, norm + 1e-6) is the same factor, with a finite slope at a zero norm. */
 loft_params loft_params_clip_norm(loft_params x, double limit) {
-    LF_FRAME(LOFT_NO_PARAMS);
+    LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
     check_limit(limit);
     if (lf_status())
         return LOFT_NO_PARAMS;
     loft_tensor excess = lf_affine(loft_params_norm(x), 1 / limit, 1e-6 / limit);
     loft_tensor factor = loft_pow_scalar(loft_clamp(excess, 1, INFINITY), -1);
-    return LF_TABLE_RESULT(loft_params_scale(x, factor));
+    return LF_TABLE_RESULT(frame, loft_params_scale(x, factor));
 }
 
 loft_tensor loft_params_flatten(loft_params x) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     const lf_table *table = lf_find_table(x);
     size_t bytes = table ? (size_t)table->count * sizeof(loft_tensor) : 0;
     loft_tensor *parts = table ? lf_new(bytes) : NULL;
@@ -160,11 +164,11 @@ loft_tensor loft_params_flatten(loft_params x) {
         parts[i] = loft_flatten(lf_share(table->entries[i].ref), 0);
     loft_tensor flat = loft_concat(parts, table->count, 0);
     lf_pool_give(parts, bytes);
-    return LF_RESULT(flat);
+    return LF_RESULT(frame, flat);
 }
 
 loft_params loft_params_unflatten(loft_tensor vector, loft_params like) {
-    LF_FRAME(LOFT_NO_PARAMS);
+    LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
     const lf_table *table = lf_find_table(like);
     int64_t end = 0;
     for (int i = 0; table && i < table->count; i++)
@@ -179,5 +183,5 @@ loft_params loft_params_unflatten(loft_tensor vector, loft_params like) {
         lf_table_take(result, table->entries[i].name,
                       loft_reshape(lf_take(vector, 0, start, end - start, 1), shape));
     }
-    return LF_TABLE_RESULT(lf_table_wrap(result));
+    return LF_TABLE_RESULT(frame, lf_table_wrap(result));
 }

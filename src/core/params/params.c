@@ -101,7 +101,7 @@ loft_params loft_params_rename(loft_params table, const char *from, const char *
         const char *name = old->entries[i].name;
         bool has_prefix = !strncmp(name, from, strlen(from));
         char *new_name =
-            lf_join_names(has_prefix ? to : "", "", has_prefix ? name + strlen(from) : name);
+            lf_string_concat(has_prefix ? to : "", "", has_prefix ? name + strlen(from) : name);
         lf_table_add(renamed, new_name, old->entries[i].ref);
         lf_string_free(new_name);
     }
@@ -124,8 +124,9 @@ loft_params loft_params_keep(loft_params table) {
 }
 
 static bool check_switch(loft_grad_switch gradients) {
-    return (unsigned)gradients <= LOFT_WITHOUT_GRAD ||
-           !LF_FAIL(ARGUMENT, "%d is not a loft_grad_switch", (int)gradients);
+    if ((unsigned)gradients <= LOFT_WITHOUT_GRAD)
+        return true;
+    return LF_REFUSE(ARGUMENT, "%d is not a loft_grad_switch", (int)gradients);
 }
 
 loft_params loft_params_copy(loft_params table, loft_grad_switch gradients) {
@@ -134,9 +135,9 @@ loft_params loft_params_copy(loft_params table, loft_grad_switch gradients) {
     lf_table *copy = source ? lf_table_new() : NULL;
     for (int i = 0; copy && i < source->count; i++) {
         lf_value *value = lf_value_of(source->entries[i].ref);
-        lf_form form = lf_form_of(&value->array);
-        bool trainable = gradients == LOFT_WITH_GRAD && lf_is_float_type(form.dtype);
-        lf_node *variable = lf_variable_new(value, &form, LOFT_MEMORY_PARAMETERS, trainable);
+        lf_tensor_desc desc = lf_desc_of(&value->array);
+        bool trainable = gradients == LOFT_WITH_GRAD && lf_is_float_type(desc.dtype);
+        lf_node *variable = lf_variable_new(value, &desc, LOFT_MEMORY_PARAMETERS, trainable);
         lf_table_add(copy, source->entries[i].name, (lf_ref){.node = variable});
         lf_node_release(variable);
     }
@@ -191,10 +192,10 @@ static void check_agree(const lf_entry *first, const lf_entry *second) {
 }
 
 loft_status loft_params_assign(loft_params targets, loft_params values) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     const lf_table *to = lf_use_table(targets), *from = lf_use_table(values);
     lf_writes writes = {0};
-    lf_index sources = {0}; /* for each target, its first entry in `from` */
+    lf_dict sources = {0}; /* for each target, its first entry in `from` */
     for (int i = 0; to && from && i < from->count && !lf_status(); i++) {
         const lf_entry *entry = &from->entries[i];
         int place = lf_table_require(to, entry->name, "the targets");
@@ -202,19 +203,19 @@ loft_status loft_params_assign(loft_params targets, loft_params values) {
             !lf_writes_add(&writes, to->entries[place].ref, lf_value_of(entry->ref), entry->name))
             break;
         uintptr_t target = (uintptr_t)to->entries[place].ref.node;
-        int64_t earlier = lf_index_get(&sources, target);
+        int64_t earlier = lf_dict_get(&sources, target);
         if (earlier < 0)
-            lf_index_put(&sources, target, i);
+            lf_dict_put(&sources, target, i);
         else
             check_agree(&from->entries[earlier], entry);
     }
-    lf_index_free(&sources);
+    lf_dict_free(&sources);
     return lf_writes_finish(&writes);
 }
 
 loft_params loft_params_grad_with(loft_tensor output, loft_params inputs,
                                   const loft_grad_options *options) {
-    LF_FRAME(LOFT_NO_PARAMS);
+    LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
     lf_table *table = lf_find_table(inputs);
     if (!table || !lf_wrap_object(lf_object_retain(table), LF_TABLE)) /* a hook could release it */
         return LOFT_NO_PARAMS;
@@ -233,7 +234,7 @@ loft_params loft_params_grad_with(loft_tensor output, loft_params inputs,
                              ? loft_params_from(names, grads, table->count)
                              : LOFT_NO_PARAMS;
     lf_pool_give(refs, bytes);
-    return LF_TABLE_RESULT(result);
+    return LF_TABLE_RESULT(frame, result);
 }
 
 loft_params loft_params_grad(loft_tensor output, loft_params inputs) {
@@ -243,7 +244,7 @@ loft_params loft_params_grad(loft_tensor output, loft_params inputs) {
 
 loft_params loft_params_hvp(loft_tensor loss, loft_params inputs, loft_params vector,
                             bool create_graph) {
-    LF_FRAME(LOFT_NO_PARAMS);
+    LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
     frame.records = true;
     loft_params grads =
         loft_params_grad_with(loss, inputs, LOFT_OPTIONS(loft_grad_options, .create_graph = true));
@@ -253,5 +254,6 @@ loft_params loft_params_hvp(loft_tensor loss, loft_params inputs, loft_params ve
      */
     loft_grad_options seeded = {sizeof seeded, create_graph, .allow_unused = true,
                                 .seed = loft_params_flatten(loft_params_merge(grads, vector))};
-    return LF_TABLE_RESULT(loft_params_grad_with(loft_params_flatten(grads), inputs, &seeded));
+    return LF_TABLE_RESULT(frame,
+                           loft_params_grad_with(loft_params_flatten(grads), inputs, &seeded));
 }

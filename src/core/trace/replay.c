@@ -1,6 +1,7 @@
 /* Recording a step as a GPU's graph. The graph reads and writes fixed addresses, so a run copies
  * its inputs in and its results out. */
 #include "core/device/device.h"
+#include "core/graph/scope.h"
 #include "core/graph/table.h"
 #include "core/graph/variable.h"
 
@@ -28,8 +29,8 @@ static lf_table *copies_of(const lf_table *table) {
     lf_table *copies = table && !lf_status() ? lf_table_new() : NULL;
     for (int i = 0; copies && i < table->count && !lf_status(); i++) {
         const lf_value *value = lf_value_of(table->entries[i].ref);
-        lf_form form = lf_form_of(&value->array);
-        lf_value *copy = lf_value_new(&form, 1);
+        lf_tensor_desc desc = lf_desc_of(&value->array);
+        lf_value *copy = lf_value_new(&desc, 1);
         if (copy_into(copy, value))
             lf_table_add(copies, table->entries[i].name, (lf_ref){.value = copy});
         lf_value_release(copy);
@@ -75,7 +76,7 @@ static lf_table *run_step(const recording *r, loft_replay_fn *step, const lf_tab
     loan *loans = lf_status() ? NULL : lf_new(bytes);
     if (!loans)
         return NULL;
-    LF_CALLBACK();
+    LF_CALLBACK(frame);
     frame.device = r->backend->device;
     loft_params inputs = lend(r, given, loans);
     lf_recording_since = lf_thread.seq + 1;
@@ -96,7 +97,7 @@ static lf_backend *gpu_of(const lf_table *inputs) {
 }
 
 loft_replay loft_replay_record(loft_replay_fn *step, loft_params inputs, void *user) {
-    LF_FRAME((loft_replay){0});
+    LF_FRAME_OR_RETURN(frame, (loft_replay){0});
     if (!step || lf_in_task())
         LF_FAIL(ARGUMENT, "it needs a function, and cannot be called in a task");
     lf_table *given = lf_use_table(inputs);
@@ -117,25 +118,25 @@ loft_replay loft_replay_record(loft_replay_fn *step, loft_params inputs, void *u
 }
 
 loft_params loft_replay_run(loft_replay replay, loft_params inputs) {
-    LF_FRAME(LOFT_NO_PARAMS);
+    LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
     const recording *r = lf_find_object(replay.id, LF_REPLAY);
     const lf_table *given = lf_use_table(inputs);
     if (!r || !given || !lf_check_alike(r->inputs, given))
         return LOFT_NO_PARAMS;
     for (const lf_entry *entry = given->entries; entry < given->entries + given->count; entry++) {
         const lf_value *fixed = r->inputs->entries[lf_table_find(r->inputs, entry->name)].ref.value;
-        lf_form form = lf_form_of(&fixed->array);
+        lf_tensor_desc desc = lf_desc_of(&fixed->array);
         lf_value *value = lf_value_of(entry->ref);
         bool fits =
-            lf_check_new_value(&form, value, entry->name) && lf_check_no_lanes(value, "replayed");
+            lf_check_new_value(&desc, value, entry->name) && lf_check_no_lanes(value, "replayed");
         value = !fits                                ? NULL
-                : value->array.device == form.device ? lf_value_retain(value)
-                                                     : lf_value_as(value, &form);
+                : value->array.device == desc.device ? lf_value_retain(value)
+                                                     : lf_value_as(value, &desc);
         if (value)
             copy_into(fixed, value);
         lf_value_release(value);
     }
     if (!lf_status())
         lf_check_backend(r->backend, r->backend->graph_run(r->backend, r->graph));
-    return LF_TABLE_RESULT(lf_table_wrap(copies_of(r->outputs)));
+    return LF_TABLE_RESULT(frame, lf_table_wrap(copies_of(r->outputs)));
 }

@@ -1,41 +1,39 @@
 #include "core/value/desc.h"
 
-#include "core/base/error.h"
-
 #include <inttypes.h>
 
 /* Axes that are repeated or of size 1 say nothing about the order, and keep their places. */
-lf_form lf_form_of(const lf_array *array) {
-    lf_form form = lf_form_in(LF_DENSE, array->dtype, lf_shape_of(array));
-    form.device = array->device;
+lf_tensor_desc lf_desc_of(const lf_array *array) {
+    lf_tensor_desc desc = lf_desc_in(LF_DENSE, array->dtype, lf_shape_of(array));
+    desc.device = array->device;
     int places[LOFT_MAX_RANK], count = 0;
     for (int axis = 0; axis < array->rank; axis++) {
         if (array->shape[axis] < 2 || array->stride[axis] == 0)
             continue;
         int i = count;
         places[count++] = axis;
-        for (; i > 0 && array->stride[form.order[places[i - 1]]] < array->stride[axis]; i--)
-            form.order[places[i]] = form.order[places[i - 1]];
-        form.order[places[i]] = (uint8_t)axis;
+        for (; i > 0 && array->stride[desc.order[places[i - 1]]] < array->stride[axis]; i--)
+            desc.order[places[i]] = desc.order[places[i - 1]];
+        desc.order[places[i]] = (uint8_t)axis;
     }
-    return form;
+    return desc;
 }
 
-void lf_lay_out(lf_array *array, const lf_form *form) {
-    *array = (lf_array){.dtype = form->dtype, .rank = form->shape.count, .device = form->device};
+void lf_lay_out(lf_array *array, const lf_tensor_desc *desc) {
+    *array = (lf_array){.dtype = desc->dtype, .rank = desc->shape.count, .device = desc->device};
     int64_t stride = 1;
-    for (int i = form->shape.count - 1; i >= 0; i--) {
-        int axis = form->order[i];
-        array->shape[axis] = form->shape.at[axis];
+    for (int i = desc->shape.count - 1; i >= 0; i--) {
+        int axis = desc->order[i];
+        array->shape[axis] = desc->shape.at[axis];
         array->stride[axis] = stride;
-        stride *= form->shape.at[axis];
+        stride *= desc->shape.at[axis];
     }
 }
 
-bool lf_lies_in(const lf_array *array, const lf_form *form) {
+bool lf_lies_in(const lf_array *array, const lf_tensor_desc *desc) {
     int64_t stride = 1;
     for (int i = array->rank - 1; i >= 0; i--) {
-        int axis = form->order[i];
+        int axis = desc->order[i];
         if (array->shape[axis] != 1 && array->stride[axis] != stride)
             return false;
         stride *= array->shape[axis];
@@ -68,8 +66,9 @@ bool lf_broadcasts_to(loft_dims from, loft_dims to) {
 }
 
 bool lf_check_rank(int rank) {
-    return (rank >= 0 && rank <= LOFT_MAX_RANK) ||
-           !LF_FAIL(SHAPE, "%d axes is outside 0 to %d", rank, LOFT_MAX_RANK);
+    if (rank >= 0 && rank <= LOFT_MAX_RANK)
+        return true;
+    return LF_REFUSE(SHAPE, "%d axes is outside 0 to %d", rank, LOFT_MAX_RANK);
 }
 
 bool lf_check_shape(loft_dims shape) {
@@ -78,22 +77,25 @@ bool lf_check_shape(loft_dims shape) {
     int64_t count = 1;
     for (int axis = 0; axis < shape.count; axis++) {
         if (shape.at[axis] < 0)
-            return !LF_FAIL(SHAPE, "the shape %s has a negative size", lf_dims_text(shape).text);
+            return LF_REFUSE(SHAPE, "the shape %s has a negative size", lf_dims_text(shape).text);
         if (shape.at[axis] > 0 &&
             (__builtin_mul_overflow(count, shape.at[axis], &count) || count > LF_MAX_ELEMENTS))
-            return !LF_FAIL(SHAPE, "the shape %s is over the limit of 2^40 elements",
-                            lf_dims_text(shape).text);
+            return LF_REFUSE(SHAPE, "the shape %s is over the limit of 2^40 elements",
+                             lf_dims_text(shape).text);
     }
     return true;
 }
 
 bool lf_check_dtype(loft_dtype dtype) {
-    return (unsigned)dtype <= LOFT_BOOL || !LF_FAIL(DTYPE, "%d is not a loft_dtype", (int)dtype);
+    if ((unsigned)dtype <= LOFT_BOOL)
+        return true;
+    return LF_REFUSE(DTYPE, "%d is not a loft_dtype", (int)dtype);
 }
 
 static bool check_wide_axis(int64_t axis, loft_dims shape) {
-    return (axis >= -shape.count && axis < shape.count) ||
-           !LF_FAIL(SHAPE, "the shape %s has no axis %" PRId64, lf_dims_text(shape).text, axis);
+    if (axis >= -shape.count && axis < shape.count)
+        return true;
+    return LF_REFUSE(SHAPE, "the shape %s has no axis %" PRId64, lf_dims_text(shape).text, axis);
 }
 
 bool lf_check_axis(int *axis, loft_dims shape) {

@@ -1,20 +1,21 @@
 /* Shapes, axes and memory orders. Functions that check something record the error. */
-#ifndef LF_FORM_H
-#define LF_FORM_H
+#ifndef LF_DESC_H
+#define LF_DESC_H
 
 #include "core/backend/backend.h"
+#include "core/base/error.h"
 
 #include <string.h>
 
 #define LF_MAX_ELEMENTS (INT64_C(1) << 40)
 
 /* A dense tensor without its elements. */
-typedef struct lf_form {
+typedef struct lf_tensor_desc {
     loft_dims shape;
     loft_dtype dtype;
     uint8_t order[LOFT_MAX_RANK]; /* the axes, from the outermost in memory */
     int device;
-} lf_form;
+} lf_tensor_desc;
 
 /* core/backend/backend.h defines images and filters. */
 typedef enum lf_layout {
@@ -26,28 +27,28 @@ typedef enum lf_layout {
 } lf_layout;
 
 /* On the CPU. A layout that the rank does not allow is LF_DENSE. */
-static inline lf_form lf_form_in(lf_layout layout, loft_dtype dtype, loft_dims shape) {
-    lf_form form = {shape, dtype, {0, 1, 2, 3, 4, 5, 6, 7}};
+static inline lf_tensor_desc lf_desc_in(lf_layout layout, loft_dtype dtype, loft_dims shape) {
+    lf_tensor_desc desc = {shape, dtype, {0, 1, 2, 3, 4, 5, 6, 7}};
     int rank = shape.count;
     if (layout == LF_IMAGE && rank == 4) {
-        memcpy(form.order, (uint8_t[]){0, 2, 3, 1}, 4);
+        memcpy(desc.order, (uint8_t[]){0, 2, 3, 1}, 4);
     } else if (layout == LF_FILTER && rank == 4) {
-        memcpy(form.order, (uint8_t[]){2, 3, 1, 0}, 4);
+        memcpy(desc.order, (uint8_t[]){2, 3, 1, 0}, 4);
     } else if (layout == LF_COLUMN_MAJOR && rank >= 2) {
-        form.order[rank - 2] = (uint8_t)(rank - 1);
-        form.order[rank - 1] = (uint8_t)(rank - 2);
+        desc.order[rank - 2] = (uint8_t)(rank - 1);
+        desc.order[rank - 1] = (uint8_t)(rank - 2);
     }
-    return form;
+    return desc;
 }
 
 /* The dense form whose order is nearest to the array's. */
-lf_form lf_form_of(const lf_array *array);
+lf_tensor_desc lf_desc_of(const lf_array *array);
 
 /* Makes an array of that form, without data. */
-void lf_lay_out(lf_array *array, const lf_form *form);
+void lf_lay_out(lf_array *array, const lf_tensor_desc *desc);
 
 /* Whether an array of the form's shape is dense in the form's order. */
-bool lf_lies_in(const lf_array *array, const lf_form *form);
+bool lf_lies_in(const lf_array *array, const lf_tensor_desc *desc);
 
 /* Size by size: a copy as bytes goes through the stack, and stalls every op. */
 static inline loft_dims lf_shape_of(const lf_array *array) {

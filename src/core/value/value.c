@@ -1,7 +1,6 @@
 #include "core/value/value.h"
 
 #include "core/base/counters.h"
-#include "core/base/error.h"
 #include "core/base/pool.h"
 #include "core/device/device.h"
 
@@ -27,7 +26,7 @@ void *lf_object_new(size_t bytes, void (*destroy)(void *object)) {
 
 static void count_buffer(const lf_buffer *buffer, int sign) {
     lf_count_block(buffer->device, buffer->bytes, sign);
-    lf_tally_block(LF_TALLY_OWNERS + buffer->owner, buffer->bytes, sign);
+    lf_count_bytes(LF_COUNTER_OWNERS + buffer->owner, buffer->bytes, sign);
 }
 
 static lf_buffer *new_buffer(int device, int64_t bytes) {
@@ -52,7 +51,7 @@ static lf_buffer *new_buffer(int device, int64_t bytes) {
 }
 
 static void release_buffer(lf_buffer *buffer) {
-    if (!lf_count_down(&buffer->refs))
+    if (!lf_refs_down(&buffer->refs))
         return;
     count_buffer(buffer, -1);
     lf_backend *backend = lf_backend_of(buffer->device);
@@ -70,28 +69,28 @@ static lf_value *new_value(lf_buffer *buffer, int lanes) {
     atomic_init(&value->refs, 1);
     value->lanes = lanes;
     value->buffer = buffer;
-    lf_tally_count(LF_TALLY_VALUES, 1);
+    lf_count(LF_COUNTER_VALUES, 1);
     return value;
 }
 
-static int64_t bytes_of(const lf_form *form, int lanes) {
-    return lf_dims_count(form->shape) * lanes * lf_dtype_size(form->dtype);
+static int64_t bytes_of(const lf_tensor_desc *desc, int lanes) {
+    return lf_dims_count(desc->shape) * lanes * lf_dtype_size(desc->dtype);
 }
 
-lf_value *lf_value_new(const lf_form *form, int lanes) {
+lf_value *lf_value_new(const lf_tensor_desc *desc, int lanes) {
     lf_buffer *buffer =
-        lf_check_shape(form->shape) ? new_buffer(form->device, bytes_of(form, lanes)) : NULL;
+        lf_check_shape(desc->shape) ? new_buffer(desc->device, bytes_of(desc, lanes)) : NULL;
     lf_value *value = buffer ? new_value(buffer, lanes) : NULL;
     if (!value)
         return NULL;
-    lf_lay_out(&value->array, form);
+    lf_lay_out(&value->array, desc);
     value->array.data = buffer->data;
     value->array.lane_stride = lanes > 1 ? lf_array_count(&value->array) : 0;
     return value;
 }
 
 lf_value *lf_value_view(lf_value *base, const lf_array *array, int lanes) {
-    lf_count_up(&base->buffer->refs);
+    lf_refs_up(&base->buffer->refs);
     lf_value *view = new_value(base->buffer, lanes);
     if (view)
         view->array = *array;
@@ -101,10 +100,10 @@ lf_value *lf_value_view(lf_value *base, const lf_array *array, int lanes) {
 }
 
 void lf_value_release(lf_value *value) {
-    if (!value || !lf_count_down(&value->refs))
+    if (!value || !lf_refs_down(&value->refs))
         return;
     release_buffer(value->buffer);
-    lf_tally_count(LF_TALLY_VALUES, -1);
+    lf_count(LF_COUNTER_VALUES, -1);
     lf_pool_give(value, sizeof *value);
 }
 
@@ -118,8 +117,8 @@ static int earliest_kind(lf_buffer *buffer) {
 /* The loop settles a race between two threads that change the holders. */
 static void update_kind(lf_buffer *buffer) {
     for (int kind; (kind = earliest_kind(buffer)) != atomic_load(&buffer->kind);) {
-        lf_tally_block(LF_TALLY_KINDS + atomic_exchange(&buffer->kind, kind), buffer->bytes, -1);
-        lf_tally_block(LF_TALLY_KINDS + kind, buffer->bytes, 1);
+        lf_count_bytes(LF_COUNTER_KINDS + atomic_exchange(&buffer->kind, kind), buffer->bytes, -1);
+        lf_count_bytes(LF_COUNTER_KINDS + kind, buffer->bytes, 1);
     }
 }
 
@@ -145,27 +144,28 @@ int64_t lf_value_buffer_bytes(const lf_value *value) {
     return value->buffer->bytes;
 }
 
-static bool lies_as(const lf_value *value, const lf_form *form) {
-    return value->array.dtype == form->dtype && value->array.device == form->device &&
-           lf_lies_in(&value->array, form);
+static bool lies_as(const lf_value *value, const lf_tensor_desc *desc) {
+    return value->array.dtype == desc->dtype && value->array.device == desc->device &&
+           lf_lies_in(&value->array, desc);
 }
 
-static bool fills_buffer_as(const lf_value *value, const lf_form *form) {
-    return lies_as(value, form) && value->buffer->bytes == bytes_of(form, value->lanes);
+static bool fills_buffer_as(const lf_value *value, const lf_tensor_desc *desc) {
+    return lies_as(value, desc) && value->buffer->bytes == bytes_of(desc, value->lanes);
 }
 
-bool lf_value_is_reusable(lf_value *value, const lf_form *form, int lanes) {
+bool lf_value_is_reusable(lf_value *value, const lf_tensor_desc *desc, int lanes) {
     return lf_is_only_ref(&value->refs) && lf_is_only_ref(&value->buffer->refs) &&
-           value->lanes == lanes && lf_dims_equal(lf_shape_of(&value->array), form->shape) &&
-           fills_buffer_as(value, form);
+           value->lanes == lanes && lf_dims_equal(lf_shape_of(&value->array), desc->shape) &&
+           fills_buffer_as(value, desc);
 }
 
 bool lf_check_no_lanes(const lf_value *value, const char *done) {
-    return value->lanes == 1 ||
-           !LF_FAIL(SCOPE,
-                    "a tensor that differs between lanes cannot be %s: run the batch "
-                    "without lanes",
-                    done);
+    if (value->lanes == 1)
+        return true;
+    return LF_REFUSE(SCOPE,
+                     "a tensor that differs between lanes cannot be %s: run the batch "
+                     "without lanes",
+                     done);
 }
 
 bool lf_run(lf_launch *launch) {
@@ -183,9 +183,9 @@ bool lf_run(lf_launch *launch) {
     if (status != LOFT_ERROR_INDEX)
         return !backend || lf_check_backend(backend, status);
     bool is_label = launch->kernel == LF_KERNEL_CROSS_ENTROPY;
-    return !LF_FAIL(INDEX, "the %s %" PRId64 " is outside [0, %" PRId64 ")",
-                    is_label ? "label" : "index", bad_index,
-                    launch->in[0]->shape[is_label ? 1 : launch->attrs->axis]);
+    return LF_REFUSE(INDEX, "the %s %" PRId64 " is outside [0, %" PRId64 ")",
+                     is_label ? "label" : "index", bad_index,
+                     launch->in[0]->shape[is_label ? 1 : launch->attrs->axis]);
 }
 
 bool lf_run_map(lf_attrs attrs, const lf_array *x, const lf_array *y, const lf_array *out,
@@ -201,8 +201,8 @@ static lf_value *map_into(lf_value *out, lf_attrs attrs, const lf_array *x, cons
     return NULL;
 }
 
-lf_value *lf_value_full(const lf_form *form, double number) {
-    return map_into(lf_value_new(form, 1), (lf_attrs){.map = LF_MAP_FILL, .a = number}, NULL, NULL);
+lf_value *lf_value_full(const lf_tensor_desc *desc, double number) {
+    return map_into(lf_value_new(desc, 1), (lf_attrs){.map = LF_MAP_FILL, .a = number}, NULL, NULL);
 }
 
 /* Both are dense in one form, and one is on the CPU. */
@@ -214,14 +214,14 @@ static bool transfer(const lf_value *to, const lf_value *from) {
 }
 
 /* From one GPU to another, it goes through the host. */
-static lf_value *copy_as(lf_value *value, const lf_form *form) {
-    if (value->array.device == form->device)
-        return map_into(lf_value_new(form, value->lanes), (lf_attrs){.map = LF_MAP_COPY},
+static lf_value *copy_as(lf_value *value, const lf_tensor_desc *desc) {
+    if (value->array.device == desc->device)
+        return map_into(lf_value_new(desc, value->lanes), (lf_attrs){.map = LF_MAP_COPY},
                         &value->array, NULL);
-    lf_form source = *form;
-    source.device = value->array.device && form->device ? 0 : value->array.device;
+    lf_tensor_desc source = *desc;
+    source.device = value->array.device && desc->device ? 0 : value->array.device;
     lf_value *dense = lf_value_compact(value, &source),
-             *copy = dense ? lf_value_new(form, value->lanes) : NULL;
+             *copy = dense ? lf_value_new(desc, value->lanes) : NULL;
     if (copy && !transfer(copy, dense)) {
         lf_value_release(copy);
         copy = NULL;
@@ -234,14 +234,14 @@ lf_value *lf_value_unless_faulted(lf_value *value, const lf_value *old) {
     void *fault = value ? lf_backend_of(value->array.device)->fault : NULL;
     if (!fault)
         return lf_value_retain(value);
-    lf_form form = lf_form_of(&value->array);
-    lf_array flag = {.data = fault, .dtype = LOFT_BOOL, .device = form.device};
-    bool has_old = old && old->array.device == form.device && old->array.dtype == form.dtype &&
-                   lf_dims_equal(lf_shape_of(&old->array), form.shape);
-    lf_value *zeros = has_old ? NULL : lf_value_full(&form, 0);
+    lf_tensor_desc desc = lf_desc_of(&value->array);
+    lf_array flag = {.data = fault, .dtype = LOFT_BOOL, .device = desc.device};
+    bool has_old = old && old->array.device == desc.device && old->array.dtype == desc.dtype &&
+                   lf_dims_equal(lf_shape_of(&old->array), desc.shape);
+    lf_value *zeros = has_old ? NULL : lf_value_full(&desc, 0);
     old = has_old ? old : zeros;
     lf_value *chosen =
-        old ? lf_value_new(&form, value->lanes > old->lanes ? value->lanes : old->lanes) : NULL;
+        old ? lf_value_new(&desc, value->lanes > old->lanes ? value->lanes : old->lanes) : NULL;
     if (chosen && !lf_run(&(lf_launch){LF_KERNEL_MAP,
                                        chosen->lanes,
                                        &(lf_attrs){.map = LF_MAP_WHERE},
@@ -254,21 +254,21 @@ lf_value *lf_value_unless_faulted(lf_value *value, const lf_value *old) {
     return chosen;
 }
 
-lf_value *lf_value_as(lf_value *value, const lf_form *form) {
-    if (!value || lies_as(value, form))
+lf_value *lf_value_as(lf_value *value, const lf_tensor_desc *desc) {
+    if (!value || lies_as(value, desc))
         return lf_value_retain(value);
-    return copy_as(value, form);
+    return copy_as(value, desc);
 }
 
-lf_value *lf_value_compact(lf_value *value, const lf_form *form) {
-    return !value || fills_buffer_as(value, form) ? lf_value_retain(value) : copy_as(value, form);
+lf_value *lf_value_compact(lf_value *value, const lf_tensor_desc *desc) {
+    return !value || fills_buffer_as(value, desc) ? lf_value_retain(value) : copy_as(value, desc);
 }
 
 lf_value *lf_value_to_keep(lf_value *value) {
     if (!value || !lf_check_no_lanes(value, "kept"))
         return NULL;
-    lf_form form = lf_form_of(&value->array);
-    return lf_value_compact(value, &form);
+    lf_tensor_desc desc = lf_desc_of(&value->array);
+    return lf_value_compact(value, &desc);
 }
 
 lf_value *lf_value_accumulate(lf_value *x, lf_value *y) {
@@ -276,10 +276,10 @@ lf_value *lf_value_accumulate(lf_value *x, lf_value *y) {
         lf_value_release(x);
         return lf_value_retain(y);
     }
-    lf_form form = lf_form_of(&x->array);
+    lf_tensor_desc desc = lf_desc_of(&x->array);
     int lanes = x->lanes > y->lanes ? x->lanes : y->lanes;
     lf_value *sum =
-        lf_value_is_reusable(x, &form, lanes) ? lf_value_retain(x) : lf_value_new(&form, lanes);
+        lf_value_is_reusable(x, &desc, lanes) ? lf_value_retain(x) : lf_value_new(&desc, lanes);
     sum = map_into(sum, (lf_attrs){.map = LF_MAP_ADD, .a = 1, .b = 1}, &x->array, &y->array);
     lf_value_release(x);
     return sum;

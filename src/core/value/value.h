@@ -21,15 +21,15 @@ typedef struct lf_value {
 extern _Thread_local int lf_current_owner;
 
 /* The elements are not initialised. */
-lf_value *lf_value_new(const lf_form *form, int lanes);
-lf_value *lf_value_full(const lf_form *form, double number);
+lf_value *lf_value_new(const lf_tensor_desc *desc, int lanes);
+lf_value *lf_value_full(const lf_tensor_desc *desc, double number);
 lf_value *lf_value_view(lf_value *base, const lf_array *array, int lanes);
 
 /* The same elements in a form of the same shape: `value` itself, retained, if it lies so. */
-lf_value *lf_value_as(lf_value *value, const lf_form *form);
+lf_value *lf_value_as(lf_value *value, const lf_tensor_desc *desc);
 
 /* The same, but it never holds on to a larger buffer. For values that live long. */
-lf_value *lf_value_compact(lf_value *value, const lf_form *form);
+lf_value *lf_value_compact(lf_value *value, const lf_tensor_desc *desc);
 
 /* Compact in its own order. Fails for a value that differs between lanes. */
 lf_value *lf_value_to_keep(lf_value *value);
@@ -43,7 +43,7 @@ lf_value *lf_value_accumulate(lf_value *x, lf_value *y);
 
 static inline lf_value *lf_value_retain(lf_value *value) {
     if (value)
-        lf_count_up(&value->refs);
+        lf_refs_up(&value->refs);
     return value;
 }
 
@@ -57,7 +57,7 @@ void lf_value_unhold(lf_value *value, loft_memory_kind kind);
 void lf_value_store(lf_value **place, lf_value *value, loft_memory_kind kind);
 
 /* Whether the one holder of `value` can overwrite it with a result of this form. */
-bool lf_value_is_reusable(lf_value *value, const lf_form *form, int lanes);
+bool lf_value_is_reusable(lf_value *value, const lf_tensor_desc *desc, int lanes);
 
 int64_t lf_value_buffer_bytes(const lf_value *value);
 

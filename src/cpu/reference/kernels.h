@@ -10,8 +10,8 @@ lf_cpu_kernel lf_reference_matmul, lf_reference_conv, lf_reference_conv_input,
 lf_cpu_kernel lf_reference_map, lf_reference_random;
 lf_cpu_kernel lf_reference_sum, lf_reference_max, lf_reference_argmax, lf_reference_cumsum;
 lf_cpu_kernel lf_reference_gather, lf_reference_scatter_add, lf_reference_cross_entropy;
-lf_cpu_kernel lf_reference_max_pool, lf_reference_pool_pick, lf_reference_pool_spread,
-    lf_reference_avg_pool, lf_reference_avg_spread;
+lf_cpu_kernel lf_reference_max_pool, lf_reference_pool_pick, lf_reference_unpool,
+    lf_reference_avg_pool, lf_reference_avg_unpool;
 lf_cpu_kernel lf_reference_norm_stats, lf_reference_norm, lf_reference_norm_grad,
     lf_reference_norm_grad2;
 

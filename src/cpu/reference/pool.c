@@ -64,7 +64,7 @@ loft_status lf_reference_pool_pick(const lf_launch *launch) {
     return LOFT_OK;
 }
 
-loft_status lf_reference_pool_spread(const lf_launch *launch) {
+loft_status lf_reference_unpool(const lf_launch *launch) {
     const lf_array *g = launch->in[0], *out = launch->out[0];
     clear(out);
     for (int64_t at = 0, count = lf_array_count(g); at < count; at++) {
@@ -89,7 +89,7 @@ loft_status lf_reference_avg_pool(const lf_launch *launch) {
     return LOFT_OK;
 }
 
-loft_status lf_reference_avg_spread(const lf_launch *launch) {
+loft_status lf_reference_avg_unpool(const lf_launch *launch) {
     const lf_window *window = &launch->attrs->window;
     const lf_array *g = launch->in[0], *out = launch->out[0];
     clear(out);

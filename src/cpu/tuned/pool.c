@@ -16,7 +16,7 @@ typedef struct extent {
 } extent;
 
 INLINE bool spreads(lf_kernel kernel) {
-    return kernel == LF_KERNEL_POOL_SPREAD || kernel == LF_KERNEL_AVG_SPREAD;
+    return kernel == LF_KERNEL_UNPOOL || kernel == LF_KERNEL_AVG_UNPOOL;
 }
 
 INLINE void pool_window(const pooling *p, lf_kernel kernel, const extent *e, real *image,
@@ -27,7 +27,7 @@ INLINE void pool_window(const pooling *p, lf_kernel kernel, const extent *e, rea
     vec_mask winner = whole_splat(e->first[0] * S + e->first[1]);
     if (kernel == LF_KERNEL_MAX_POOL)
         result = vec_splat(-(real)__builtin_inf());
-    else if (kernel == LF_KERNEL_AVG_SPREAD)
+    else if (kernel == LF_KERNEL_AVG_UNPOOL)
         result /= area;
     else if (kernel != LF_KERNEL_AVG_POOL)
         winner = load_bytes(p->winners + out, count);
@@ -35,7 +35,7 @@ INLINE void pool_window(const pooling *p, lf_kernel kernel, const extent *e, rea
         for (int64_t s = e->first[1]; s < e->end[1]; s++) {
             real *pixel = image + ((e->origin[0] + r) * p->W + e->origin[1] + s) * p->C;
             vec x = load_some(pixel, count);
-            bool is_shared = kernel == LF_KERNEL_AVG_POOL || kernel == LF_KERNEL_AVG_SPREAD;
+            bool is_shared = kernel == LF_KERNEL_AVG_POOL || kernel == LF_KERNEL_AVG_UNPOOL;
             vec_mask takes = is_shared ? whole_splat(-1) : winner == whole_splat(r * S + s);
             if (kernel == LF_KERNEL_MAX_POOL)
                 keep_best(&result, &winner, x, r * S + s);
@@ -96,14 +96,14 @@ static void pool_chunk(void *context, int64_t chunk) {
             pool_image(*p, LF_KERNEL_MAX_POOL, n);
         else if (p->kernel == LF_KERNEL_AVG_POOL)
             pool_image(*p, LF_KERNEL_AVG_POOL, n);
-        else if (p->kernel == LF_KERNEL_AVG_SPREAD)
-            pool_image(*p, LF_KERNEL_AVG_SPREAD, n);
+        else if (p->kernel == LF_KERNEL_AVG_UNPOOL)
+            pool_image(*p, LF_KERNEL_AVG_UNPOOL, n);
         else if (is_mask)
             mask_image(p, n);
         else if (p->kernel == LF_KERNEL_POOL_PICK)
             pool_image(*p, LF_KERNEL_POOL_PICK, n);
         else
-            pool_image(*p, LF_KERNEL_POOL_SPREAD, n);
+            pool_image(*p, LF_KERNEL_UNPOOL, n);
     }
 }
 

@@ -1,5 +1,7 @@
 /* The MAML family. Each algorithm says how it steps and what it differentiates. */
 #include "core/ops/ops.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 #include "meta/algorithms/algorithm.h"
 #include "nn/module/module.h"
 

@@ -1,5 +1,4 @@
 /* The meta-learner: it holds what an algorithm learns, and runs the algorithm on a task. */
-#include "core/ops/ops.h"
 #include "loft/losses.h"
 #include "meta/algorithms/algorithm.h"
 #include "nn/module/module.h"
@@ -45,7 +44,9 @@ static const lf_algorithm *find_algorithm(const char *name) {
 }
 
 static bool check_steps(int64_t steps) {
-    return steps >= 0 || !LF_FAIL(ARGUMENT, "%" PRId64 " steps is negative", steps);
+    if (steps >= 0)
+        return true;
+    return LF_REFUSE(ARGUMENT, "%" PRId64 " steps is negative", steps);
 }
 
 static bool read_options(loft_meta_options *given, const loft_meta_options *options,
@@ -93,7 +94,7 @@ static lf_table *hold_table(loft_params table) {
 
 loft_meta loft_meta_new(const char *algorithm, loft_module model, int64_t steps, double lr,
                         const loft_meta_options *options) {
-    LF_FRAME((loft_meta){0});
+    LF_FRAME_OR_RETURN(frame, (loft_meta){0});
     lf_episode e = {find_algorithm(algorithm), .model = model, .steps = steps};
     if (!e.algorithm || !check_steps(steps) || !read_options(&e.options, options, model))
         return (loft_meta){0};
@@ -117,7 +118,7 @@ loft_meta loft_meta_new(const char *algorithm, loft_module model, int64_t steps,
 
 static void add_with_prefix(lf_table *table, const char *prefix, const lf_table *more) {
     for (int i = 0; more && i < more->count; i++) {
-        char *name = lf_join_names(prefix, ".", more->entries[i].name);
+        char *name = lf_string_concat(prefix, ".", more->entries[i].name);
         lf_table_add(table, name, more->entries[i].ref);
         lf_string_free(name);
     }
@@ -200,11 +201,11 @@ static bool open_episode(lf_episode *e, loft_meta handle, bool is_training) {
 }
 
 static void take_step(lf_episode *e) {
-    LF_CALLBACK();
+    LF_CALLBACK(frame);
     lf_errors.function = frame.outer_function;
     loft_params before = e->in_place;
     e->algorithm->step(e);
-    e->in_place = LF_TABLE_RESULT(e->in_place);
+    e->in_place = LF_TABLE_RESULT(frame, e->in_place);
     loft_release(before);
 }
 
@@ -219,8 +220,8 @@ static loft_tensor forward(const lf_episode *e, loft_tensor x, loft_norm_mode no
 }
 
 static loft_tensor loss_of(const lf_episode *e, loft_tensor prediction, loft_tensor target) {
-    LF_CALLBACK();
-    return lf_status() ? LOFT_NONE : LF_RESULT(e->options.loss(prediction, target));
+    LF_CALLBACK(frame);
+    return lf_status() ? LOFT_NONE : LF_RESULT(frame, e->options.loss(prediction, target));
 }
 
 loft_tensor lf_support_loss(const lf_episode *e) {
@@ -246,7 +247,7 @@ static loft_tensor hand_out_value(const lf_scope *frame, loft_tensor x) {
 
 loft_meta_result loft_meta_train(loft_meta meta, loft_tensor support_x, loft_tensor support_y,
                                  loft_tensor query_x, loft_tensor query_y) {
-    LF_FRAME((loft_meta_result){0});
+    LF_FRAME_OR_RETURN(frame, (loft_meta_result){0});
     lf_episode e;
     if (!lf_check_scope(frame.parent) || !open_episode(&e, meta, true))
         return (loft_meta_result){0};
@@ -284,7 +285,7 @@ static void use_model_buffers(lf_episode *e) {
 
 loft_tensor loft_meta_predict(loft_meta meta, loft_tensor support_x, loft_tensor support_y,
                               loft_tensor query_x, int64_t steps) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     lf_episode e;
     if (!adapt_for_test(&e, meta, support_x, support_y, steps))
         return LOFT_NONE;
@@ -297,7 +298,7 @@ loft_tensor loft_meta_predict(loft_meta meta, loft_tensor support_x, loft_tensor
 
 loft_status loft_meta_calibrate(loft_meta meta, loft_tensor support_x, loft_tensor support_y,
                                 loft_tensor query_x, int64_t steps) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     const meta_learner *found = use_learner(meta);
     lf_episode e;
     if (!found || !lf_check_inside(found->model->realm, "the statistics of a model") ||

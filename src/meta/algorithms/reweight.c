@@ -1,8 +1,11 @@
 #include "loft/reweight.h"
 
+#include "core/graph/scope.h"
 #include "core/ops/ops.h"
 #include "loft/inner.h"
 #include "loft/losses.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 
 static bool read_problem(loft_reweighting *given, const loft_reweighting *problem) {
     if (!lf_read_options(given, sizeof *given, problem, __func__))
@@ -32,7 +35,7 @@ static loft_tensor clean_loss(loft_inner copy, const loft_reweighting *problem) 
 }
 
 loft_tensor loft_reweight_examples(const loft_reweighting *problem) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_reweighting given;
     if (!read_problem(&given, problem))
         return LOFT_NONE;
@@ -44,17 +47,17 @@ loft_tensor loft_reweight_examples(const loft_reweighting *problem) {
     loft_grad_with(clean_loss(copy, &given), &weights, 1, &slopes,
                    LOFT_OPTIONS(loft_grad_options, .consume = true));
     loft_tensor gains = loft_relu(loft_neg(slopes));
-    return LF_RESULT(lf_div_or_zero(gains, loft_sum(gains)));
+    return LF_RESULT(frame, lf_div_or_zero(gains, loft_sum(gains)));
 }
 
 static loft_tensor call_weigher(loft_weigh_fn *weigh, loft_tensor x, loft_tensor each, void *user) {
-    LF_CALLBACK();
-    return lf_status() ? LOFT_NONE : LF_RESULT(weigh(x, loft_detach(each), user));
+    LF_CALLBACK(frame);
+    return lf_status() ? LOFT_NONE : LF_RESULT(frame, weigh(x, loft_detach(each), user));
 }
 
 loft_params loft_reweight_grads(const loft_reweighting *problem, loft_weigh_fn *weigh, void *user,
                                 loft_params params) {
-    LF_FRAME(LOFT_NO_PARAMS);
+    LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
     loft_reweighting given;
     if (!weigh)
         LF_FAIL(ARGUMENT, "the weighing function is null");
@@ -67,6 +70,7 @@ loft_params loft_reweight_grads(const loft_reweighting *problem, loft_weigh_fn *
         LF_FAIL(SHAPE, "the weights have the shape %s, but the losses have %s",
                 lf_dims_text(loft_shape(weights)).text, lf_dims_text(loft_shape(each)).text);
     loft_inner_step(copy, loft_mean(loft_mul(weights, each)));
-    return LF_TABLE_RESULT(loft_params_grad_with(clean_loss(copy, &given), params,
+    return LF_TABLE_RESULT(frame,
+                           loft_params_grad_with(clean_loss(copy, &given), params,
                                                  LOFT_OPTIONS(loft_grad_options, .consume = true)));
 }

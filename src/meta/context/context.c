@@ -3,8 +3,8 @@
 
 #include "core/autodiff/pass.h"
 #include "core/graph/variable.h"
-#include "core/ops/ops.h"
 #include "core/ops/random.h"
+#include "nn/module/forward.h"
 
 #include <inttypes.h>
 
@@ -28,16 +28,16 @@ static void destroy_context(lf_scope *scope) {
     size_t weights = weight_count(context), all = weights + buffer_count(context);
     for (size_t i = 0; context->now && i < all; i++)
         lf_ref_release(context->now[i]);
-    for (size_t i = 0; context->learners && i < weights; i++) {
-        lf_state_store(&context->learners[i].state, NULL);
+    for (size_t i = 0; context->weight_states && i < weights; i++) {
+        lf_rule_state_store(&context->weight_states[i].state, NULL);
         for (int setting = 0; setting < LF_MAX_SETTINGS; setting++)
-            lf_ref_release(context->learners[i].settings[setting].ref);
+            lf_ref_release(context->weight_states[i].settings[setting].ref);
     }
     lf_forget_past(context);
     lf_list_free(&context->past);
-    lf_index_free(&context->places);
+    lf_dict_free(&context->places);
     lf_pool_give(context->now, all * sizeof(lf_ref));
-    lf_pool_give(context->learners, weights * sizeof(lf_learner));
+    lf_pool_give(context->weight_states, weights * sizeof(lf_weight_state));
     void *held[] = {context->model, context->optimizer, context->weights, context->buffers,
                     context->support};
     for (size_t i = 0; i < sizeof held / sizeof *held; i++)
@@ -81,11 +81,11 @@ loft_tensor lf_fast_weight(const lf_context *context, loft_tensor weight, bool c
 static void bind(lf_context *context, const lf_entry *entry, size_t place) {
     if (!lf_is_variable(entry->ref))
         return;
-    int64_t twin = lf_index_get(&context->places, (uintptr_t)entry->ref.node);
+    int64_t twin = lf_dict_get(&context->places, (uintptr_t)entry->ref.node);
     if (twin >= 0)
         LF_FAIL(ARGUMENT, "\"%s\" and \"%s\" are one parameter: list it once",
                 context->weights->entries[twin].name, entry->name);
-    lf_index_put(&context->places, (uintptr_t)entry->ref.node, (int64_t)place);
+    lf_dict_put(&context->places, (uintptr_t)entry->ref.node, (int64_t)place);
 }
 
 /* A weight's place among the optimizer's parameters, or -1. One of a table that is none of them
@@ -93,38 +93,38 @@ static void bind(lf_context *context, const lf_entry *entry, size_t place) {
 static int place_in_optimizer(const lf_context *context, const lf_entry *entry) {
     const lf_optimizer *optimizer = context->optimizer;
     int place = lf_is_variable(entry->ref)
-                    ? (int)lf_index_get(&optimizer->places, (uintptr_t)entry->ref.node)
+                    ? (int)lf_dict_get(&optimizer->places, (uintptr_t)entry->ref.node)
                     : -1;
     if (place >= 0 || context->model || !optimizer->params)
         return place;
     place = lf_table_find(optimizer->params, entry->name);
     bool is_taken =
         place >= 0 &&
-        lf_index_get(&context->places, (uintptr_t)optimizer->params->entries[place].ref.node) >= 0;
+        lf_dict_get(&context->places, (uintptr_t)optimizer->params->entries[place].ref.node) >= 0;
     return is_taken ? -1 : place;
 }
 
 static void enrol(lf_context *context, int index) {
     const lf_optimizer *optimizer = context->optimizer;
     const lf_entry *entry = &context->weights->entries[index];
-    lf_learner *learner = &context->learners[index];
-    int place = learner->in_optimizer = place_in_optimizer(context, entry);
+    lf_weight_state *own = &context->weight_states[index];
+    int place = own->in_optimizer = place_in_optimizer(context, entry);
     const lf_node *parameter = lf_is_variable(entry->ref) ? entry->ref.node
                                : place >= 0 ? optimizer->params->entries[place].ref.node
                                             : NULL;
-    learner->adapts = (place >= 0 || !optimizer->params) &&
-                      lf_matches(context->options.adapt, entry->name) &&
-                      (!parameter || parameter->variable.trainable);
-    if (!learner->adapts)
+    own->adapts = (place >= 0 || !optimizer->params) &&
+                  lf_matches(context->options.adapt, entry->name) &&
+                  (!parameter || parameter->variable.trainable);
+    if (!own->adapts)
         return;
     lf_resolve_settings(optimizer, place < 0 ? entry->name : optimizer->params->entries[place].name,
-                        learner->settings);
+                        own->settings);
     for (int i = 0; i < LF_MAX_SETTINGS; i++) {
-        lf_ref_retain(learner->settings[i].ref);
-        lf_check_setting_fits("a setting", learner->settings[i], entry);
+        lf_ref_retain(own->settings[i].ref);
+        lf_check_setting_fits("a setting", own->settings[i], entry);
     }
     if (place >= 0 && !context->options.fresh_state)
-        lf_state_store(&learner->state, &optimizer->states[place]);
+        lf_rule_state_store(&own->state, &optimizer->states[place]);
 }
 
 static void start_weight(lf_context *context, int index, lf_ref source) {
@@ -134,7 +134,7 @@ static void start_weight(lf_context *context, int index, lf_ref source) {
     if (!lf_is_float_type(source.value->array.dtype))
         LF_FAIL(DTYPE, "\"%s\" is %s, not a float", context->weights->entries[index].name,
                 lf_dtype_name(source.value->array.dtype));
-    else if (context->learners[index].adapts || (source.node && is_cut))
+    else if (context->weight_states[index].adapts || (source.node && is_cut))
         weight = lf_fast_weight(context, weight, is_detached, context->scope.opened_at);
     context->now[index] = lf_ref_retain(lf_resolve(weight));
 }
@@ -142,18 +142,18 @@ static void start_weight(lf_context *context, int index, lf_ref source) {
 static void start_buffer(lf_context *context, size_t index, const lf_context *outer) {
     size_t place = weight_count(context) + index;
     lf_node *source = outer ? outer->now[place].node : context->buffers->entries[index].ref.node;
-    context->now[place].node = lf_variable_new(lf_variable_value(source), &source->outputs[0].form,
+    context->now[place].node = lf_variable_new(lf_variable_value(source), &source->outputs[0].desc,
                                                LOFT_MEMORY_BUFFERS, false);
     bind(context, &context->buffers->entries[index], place);
 }
 
 static loft_status populate(lf_context *context) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     const lf_context *outer = context->outer;
     size_t weights = weight_count(context);
     context->now = lf_new((weights + buffer_count(context)) * sizeof(lf_ref));
-    context->learners = lf_new(weights * sizeof(lf_learner));
-    if (!context->now || !context->learners ||
+    context->weight_states = lf_new(weights * sizeof(lf_weight_state));
+    if (!context->now || !context->weight_states ||
         !lf_check_pattern(context->weights, context->options.adapt) ||
         (!context->optimizer->params && !lf_check_groups(context->optimizer, context->weights)))
         return lf_status();
@@ -164,7 +164,7 @@ static loft_status populate(lf_context *context) {
         const lf_entry *entry = &context->weights->entries[i];
         enrol(context, i);
         start_weight(context, i, outer ? outer->now[i] : lf_current(entry->ref));
-        any |= context->learners[i].adapts;
+        any |= context->weight_states[i].adapts;
     }
     for (size_t i = 0; i < buffer_count(context) && !lf_status(); i++)
         start_buffer(context, i, outer);
@@ -184,9 +184,10 @@ static bool read_options(loft_inner_options *given, const loft_inner_options *op
         !lf_check_modes(given->norm, given->dropout))
         return false;
     if ((unsigned)given->mode > LOFT_ADAPT_ONLY || (unsigned)given->start > LOFT_START_DETACHED)
-        return !LF_FAIL(ARGUMENT, "the mode or the start is not one of its enum's values");
-    return (given->clip_value >= 0 && given->clip_norm >= 0) ||
-           !LF_FAIL(ARGUMENT, "a clipping limit is negative or NaN");
+        return LF_REFUSE(ARGUMENT, "the mode or the start is not one of its enum's values");
+    if (given->clip_value >= 0 && given->clip_norm >= 0)
+        return true;
+    return LF_REFUSE(ARGUMENT, "a clipping limit is negative or NaN");
 }
 
 /* Takes over the references to the two tables. */
@@ -263,30 +264,30 @@ static lf_context *context_with_model(loft_inner inner) {
 
 loft_tensor loft_inner_forward_with(loft_inner inner, const loft_tensor *inputs, int count,
                                     const loft_forward_options *options) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     lf_context *context = context_with_model(inner);
     if (!context)
         return LOFT_NONE;
     loft_key key = loft_key_fold(context->key, (uint64_t)context->steps);
     key = lf_is_outside(context->realm) ? loft_key_fold(lf_fresh_key(), key.state)
-                                        : loft_key_fold(key, context->passes++);
-    lf_forward pass = {&(lf_binding){&context->places, context->now},
-                       context->options.norm,
-                       context->options.dropout,
-                       context->steps,
-                       key,
-                       context->support,
-                       .in_context = true};
+                                        : loft_key_fold(key, context->forwards++);
+    lf_forward forward = {&(lf_binding){&context->places, context->now},
+                          context->options.norm,
+                          context->options.dropout,
+                          context->steps,
+                          key,
+                          context->support,
+                          .in_context = true};
     lf_table_wrap(
         lf_object_retain(context->support)); /* a forward within this one can replace it */
-    loft_tensor output = lf_run_forward(&pass, context->model, inputs, count, options);
-    if (pass.found && !lf_status() &&
+    loft_tensor output = lf_run_forward(&forward, context->model, inputs, count, options);
+    if (forward.found && !lf_status() &&
         lf_check_inside(context->realm, "the statistics of a context")) {
         lf_object_release(context->support);
-        context->support = lf_object_retain(pass.found);
+        context->support = lf_object_retain(forward.found);
     }
-    lf_object_release(pass.found);
-    return LF_RESULT(output);
+    lf_object_release(forward.found);
+    return LF_RESULT(frame, output);
 }
 
 loft_tensor loft_inner_forward(loft_inner inner, loft_tensor x) {
@@ -359,6 +360,6 @@ loft_params loft_inner_state(loft_inner inner) {
     lf_table *table = context ? lf_table_new() : NULL;
     for (int i = 0; table && i < context->weights->count; i++)
         lf_list_state(table, &context->optimizer->rule, context->weights->entries[i].name,
-                      &context->learners[i].state);
+                      &context->weight_states[i].state);
     return lf_table_wrap(table);
 }

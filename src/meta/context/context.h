@@ -3,16 +3,16 @@
 #define LF_CONTEXT_H
 
 #include "loft/inner.h"
-#include "nn/module/forward.h"
+#include "nn/module/module.h"
 #include "nn/optim/optim.h"
 
 /* What a context knows about a weight, besides its value. */
-typedef struct lf_learner {
+typedef struct lf_weight_state {
     bool adapts, has_changed;
     int in_optimizer; /* its place among the optimizer's parameters, or -1 */
-    lf_held settings[LF_MAX_SETTINGS];
-    lf_state state;
-} lf_learner;
+    lf_number_or_tensor settings[LF_MAX_SETTINGS];
+    lf_rule_state state;
+} lf_weight_state;
 
 typedef struct lf_context {
     lf_scope scope;
@@ -29,8 +29,8 @@ typedef struct lf_context {
     /* The fast weights, and after them the copy's own buffers. Each adapted weight has a node of
      * its own, made after everything that the last step computed, so inner gradients stop there. */
     lf_ref *now;
-    lf_index places; /* into `now`, by the address of the model's variable */
-    lf_learner *learners;
+    lf_dict places; /* into `now`, by the address of the model's variable */
+    lf_weight_state *weight_states;
     lf_list past; /* of lf_ref: all the weights of step `first_held`, and of any after it */
     int64_t steps, first_held;
     bool past_is_stale; /* an unroll took it, and its first step then replaced weights */
@@ -39,7 +39,7 @@ typedef struct lf_context {
 
     lf_table *support; /* batch norms' statistics */
     loft_key key;
-    uint64_t passes;   /* since the last step */
+    uint64_t forwards; /* since the last step */
     bool is_unrolling; /* under a budget */
 } lf_context;
 

@@ -6,7 +6,8 @@ static lf_entry fast_entry(const lf_context *context, int place) {
     return (lf_entry){context->weights->entries[place].name, context->now[place]};
 }
 
-static loft_status set(loft_inner inner, const char *pattern, const char *name, lf_held value) {
+static loft_status set(loft_inner inner, const char *pattern, const char *name,
+                       lf_number_or_tensor value) {
     lf_context *context = lf_own_context(inner);
     int setting = context ? lf_check_setting(&context->optimizer->rule, name, value) : -1;
     if (setting < 0 || !lf_check_pattern(context->weights, pattern))
@@ -15,11 +16,11 @@ static loft_status set(loft_inner inner, const char *pattern, const char *name, 
     for (int writing = 0; writing < 2; writing++) {
         for (int i = 0; i < context->weights->count && !lf_status(); i++) {
             lf_entry weight = fast_entry(context, i);
-            if (!context->learners[i].adapts || !lf_matches(pattern, weight.name))
+            if (!context->weight_states[i].adapts || !lf_matches(pattern, weight.name))
                 continue;
             any = true;
             if (writing)
-                lf_held_store(&context->learners[i].settings[setting], value);
+                lf_number_or_tensor_store(&context->weight_states[i].settings[setting], value);
             else
                 lf_check_setting_fits(name, value, &weight);
         }
@@ -29,14 +30,15 @@ static loft_status set(loft_inner inner, const char *pattern, const char *name, 
 
 loft_status loft_inner_set(loft_inner inner, const char *pattern, const char *name, double value) {
     LF_ENTER();
-    return set(inner, pattern, name, (lf_held){true, value});
+    return set(inner, pattern, name, (lf_number_or_tensor){true, value});
 }
 
 loft_status loft_inner_set_tensor(loft_inner inner, const char *pattern, const char *name,
                                   loft_tensor value) {
     LF_ENTER();
     const lf_ref *ref = lf_find_ref(value);
-    return ref ? set(inner, pattern, name, (lf_held){.is_set = true, .ref = *ref}) : lf_status();
+    return ref ? set(inner, pattern, name, (lf_number_or_tensor){.is_set = true, .ref = *ref})
+               : lf_status();
 }
 
 loft_status loft_inner_set_each(loft_inner inner, const char *name, loft_params values) {
@@ -45,7 +47,7 @@ loft_status loft_inner_set_each(loft_inner inner, const char *name, loft_params 
     const lf_table *table = lf_use_table(values);
     for (int writing = 0; context && table && writing < 2; writing++) {
         for (int i = 0; i < table->count; i++) {
-            lf_held value = {.is_set = true, .ref = table->entries[i].ref};
+            lf_number_or_tensor value = {.is_set = true, .ref = table->entries[i].ref};
             int place =
                 lf_table_require(context->weights, table->entries[i].name, "the context's weights");
             int setting = lf_check_setting(&context->optimizer->rule, name, value);
@@ -55,7 +57,7 @@ loft_status loft_inner_set_each(loft_inner inner, const char *name, loft_params 
             if (!lf_check_setting_fits(name, value, &weight))
                 return lf_status();
             if (writing)
-                lf_held_store(&context->learners[place].settings[setting], value);
+                lf_number_or_tensor_store(&context->weight_states[place].settings[setting], value);
         }
     }
     return lf_status();
@@ -68,7 +70,7 @@ static void write_weights(const lf_context *context, lf_writes *writes) {
     for (int i = 0; i < context->weights->count && !lf_status(); i++) {
         const lf_entry *target = &context->weights->entries[i];
         /* A weight that is as it started must not undo a change of the model since then. */
-        if (context->learners[i].adapts || context->learners[i].has_changed)
+        if (context->weight_states[i].adapts || context->weight_states[i].has_changed)
             lf_writes_add(writes, target->ref, context->now[i].value, target->name);
     }
 }
@@ -84,18 +86,18 @@ static void write_buffers(const lf_context *context, lf_writes *writes) {
 
 /* Writes the optimizer's state together with the rest. */
 static loft_status finish_with_state(const lf_context *context, lf_writes *writes) {
-    size_t bytes = (size_t)context->weights->count * sizeof(lf_state);
-    lf_state *live = context->optimizer->states, *next = lf_status() ? NULL : lf_new(bytes);
+    size_t bytes = (size_t)context->weights->count * sizeof(lf_rule_state);
+    lf_rule_state *live = context->optimizer->states, *next = lf_status() ? NULL : lf_new(bytes);
     for (int i = 0; next && i < context->weights->count; i++) {
-        lf_state_store(&next[i], &context->learners[i].state);
-        if (context->learners[i].adapts)
-            lf_state_guard(&next[i], &live[context->learners[i].in_optimizer]);
+        lf_rule_state_store(&next[i], &context->weight_states[i].state);
+        if (context->weight_states[i].adapts)
+            lf_state_guard(&next[i], &live[context->weight_states[i].in_optimizer]);
     }
     bool done = lf_writes_finish(writes) == LOFT_OK;
     for (int i = 0; next && i < context->weights->count; i++) {
-        if (done && context->learners[i].adapts)
-            lf_state_store_live(&live[context->learners[i].in_optimizer], &next[i]);
-        lf_state_store(&next[i], NULL);
+        if (done && context->weight_states[i].adapts)
+            lf_state_store_live(&live[context->weight_states[i].in_optimizer], &next[i]);
+        lf_rule_state_store(&next[i], NULL);
     }
     if (done)
         context->optimizer->steps = context->optimizer_steps;

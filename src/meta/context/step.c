@@ -1,19 +1,18 @@
 /* What changes a context's weights: steps, replacement and truncation. Each is all or none. */
 #include "core/autodiff/pass.h"
 #include "core/graph/variable.h"
-#include "core/ops/ops.h"
 #include "meta/context/context.h"
 
 /* One weight's part in a change. */
 typedef struct change {
     loft_tensor grad, next; /* LOFT_NONE where there is none */
-    lf_state state;
+    lf_rule_state state;
 } change;
 
 static change *begin(const lf_context *context) {
     change *changes = context ? lf_new((size_t)context->weights->count * sizeof *changes) : NULL;
     for (int i = 0; changes && i < context->weights->count; i++)
-        lf_state_store(&changes[i].state, &context->learners[i].state);
+        lf_rule_state_store(&changes[i].state, &context->weight_states[i].state);
     return changes;
 }
 
@@ -24,7 +23,7 @@ static loft_status finish(lf_context *context, change *changes, bool is_step, bo
     lf_thread.scope->records = true;
     for (int i = 0; i < count && !lf_status(); i++) {
         loft_tensor next = changes[i].next;
-        if (context->learners[i].adapts || next.id)
+        if (context->weight_states[i].adapts || next.id)
             changes[i].next =
                 lf_fast_weight(context, next.id ? next : lf_share(context->now[i]), cut, cut_at);
     }
@@ -38,16 +37,16 @@ static loft_status finish(lf_context *context, change *changes, bool is_step, bo
             ((lf_ref *)context->past.items)[context->past.count++] = lf_ref_retain(context->now[i]);
         if (done && changes[i].next.id) {
             lf_ref_store(&context->now[i], lf_resolve(changes[i].next));
-            context->learners[i].has_changed = true;
+            context->weight_states[i].has_changed = true;
         }
         if (done)
-            lf_state_store(&context->learners[i].state, &changes[i].state);
-        lf_state_store(&changes[i].state, NULL);
+            lf_rule_state_store(&context->weight_states[i].state, &changes[i].state);
+        lf_rule_state_store(&changes[i].state, NULL);
     }
     if (done && is_step) {
         context->steps++;
         context->optimizer_steps++;
-        context->passes = 0;
+        context->forwards = 0;
     }
     lf_pool_give(changes, (size_t)count * sizeof *changes);
     return lf_status();
@@ -64,14 +63,14 @@ static void read_grads(const lf_context *context, change *changes, loft_params g
             lf_table_require(context->weights, table->entries[i].name, "the context's weights");
         lf_ref grad = lf_current(table->entries[i].ref);
         grad.node = detach ? NULL : grad.node;
-        if (place >= 0 && context->learners[place].adapts)
+        if (place >= 0 && context->weight_states[place].adapts)
             changes[place].grad = lf_share(grad);
     }
 }
 
 static loft_params call_editor(const loft_inner_options *options, loft_params grads) {
-    LF_CALLBACK();
-    return LF_TABLE_RESULT(options->edit_grads(grads, options->user));
+    LF_CALLBACK(frame);
+    return LF_TABLE_RESULT(frame, options->edit_grads(grads, options->user));
 }
 
 static void edit_grads(const lf_context *context, change *changes) {
@@ -96,8 +95,8 @@ static bool check_any_grad(const lf_context *context, const change *changes) {
     for (int i = 0; i < context->weights->count; i++)
         if (changes[i].grad.id)
             return !lf_status();
-    return !LF_FAIL(GRADIENT, "no adapted weight has a gradient: compute the loss from the "
-                              "context's present weights, outside any no-gradient scope");
+    return LF_REFUSE(GRADIENT, "no adapted weight has a gradient: compute the loss from the "
+                               "context's present weights, outside any no-gradient scope");
 }
 
 static loft_status descend(lf_context *context, change *changes) {
@@ -111,7 +110,7 @@ static loft_status descend(lf_context *context, change *changes) {
             continue;
         loft_update update = {context->optimizer,
                               context->weights->entries[i].name,
-                              context->learners[i].settings,
+                              context->weight_states[i].settings,
                               lr_factor,
                               &changes[i].state,
                               lf_share(context->now[i])};
@@ -129,7 +128,7 @@ static void find_grads(const lf_context *context, change *changes, loft_tensor l
         return;
     loft_tensor *grads = (loft_tensor *)(targets + count);
     for (int i = 0; i < count; i++)
-        targets[i] = context->learners[i].adapts ? context->now[i] : (lf_ref){0};
+        targets[i] = context->weight_states[i].adapts ? context->now[i] : (lf_ref){0};
     bool second_order = context->options.mode == LOFT_SECOND_ORDER;
     /* Statistics of the support set lead back into the loss's graph. */
     lf_pass pass = {&root, 1, .create_graph = second_order,
@@ -141,7 +140,7 @@ static void find_grads(const lf_context *context, change *changes, loft_tensor l
 }
 
 loft_status loft_inner_step(loft_inner inner, loft_tensor loss) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     lf_context *context = lf_own_context(inner);
     change *changes = begin(context);
     if (!changes)
@@ -151,7 +150,7 @@ loft_status loft_inner_step(loft_inner inner, loft_tensor loss) {
 }
 
 loft_status loft_inner_step_from(loft_inner inner, loft_params grads) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     lf_context *context = lf_own_context(inner);
     change *changes = begin(context);
     if (!changes)
@@ -161,7 +160,7 @@ loft_status loft_inner_step_from(loft_inner inner, loft_params grads) {
 }
 
 loft_status loft_inner_replace(loft_inner inner, loft_params weights) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     const lf_table *table = lf_use_table(weights);
     lf_context *context = lf_own_context(inner);
     change *changes = table ? begin(context) : NULL;
@@ -172,8 +171,8 @@ loft_status loft_inner_replace(loft_inner inner, loft_params weights) {
         lf_ref next = lf_current(entry->ref);
         if (place < 0)
             break;
-        lf_form form = lf_form_of(&context->now[place].value->array);
-        if (lf_check_new_value(&form, next.value, entry->name))
+        lf_tensor_desc desc = lf_desc_of(&context->now[place].value->array);
+        if (lf_check_new_value(&desc, next.value, entry->name))
             changes[place].next = lf_share(next);
     }
     context->past_is_stale |= context->is_unrolling && context->steps == context->first_held;
@@ -188,7 +187,7 @@ lf_table *lf_without_graphs(const lf_table *table) {
 }
 
 loft_status loft_inner_truncate(loft_inner inner) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     lf_context *context = lf_own_context(inner);
     if (context && context->is_unrolling)
         return LF_FAIL(SCOPE, "a step that is run again cannot truncate: do it between unrolls");
@@ -196,8 +195,8 @@ loft_status loft_inner_truncate(loft_inner inner) {
     if (!changes)
         return lf_status();
     for (int i = 0; i < context->weights->count; i++)
-        for (lf_held *slot = changes[i].state.slots; slot < changes[i].state.slots + LOFT_MAX_STATE;
-             slot++)
+        for (lf_number_or_tensor *slot = changes[i].state.slots;
+             slot < changes[i].state.slots + LOFT_MAX_STATE; slot++)
             lf_ref_store(&slot->ref, (lf_ref){.value = slot->ref.value});
     lf_table *support = lf_without_graphs(context->support);
     if (finish(context, changes, false, true) == LOFT_OK) {

@@ -1,9 +1,12 @@
 /* At a minimum w of the inner loss f, the outer loss L has the hypergradient dL - x . d(df/dw),
  * where H x = dL/dw. That is the gradient of L - x . df/dw, with w and x held fixed. */
+#include "loft/implicit.h"
+
 #include "core/autodiff/pass.h"
 #include "core/graph/table.h"
-#include "core/ops/ops.h"
 #include "core/ops/random.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 #include "meta/implicit/solver.h"
 
 #include <inttypes.h>
@@ -13,24 +16,24 @@ enum {
     DEFAULT_ITERATIONS = 10
 };
 
-static bool first_shape(lf_plan *plan) {
-    plan->out[0] = lf_form_of(plan->in[0]);
+static bool first_shape(lf_op_call *call) {
+    call->out[0] = lf_desc_of(call->in[0]);
     return true;
 }
 
-static void first_view(const lf_plan *plan, lf_array *array) {
-    (void)plan, (void)array;
+static void first_view(const lf_op_call *call, lf_array *array) {
+    (void)call, (void)array;
 }
 
-static loft_tensor derive_implicit(lf_step *step, int input) {
+static loft_tensor implicit_vjp(lf_vjp *vjp, int input) {
     if (lf_is_recording())
         LF_FAIL(GRADIENT, "an implicit gradient cannot be differentiated again");
-    return input == 0 ? step->g : loft_neg(step->g);
+    return input == 0 ? vjp->g : loft_neg(vjp->g);
 }
 
 /* The value of its first input, with the gradient of the first less the second. */
 static const lf_op implicit_op = {"implicit loss", 2, .shape = first_shape, .view = first_view,
-                                  .derive = derive_implicit};
+                                  .vjp = implicit_vjp};
 
 static bool read_problem(loft_implicit *given, const loft_implicit *problem) {
     if (!lf_read_options(given, sizeof *given, problem, __func__))
@@ -59,9 +62,9 @@ static loft_tensor as_leaf(const char *name, loft_tensor x, void *user) {
 }
 
 static loft_tensor call_objective(loft_objective_fn *objective, const loft_implicit *problem) {
-    LF_CALLBACK();
+    LF_CALLBACK(frame);
     loft_params own = lf_table_wrap(lf_object_retain(lf_use_table(problem->weights)));
-    return own.id ? LF_RESULT(objective(own, problem->user)) : LOFT_NONE;
+    return own.id ? LF_RESULT(frame, objective(own, problem->user)) : LOFT_NONE;
 }
 
 static bool depends_on_any(loft_tensor loss, const lf_table *weights) {
@@ -70,7 +73,7 @@ static bool depends_on_any(loft_tensor loss, const lf_table *weights) {
     bool found = false;
     if (lf_walk_graph(&walk, &root, 1, weights->entries[0].ref.node->seq, false))
         for (int i = 0; i < weights->count; i++)
-            found |= lf_index_get(&walk.places, (uintptr_t)weights->entries[i].ref.node) >= 0;
+            found |= lf_dict_get(&walk.places, (uintptr_t)weights->entries[i].ref.node) >= 0;
     lf_walk_free(&walk);
     return found;
 }
@@ -90,7 +93,7 @@ static loft_params slopes_of(loft_tensor *loss, const loft_implicit *problem, bo
 loft_tensor loft_implicit_loss(const loft_implicit *problem, loft_solver_report *report) {
     if (report)
         *report = (loft_solver_report){0};
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_implicit given;
     if (!lf_check_scope(frame.parent) || !read_problem(&given, problem))
         return LOFT_NONE;
@@ -104,8 +107,8 @@ loft_tensor loft_implicit_loss(const loft_implicit *problem, loft_solver_report 
     loft_tensor correction = loft_cast(loft_params_dot(slopes, x), loft_dtype_of(outer));
     loft_tensor loss = LF_APPLY(&implicit_op, NULL, loft_reshape(outer, LOFT_SCALAR), correction);
     if (report)
-        *report =
-            (loft_solver_report){LF_RESULT(found.residual), LF_RESULT(found.negative_curvature),
-                                 LF_RESULT(found.diverged)};
-    return LF_RESULT(loss);
+        *report = (loft_solver_report){LF_RESULT(frame, found.residual),
+                                       LF_RESULT(frame, found.negative_curvature),
+                                       LF_RESULT(frame, found.diverged)};
+    return LF_RESULT(frame, loss);
 }

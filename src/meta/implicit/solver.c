@@ -3,6 +3,9 @@
 #include "core/autodiff/pass.h"
 #include "core/graph/table.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
+#include "loft/scope.h"
+#include "loft/tensor.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -125,7 +128,7 @@ static void neumann_step(solving *s) {
 
 /* Takes one step in a frame, so that memory does not grow with their number. */
 static loft_status iterate(solving *s) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     solving next = *s;
     (s->problem->solver == LOFT_NEUMANN ? neumann_step : conjugate_step)(&next);
     double tolerance = fmax(s->problem->tolerance, s->precision);
@@ -156,14 +159,14 @@ static void refuse_failure(const solving *s, int64_t iterations) {
 
 /* In float32, the squares of a small gradient would be 0. */
 static loft_tensor wide_norm(loft_params x) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_tensor flat = loft_params_flatten(x);
-    return LF_RESULT(loft_cast(loft_norm(loft_cast(flat, LOFT_F64)), loft_dtype_of(flat)));
+    return LF_RESULT(frame, loft_cast(loft_norm(loft_cast(flat, LOFT_F64)), loft_dtype_of(flat)));
 }
 
 loft_params lf_solve(const loft_implicit *problem, loft_params slopes, loft_params b,
                      loft_solver_report *report) {
-    LF_FRAME(LOFT_NO_PARAMS);
+    LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
     frame.records = false;
     loft_tensor norm = wide_norm(b), zero = lf_scalar_like(norm, 0);
     loft_tensor inverse = loft_div(lf_scalar_like(norm, 1), norm);
@@ -185,7 +188,7 @@ loft_params lf_solve(const loft_implicit *problem, loft_params slopes, loft_para
     }
     if (!problem->lenient && !lf_status())
         refuse_failure(&s, done);
-    *report = (loft_solver_report){LF_RESULT(loft_sqrt(s.square)), LF_RESULT(s.negative),
-                                   LF_RESULT(s.diverged)};
-    return LF_TABLE_RESULT(choose(s.moved, loft_params_scale(s.x, norm), b));
+    *report = (loft_solver_report){LF_RESULT(frame, loft_sqrt(s.square)),
+                                   LF_RESULT(frame, s.negative), LF_RESULT(frame, s.diverged)};
+    return LF_TABLE_RESULT(frame, choose(s.moved, loft_params_scale(s.x, norm), b));
 }

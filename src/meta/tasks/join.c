@@ -23,14 +23,14 @@ static bool is_own_input(const lf_outcome *outcome, const lf_ref *deposit) {
 
 /* A gradient without lanes is the same in each of them. */
 static lf_value *sum_of_lanes(lf_value *grad, int lanes) {
-    lf_form form = lf_form_of(&grad->array);
-    lf_value *dense = lf_value_as(grad, &form), *sum = dense ? lf_value_new(&form, 1) : NULL;
+    lf_tensor_desc desc = lf_desc_of(&grad->array);
+    lf_value *dense = lf_value_as(grad, &desc), *sum = dense ? lf_value_new(&desc, 1) : NULL;
     if (sum) {
-        int64_t count = lf_dims_count(form.shape);
+        int64_t count = lf_dims_count(desc.shape);
         lf_array terms = {
-            dense->array.data, form.dtype, 2, 0, {lanes, count}, {dense->array.lane_stride, 1}};
-        lf_array total = {sum->array.data, form.dtype, 2, 0, {1, count}, {count, 1}};
-        terms.device = total.device = form.device;
+            dense->array.data, desc.dtype, 2, 0, {lanes, count}, {dense->array.lane_stride, 1}};
+        lf_array total = {sum->array.data, desc.dtype, 2, 0, {1, count}, {count, 1}};
+        terms.device = total.device = desc.device;
         lf_run(&(lf_launch){LF_KERNEL_SUM, 1, LF_ATTRS(.a = 1), {&terms}, {&total}});
     }
     lf_value_release(dense);
@@ -61,9 +61,9 @@ static void start_outputs(lf_join *join, const lf_array *output) {
         return;
     for (int axis = 0; axis < output->rank; axis++)
         shape.at[axis + 1] = output->shape[axis];
-    lf_form form = lf_form_in(LF_DENSE, output->dtype, shape);
-    form.device = output->device;
-    join->outputs = lf_value_new(&form, 1);
+    lf_tensor_desc desc = lf_desc_in(LF_DENSE, output->dtype, shape);
+    desc.device = output->device;
+    join->outputs = lf_value_new(&desc, 1);
 }
 
 static void add_output(lf_join *join, const lf_outcome *outcome) {
@@ -96,9 +96,9 @@ static void add_to_rows(lf_join *join, const lf_outcome *outcome, const lf_ref *
     lf_ref *total = lf_find_deposit(&join->totals, input);
     if (!total)
         return;
-    lf_form form = lf_form_of(&input.value->array);
-    if (!total->value || !lf_value_is_reusable(total->value, &form, 1)) {
-        lf_value *own = lf_value_full(&form, 0);
+    lf_tensor_desc desc = lf_desc_of(&input.value->array);
+    if (!total->value || !lf_value_is_reusable(total->value, &desc, 1)) {
+        lf_value *own = lf_value_full(&desc, 0);
         own = own && total->value ? lf_value_accumulate(own, total->value) : own;
         lf_value_store(&total->value, own, LOFT_MEMORY_GRADIENTS);
         lf_value_release(own);
@@ -144,8 +144,8 @@ void lf_join_backward(lf_join *join, double scale) {
     lf_ref *totals = join->totals.list.items;
     size_t count = gather_reached(join);
     for (size_t i = 0; scale != 1 && i < count && !lf_status(); i++) {
-        lf_form form = lf_form_of(&totals[i].value->array);
-        lf_value *scaled = lf_value_new(&form, 1);
+        lf_tensor_desc desc = lf_desc_of(&totals[i].value->array);
+        lf_value *scaled = lf_value_new(&desc, 1);
         if (scaled && lf_run_map((lf_attrs){.map = LF_MAP_AFFINE, .a = scale},
                                  &totals[i].value->array, NULL, &scaled->array, 1))
             lf_value_store(&totals[i].value, scaled, LOFT_MEMORY_GRADIENTS);

@@ -3,7 +3,6 @@
 #define LF_JOIN_H
 
 #include "core/graph/scope.h"
-#include "loft/tasks.h"
 
 /* What one run of the task function leaves, for `lanes` tasks from `first` on. */
 typedef struct lf_outcome {

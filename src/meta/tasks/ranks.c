@@ -7,12 +7,13 @@
 #include "mpi/plugin.h"
 
 #include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 static lf_world world = {{0, 1}};
-static pid_t joined_by; /* not a child that it forks */
+static pid_t opened_by; /* not a child that it forks */
 static bool has_met_last;
 
 loft_ranks lf_ranks(void) {
@@ -39,7 +40,7 @@ static void close_at_exit(void) {
 }
 
 /* MPI's own plug-ins look for its symbols among the global ones. */
-static void join(long started) {
+static void connect(long started) {
     void *plugin = lf_plugin_load("libloft-mpi.so", RTLD_NOW | RTLD_GLOBAL);
     void *symbol = plugin ? dlsym(plugin, "loft_mpi_open") : NULL;
     lf_mpi_open *open_world;
@@ -59,7 +60,7 @@ static void join(long started) {
         found.close();
     } else {
         world = found;
-        joined_by = getpid();
+        opened_by = getpid();
         atexit(close_at_exit);
     }
 }
@@ -71,7 +72,7 @@ loft_ranks loft_ranks_open(void) {
         has_tried = true;
         world.ranks.cpus = loft_threads();
         if (ranks_started() > 1)
-            join(ranks_started());
+            connect(ranks_started());
     }
     return world.ranks;
 }
@@ -99,7 +100,7 @@ static bool refuse(lf_meeting *meeting, const char *cause) {
 }
 
 static bool meet(lf_meeting *meeting, bool is_last) {
-    if (has_met_last || joined_by != getpid() || world.has_ended())
+    if (has_met_last || opened_by != getpid() || world.has_ended())
         return refuse(meeting, "the ranks have parted");
     int count = world.ranks.count;
     struct {
@@ -138,12 +139,12 @@ bool lf_meet(lf_meeting *meeting) {
 
 loft_status loft_ranks_close(void) {
     LF_ENTER();
-    if (joined_by != getpid() || world.has_ended())
+    if (opened_by != getpid() || world.has_ended())
         return lf_status();
     lf_meeting meeting = {0};
     if (!has_met_last && !meet(&meeting, true))
         lf_adopt_error(&meeting.error);
-    joined_by = 0;
+    opened_by = 0;
     world.close();
     return lf_status();
 }

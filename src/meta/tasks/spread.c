@@ -8,6 +8,8 @@
 #include "loft/tensor.h"
 #include "meta/tasks/ranks.h"
 
+#include <string.h>
+
 void lf_spread_start(lf_join *join, loft_params spread) {
     loft_ranks ranks = lf_ranks();
     int64_t each = join->count / ranks.count, left = join->count % ranks.count;
@@ -27,22 +29,22 @@ static lf_ref *total_at(const lf_join *join, size_t i) {
     return (lf_ref *)join->totals.list.items + i;
 }
 
-static const lf_form *form_at(const lf_join *join, size_t i) {
-    return &total_at(join, i)->node->outputs[total_at(join, i)->output].form;
+static const lf_tensor_desc *desc_at(const lf_join *join, size_t i) {
+    return &total_at(join, i)->node->outputs[total_at(join, i)->output].desc;
 }
 
 static void check_all_are_listed(const lf_join *join) {
     for (size_t i = join->listed; i < join->totals.list.count; i++)
         if (total_at(join, i)->value)
             LF_FAIL(GRADIENT, "a gradient has reached a tensor %s from outside that `spread` lacks",
-                    lf_dims_text(form_at(join, i)->shape).text);
+                    lf_dims_text(desc_at(join, i)->shape).text);
 }
 
 static uint64_t subject_of(const lf_join *join, loft_key key) {
     key = loft_key_fold(loft_key_fold(key, key.stream), (uint64_t)join->count);
     for (size_t i = 0; i < join->listed; i++)
-        key = loft_key_fold(loft_key_fold(key, form_at(join, i)->dtype),
-                            (uint64_t)lf_dims_count(form_at(join, i)->shape));
+        key = loft_key_fold(loft_key_fold(key, desc_at(join, i)->dtype),
+                            (uint64_t)lf_dims_count(desc_at(join, i)->shape));
     return key.state;
 }
 
@@ -60,20 +62,20 @@ static size_t bytes_of(const message *m) {
 /* The gradients of one type, end to end, and then for each a 1 if this rank has it. They leave a
  * GPU in one read-out. */
 static void pack_gradients(message *m, const lf_join *join) {
-    LF_FRAME();
+    LF_FRAME_OR_RETURN(frame, );
     loft_tensor *parts = lf_new(join->listed * sizeof *parts);
     int count = 0;
     for (size_t i = 0; parts && i < join->listed; i++) {
-        const lf_form *form = form_at(join, i);
+        const lf_tensor_desc *desc = desc_at(join, i);
         lf_value *grad = total_at(join, i)->value;
-        if (form->dtype != m->dtype)
+        if (desc->dtype != m->dtype)
             continue;
-        frame.device = count ? frame.device : form->device;
+        frame.device = count ? frame.device : desc->device;
         loft_tensor part =
-            grad ? lf_share((lf_ref){.value = grad}) : loft_full(m->dtype, form->shape, 0);
-        parts[count++] = loft_to(loft_reshape(part, LOFT_DIMS(lf_dims_count(form->shape))),
+            grad ? lf_share((lf_ref){.value = grad}) : loft_full(m->dtype, desc->shape, 0);
+        parts[count++] = loft_to(loft_reshape(part, LOFT_DIMS(lf_dims_count(desc->shape))),
                                  (loft_device){frame.device});
-        m->count += lf_dims_count(form->shape) + 1;
+        m->count += lf_dims_count(desc->shape) + 1;
     }
     if (count > 0 && (m->elements = lf_new(bytes_of(m))))
         loft_read(loft_concat(parts, count, 0), m->dtype, m->elements, m->count - count);
@@ -81,36 +83,36 @@ static void pack_gradients(message *m, const lf_join *join) {
     int64_t mark = m->count - count;
     for (size_t i = 0; m->elements && i < join->listed; i++) {
         bool has = total_at(join, i)->value;
-        if (form_at(join, i)->dtype == m->dtype && m->dtype == LOFT_F32)
+        if (desc_at(join, i)->dtype == m->dtype && m->dtype == LOFT_F32)
             ((float *)m->elements)[mark++] = has;
-        else if (form_at(join, i)->dtype == m->dtype)
+        else if (desc_at(join, i)->dtype == m->dtype)
             ((double *)m->elements)[mark++] = has;
     }
 }
 
 /* From the end, where the marks are. A tensor that no task has reached still has no gradient. */
 static void unpack_gradients(const message *m, lf_join *join) {
-    LF_FRAME();
+    LF_FRAME_OR_RETURN(frame, );
     int64_t mark = m->count, end = 0;
     for (size_t i = 0; i < join->listed; i++) {
-        if (form_at(join, i)->dtype == m->dtype) {
-            frame.device = form_at(join, i)->device;
-            end += lf_dims_count(form_at(join, i)->shape);
+        if (desc_at(join, i)->dtype == m->dtype) {
+            frame.device = desc_at(join, i)->device;
+            end += lf_dims_count(desc_at(join, i)->shape);
         }
     }
     loft_tensor all = loft_from_data(m->dtype, LOFT_DIMS(end), m->elements);
     for (size_t i = join->listed; i-- > 0 && !lf_status();) {
-        const lf_form *form = form_at(join, i);
-        if (form->dtype != m->dtype)
+        const lf_tensor_desc *desc = desc_at(join, i);
+        if (desc->dtype != m->dtype)
             continue;
-        int64_t count = lf_dims_count(form->shape);
-        loft_tensor sum = loft_reshape(loft_slice(all, 0, end - count, end, 1), form->shape);
+        int64_t count = lf_dims_count(desc->shape);
+        loft_tensor sum = loft_reshape(loft_slice(all, 0, end - count, end, 1), desc->shape);
         end -= count;
         mark--;
         if ((m->dtype == LOFT_F32 ? ((float *)m->elements)[mark] : ((double *)m->elements)[mark]) ==
             0)
             continue;
-        lf_value *placed = lf_value_compact(lf_resolve(sum).value, form);
+        lf_value *placed = lf_value_compact(lf_resolve(sum).value, desc);
         lf_value_store(&total_at(join, i)->value, placed, LOFT_MEMORY_GRADIENTS);
         lf_value_release(placed);
     }
@@ -126,35 +128,35 @@ static void describe_outputs(int64_t numbers[LF_MEETING_NUMBERS], const lf_value
     memcpy(numbers + 2, outputs->array.shape, (size_t)outputs->array.rank * sizeof *numbers);
 }
 
-static lf_form form_in(const int64_t numbers[LF_MEETING_NUMBERS]) {
+static lf_tensor_desc desc_in(const int64_t numbers[LF_MEETING_NUMBERS]) {
     loft_dims shape = {(int)numbers[0]};
     memcpy(shape.at, numbers + 2, sizeof shape.at);
-    return lf_form_in(LF_DENSE, (loft_dtype)numbers[1], shape);
+    return lf_desc_in(LF_DENSE, (loft_dtype)numbers[1], shape);
 }
 
 /* This rank's rows among zeros. Added as integers, they arrive bit for bit. */
 static void pack_outputs(message *m, const lf_join *join,
                          const int64_t agreed[LF_MEETING_NUMBERS]) {
-    LF_FRAME();
+    LF_FRAME_OR_RETURN(frame, );
     int64_t own[LF_MEETING_NUMBERS];
     describe_outputs(own, join->outputs);
     if (join->end > join->first && memcmp(own, agreed, sizeof own) != 0)
         LF_FAIL(SHAPE, "its tasks do not return the shape and type that the others do");
-    lf_form form = form_in(agreed);
-    int64_t row = lf_dims_count(form.shape) / join->count, size = lf_dtype_size(form.dtype);
-    m->count = form.shape.count > 0 ? join->count * row * size / 8 + 1 : 0;
+    lf_tensor_desc desc = desc_in(agreed);
+    int64_t row = lf_dims_count(desc.shape) / join->count, size = lf_dtype_size(desc.dtype);
+    m->count = desc.shape.count > 0 ? join->count * row * size / 8 + 1 : 0;
     if (m->count == 0 || lf_status() || !(m->elements = lf_new(bytes_of(m))) || !join->outputs)
         return;
     loft_tensor rows =
         loft_slice(lf_share((lf_ref){.value = join->outputs}), 0, join->first, join->end, 1);
-    loft_read(rows, form.dtype, m->elements + join->first * row * size,
+    loft_read(rows, desc.dtype, m->elements + join->first * row * size,
               (join->end - join->first) * row);
 }
 
-static void unpack_outputs(const message *m, lf_join *join, lf_form form) {
-    LF_FRAME();
+static void unpack_outputs(const message *m, lf_join *join, lf_tensor_desc desc) {
+    LF_FRAME_OR_RETURN(frame, );
     frame.device = join->outputs ? join->outputs->array.device : frame.device;
-    loft_tensor all = loft_from_data(form.dtype, form.shape, m->elements);
+    loft_tensor all = loft_from_data(desc.dtype, desc.shape, m->elements);
     lf_value_release(join->outputs);
     join->outputs = all.id ? lf_value_retain(lf_resolve(all).value) : NULL;
 }
@@ -173,7 +175,7 @@ static bool exchange(lf_join *join, lf_meeting *meeting) {
         if (is_agreed && m->count > 0) {
             lf_sum_over_ranks(m->dtype, m->elements, m->count);
             if (m->dtype == LOFT_I64)
-                unpack_outputs(m, join, form_in(meeting->numbers));
+                unpack_outputs(m, join, desc_in(meeting->numbers));
             else
                 unpack_gradients(m, join);
         }

@@ -1,4 +1,6 @@
 /* Task batches: running the task function on threads, each run in a realm of its own. */
+#include "loft/tasks.h"
+
 #include "core/autodiff/pass.h"
 #include "core/base/threads.h"
 #include "core/graph/variable.h"
@@ -8,6 +10,7 @@
 
 #include <inttypes.h>
 #include <pthread.h>
+#include <stdio.h>
 
 enum {
     MOST_LANES = 1 << 16,
@@ -53,7 +56,7 @@ static void make_inputs(loft_task *task, int lanes) {
 
 static lf_value *call_task(loft_task *task, int lanes) {
     const launch *l = task->launch;
-    LF_CALLBACK();
+    LF_CALLBACK(frame);
     frame.name = l->scope->name;
     frame.owner = l->scope->owner;
     frame.device = l->scope->device;
@@ -157,7 +160,7 @@ static void report_failure(const launch *l) {
 
 static void run_all(launch *l) {
     l->failed = l->runs = (l->join.end - l->join.first - 1) / l->batch.lanes + 1;
-    int64_t workers = l->runs > 1 ? lf_pool_size() : 1;
+    int64_t workers = l->runs > 1 ? lf_thread_count() : 1;
     workers = workers < l->runs ? workers : l->runs;
     l->window = AHEAD * workers;
     size_t bytes = (size_t)l->window * sizeof(lf_outcome);
@@ -179,13 +182,13 @@ static bool read_batch(loft_batch *given, const loft_batch *batch, loft_key defa
     if (!lf_read_options(given, sizeof *given, batch, __func__))
         return false;
     if (!given->run)
-        return !LF_FAIL(ARGUMENT, "the batch has no task function");
+        return LF_REFUSE(ARGUMENT, "the batch has no task function");
     if (given->input_count < 0 || (given->input_count > 0 && !given->inputs))
-        return !LF_FAIL(ARGUMENT, "it needs an array of %d inputs", given->input_count);
+        return LF_REFUSE(ARGUMENT, "it needs an array of %d inputs", given->input_count);
     if (given->lanes < 0 || given->lanes > MOST_LANES)
-        return !LF_FAIL(ARGUMENT, "%d lanes is outside 0 to %d", given->lanes, MOST_LANES);
+        return LF_REFUSE(ARGUMENT, "%d lanes is outside 0 to %d", given->lanes, MOST_LANES);
     if (lf_realm_here()->key.stream & LF_PER_LANE)
-        return !LF_FAIL(SCOPE, "a task in lanes cannot launch a batch");
+        return LF_REFUSE(SCOPE, "a task in lanes cannot launch a batch");
     given->lanes = given->lanes ? given->lanes : 1;
     given->key = lf_is_default_key(given->key) ? default_key : given->key;
     return true;
@@ -202,14 +205,15 @@ static bool read_inputs(launch *l) {
         if (i == 0 && l->batch.count == 0 && array->rank > 0)
             l->batch.count = array->shape[0];
         if (array->rank == 0 || array->shape[0] != l->batch.count)
-            return !LF_FAIL(SHAPE,
-                            "input %d has the shape %s, not one row for each of %" PRId64 " tasks",
-                            i, LF_SHAPE_TEXT(array), l->batch.count);
+            return LF_REFUSE(SHAPE,
+                             "input %d has the shape %s, not one row for each of %" PRId64 " tasks",
+                             i, LF_SHAPE_TEXT(array), l->batch.count);
         l->join.inputs[i] = input;
     }
     l->join.end = l->join.count = l->batch.count;
-    return l->batch.count > 0 ||
-           !LF_FAIL(ARGUMENT, "a batch needs at least one task, not %" PRId64, l->batch.count);
+    if (l->batch.count > 0)
+        return true;
+    return LF_REFUSE(ARGUMENT, "a batch needs at least one task, not %" PRId64, l->batch.count);
 }
 
 static bool is_spread(const loft_batch *batch) {
@@ -261,11 +265,13 @@ loft_tensor loft_run_tasks(const loft_batch *batch) {
         lf_join_backward(&l.join, l.batch.average ? 1 / (double)l.batch.count : 1);
     lf_deposits_free(&l.join.totals);
     lf_pool_give(l.join.inputs, bytes);
-    return LF_RESULT(outputs);
+    return LF_RESULT(frame, outputs);
 }
 
 static bool check_task(const loft_task *task) {
-    return task || !LF_FAIL(ARGUMENT, "the task is null");
+    if (task)
+        return true;
+    return LF_REFUSE(ARGUMENT, "the task is null");
 }
 
 int64_t loft_task_index(loft_task *task) {

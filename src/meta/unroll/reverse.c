@@ -3,7 +3,9 @@
  *
  * Each must end in the state that the one after it was reversed from. If all do, the steps that
  * were differentiated form one run from the first state to the last, so that is the whole check. */
-#include "core/ops/ops.h"
+#include "core/autodiff/pass.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 #include "meta/unroll/sweep.h"
 
 #include <inttypes.h>
@@ -35,7 +37,7 @@ static void set_grads(reversal *r, const loft_tensor *grads, size_t count) {
 }
 
 static bool compare(reversal *r, const lf_snapshot *after) {
-    LF_FRAME(false);
+    LF_FRAME_OR_RETURN(frame, false);
     loft_tensor difference = lf_snapshot_difference(after, r->expected);
     if (!difference.id)
         refuse_step(after->index - 1);
@@ -62,7 +64,7 @@ static void check_culprit(lf_value *culprit) {
 
 /* The input's place, or -1 if the first sweep never read it. */
 static int64_t place_of(const lf_unroll *unroll, lf_ref input) {
-    return lf_index_get(&unroll->inputs.places, lf_deposit_key(input));
+    return lf_dict_get(&unroll->inputs.places, lf_deposit_key(input));
 }
 
 static void add_to_input(lf_ref *input, loft_tensor grad) {
@@ -74,7 +76,7 @@ static void add_to_input(lf_ref *input, loft_tensor grad) {
 }
 
 /* `targets` and `grads` have room for the run's leaves and then its reads. */
-static void differentiate(reversal *r, lf_run_of_step *run, lf_ref *targets, loft_tensor *grads) {
+static void differentiate(reversal *r, lf_step_run *run, lf_ref *targets, loft_tensor *grads) {
     lf_unroll *unroll = r->unroll;
     lf_ref *roots = run->results.items;
     size_t root_count = 0, count = 0;
@@ -103,9 +105,9 @@ static void differentiate(reversal *r, lf_run_of_step *run, lf_ref *targets, lof
 }
 
 static void reverse_step(reversal *r, lf_snapshot *from) {
-    LF_FRAME();
+    LF_FRAME_OR_RETURN(frame, );
     frame.opened_at = lf_thread.seq;
-    lf_run_of_step run = {0};
+    lf_step_run run = {0};
     bool repeats = lf_run_step(r->unroll, from, &run, true) && compare(r, run.after);
     lf_object_release(r->expected);
     r->expected = lf_object_retain(from);
@@ -144,11 +146,11 @@ static void swap_past(lf_unroll *unroll) {
 
 static bool can_replay(const lf_unroll *unroll) {
     if (lf_is_recording())
-        return !LF_FAIL(GRADIENT, "the gradient through an unroll under a budget cannot have a "
-                                  "graph: run the unroll without a budget");
+        return LF_REFUSE(GRADIENT, "the gradient through an unroll under a budget cannot have a "
+                                   "graph: run the unroll without a budget");
     if (!loft_is_valid(unroll->inner))
-        return !LF_FAIL(SCOPE, "the context of an unroll under a budget has closed: take the "
-                               "gradient while it is open");
+        return LF_REFUSE(SCOPE, "the context of an unroll under a budget has closed: take the "
+                                "gradient while it is open");
     return lf_own_context(unroll->inner);
 }
 
@@ -157,16 +159,16 @@ static void derive_unroll(const lf_wide_step *step) {
     lf_unroll *unroll = step->node->object;
     if (!can_replay(unroll))
         return;
-    LF_FRAME();
+    LF_FRAME_OR_RETURN(frame, );
     frame.device = unroll->device;
-    lf_snapshot *present = lf_capture(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
+    lf_snapshot *present = lf_snapshot_take(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
     if (present && lf_enter_steps(unroll)) {
         reversal r = {unroll, step->wanted, lf_object_retain(unroll->last)};
         set_grads(&r, step->grad_out, unroll->last->cuts);
         swap_past(unroll);
         reverse_all(&r);
         swap_past(unroll);
-        lf_restore(&unroll->stage, present, NULL, NULL);
+        lf_snapshot_restore(&unroll->stage, present, NULL, NULL);
         lf_leave_steps(unroll);
         lf_drop_after(unroll, 0);
         set_grads(&r, NULL, 0);
@@ -177,7 +179,7 @@ static void derive_unroll(const lf_wide_step *step) {
     lf_object_release(present);
     for (int i = 0; i < step->node->input_count; i++) {
         lf_ref *input = (lf_ref *)unroll->inputs.list.items + i;
-        step->grad_in[i] = LF_RESULT(lf_share((lf_ref){.value = input->value}));
+        step->grad_in[i] = LF_RESULT(frame, lf_share((lf_ref){.value = input->value}));
         lf_value_store(&input->value, NULL, LOFT_MEMORY_GRADIENTS);
     }
 }

@@ -3,6 +3,8 @@
 #include "core/autodiff/pass.h"
 #include "core/device/device.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 
 /* Items stand in a fixed order: the counters, the sum, each weight with what the context knows of
  * it, the support set's statistics, and last the notes that have changed. */
@@ -56,7 +58,7 @@ static void add(const capturing *c, item next) {
     *last = next;
 }
 
-static void add_held(const capturing *c, const lf_held *held, int count) {
+static void add_held(const capturing *c, const lf_number_or_tensor *held, int count) {
     for (int i = 0; i < count; i++)
         add(c, (item){held[i].is_set, .number = held[i].number, .ref = held[i].ref});
 }
@@ -69,7 +71,7 @@ static void add_support(const capturing *c, lf_table *support) {
         c->snapshot->cuts > cuts ? lf_without_graphs(support) : lf_object_retain(support);
 }
 
-lf_snapshot *lf_capture(const lf_stage *stage, int64_t index, uint64_t since, lf_list *cut) {
+lf_snapshot *lf_snapshot_take(const lf_stage *stage, int64_t index, uint64_t since, lf_list *cut) {
     const lf_context *context = stage->context;
     capturing c = {lf_status() ? NULL : lf_object_new(sizeof *c.snapshot, destroy_snapshot), since,
                    cut};
@@ -78,15 +80,15 @@ lf_snapshot *lf_capture(const lf_stage *stage, int64_t index, uint64_t since, lf
     c.snapshot->index = index;
     add(&c, (item){.count = (uint64_t)context->steps});
     add(&c, (item){.count = (uint64_t)context->optimizer_steps});
-    add(&c, (item){.count = context->passes});
+    add(&c, (item){.count = context->forwards});
     add(&c, (item){.count = lf_realm_here()->keys_drawn});
     add(&c, (item){.ref = stage->sum});
     for (int i = 0; i < context->weights->count; i++) {
-        const lf_learner *learner = &context->learners[i];
-        add(&c, (item){learner->has_changed, .count = (uint64_t)learner->state.step,
-                       .ref = context->now[i]});
-        add_held(&c, learner->settings, learner->adapts ? LF_MAX_SETTINGS : 0);
-        add_held(&c, learner->state.slots, learner->adapts ? LOFT_MAX_STATE : 0);
+        const lf_weight_state *own = &context->weight_states[i];
+        add(&c,
+            (item){own->has_changed, .count = (uint64_t)own->state.step, .ref = context->now[i]});
+        add_held(&c, own->settings, own->adapts ? LF_MAX_SETTINGS : 0);
+        add_held(&c, own->state.slots, own->adapts ? LOFT_MAX_STATE : 0);
     }
     add_support(&c, context->support);
     for (size_t i = 0; i < stage->journal.notes.count; i++) {
@@ -107,9 +109,9 @@ typedef struct restoring {
     int ports;
 } restoring;
 
-static lf_held take(restoring *r) {
+static lf_number_or_tensor take(restoring *r) {
     const item *next = r->next++;
-    lf_held held = {next->is_set, next->number, next->ref};
+    lf_number_or_tensor held = {next->is_set, next->number, next->ref};
     if (!next->is_cut || lf_status())
         return held;
     loft_tensor x =
@@ -119,9 +121,9 @@ static lf_held take(restoring *r) {
     return held;
 }
 
-static void take_held(restoring *r, lf_held *held, int count) {
+static void take_held(restoring *r, lf_number_or_tensor *held, int count) {
     for (int i = 0; i < count; i++)
-        lf_held_store(&held[i], take(r));
+        lf_number_or_tensor_store(&held[i], take(r));
 }
 
 static lf_table *take_support(restoring *r, lf_table *names) {
@@ -134,22 +136,23 @@ static lf_table *take_support(restoring *r, lf_table *names) {
     return has_cut ? support : lf_object_retain(names);
 }
 
-void lf_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *wide, lf_list *made) {
+void lf_snapshot_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *wide,
+                         lf_list *made) {
     lf_context *context = stage->context;
     restoring r = {items_of(snapshot), wide, made};
     context->steps = (int64_t)r.next++->count;
     context->optimizer_steps = (int64_t)r.next++->count;
-    context->passes = r.next++->count;
+    context->forwards = r.next++->count;
     lf_realm_here()->keys_drawn = r.next++->count;
     lf_ref_store(&stage->sum, take(&r).ref);
     for (int i = 0; i < context->weights->count; i++) {
-        lf_learner *learner = &context->learners[i];
-        learner->state.step = (int64_t)r.next->count;
-        lf_held weight = take(&r);
-        learner->has_changed = weight.is_set;
+        lf_weight_state *own = &context->weight_states[i];
+        own->state.step = (int64_t)r.next->count;
+        lf_number_or_tensor weight = take(&r);
+        own->has_changed = weight.is_set;
         lf_ref_store(&context->now[i], weight.ref);
-        take_held(&r, learner->settings, learner->adapts ? LF_MAX_SETTINGS : 0);
-        take_held(&r, learner->state.slots, learner->adapts ? LOFT_MAX_STATE : 0);
+        take_held(&r, own->settings, own->adapts ? LF_MAX_SETTINGS : 0);
+        take_held(&r, own->state.slots, own->adapts ? LOFT_MAX_STATE : 0);
     }
     lf_table *support = take_support(&r, snapshot->support);
     lf_object_release(context->support);
@@ -174,17 +177,17 @@ static bool are_alike(const item *x, const item *y) {
 }
 
 static loft_tensor squared_distance(lf_value *x, lf_value *y) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_tensor a = lf_share((lf_ref){.value = x}), b = lf_share((lf_ref){.value = y});
     loft_tensor gap = lf_is_float_type(x->array.dtype) ? loft_sub(a, b)
                                                        : loft_cast(loft_not_equal(a, b), LOFT_F64);
     loft_tensor sum =
         loft_cast(lf_sum_axes(1, gap, gap, (1 << x->array.rank) - 1, false), LOFT_F64);
-    return LF_RESULT(loft_to(sum, (loft_device){frame.device}));
+    return LF_RESULT(frame, loft_to(sum, (loft_device){frame.device}));
 }
 
 loft_tensor lf_snapshot_difference(const lf_snapshot *x, const lf_snapshot *y) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     frame.device = lf_device_here();
     if (x->items.count != y->items.count)
         return LOFT_NONE;
@@ -196,17 +199,17 @@ loft_tensor lf_snapshot_difference(const lf_snapshot *x, const lf_snapshot *y) {
         if (a->ref.value != b->ref.value)
             sum = loft_add(sum, squared_distance(a->ref.value, b->ref.value));
     }
-    return LF_RESULT(sum);
+    return LF_RESULT(frame, sum);
 }
 
-int64_t lf_unseen_bytes(const lf_value *value, lf_index *seen) {
-    if (!value || lf_index_get(seen, (uintptr_t)value->buffer) >= 0)
+int64_t lf_unseen_bytes(const lf_value *value, lf_dict *seen) {
+    if (!value || lf_dict_get(seen, (uintptr_t)value->buffer) >= 0)
         return 0;
-    lf_index_put(seen, (uintptr_t)value->buffer, 0);
+    lf_dict_put(seen, (uintptr_t)value->buffer, 0);
     return lf_value_buffer_bytes(value);
 }
 
-int64_t lf_snapshot_bytes(const lf_snapshot *snapshot, lf_index *seen) {
+int64_t lf_snapshot_bytes(const lf_snapshot *snapshot, lf_dict *seen) {
     int64_t bytes = 0;
     for (size_t i = 0; i < snapshot->items.count; i++)
         bytes += lf_unseen_bytes(items_of(snapshot)[i].ref.value, seen);

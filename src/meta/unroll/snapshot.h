@@ -2,7 +2,6 @@
 #ifndef LF_SNAPSHOT_H
 #define LF_SNAPSHOT_H
 
-#include "core/graph/journal.h"
 #include "meta/context/context.h"
 
 /* Where that state lives while steps run. */
@@ -25,18 +24,19 @@ typedef struct lf_snapshot {
 
 /* Drops the graphs that this realm has made after `since`, and adds those tensors to `cut`, a list
  * of borrowed lf_ref that can be null. Null with the error recorded. */
-lf_snapshot *lf_capture(const lf_stage *stage, int64_t index, uint64_t since, lf_list *cut);
+lf_snapshot *lf_snapshot_take(const lf_stage *stage, int64_t index, uint64_t since, lf_list *cut);
 
 /* Gives each cut tensor a new node: a port of `wide`, or if that is null a leaf. The innermost
  * scope holds them, and they are added to `made` as above. */
-void lf_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *wide, lf_list *made);
+void lf_snapshot_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *wide,
+                         lf_list *made);
 
 /* A float64 scalar that is above 0 if their elements differ. NaN differs from nothing. Null, with
  * no error, if anything else differs, which the host can see. */
 loft_tensor lf_snapshot_difference(const lf_snapshot *x, const lf_snapshot *y);
 
 /* The bytes of its buffers that are not in `seen`, which they are added to. */
-int64_t lf_snapshot_bytes(const lf_snapshot *snapshot, lf_index *seen);
-int64_t lf_unseen_bytes(const lf_value *value, lf_index *seen);
+int64_t lf_snapshot_bytes(const lf_snapshot *snapshot, lf_dict *seen);
+int64_t lf_unseen_bytes(const lf_value *value, lf_dict *seen);
 
 #endif

@@ -1,5 +1,6 @@
 #include "meta/unroll/sweep.h"
 
+#include "core/autodiff/pass.h"
 #include "loft/ops.h"
 
 /* Going back over `length` steps with `states` states, the present one included, is cheapest if
@@ -20,14 +21,14 @@ static int64_t best_stride(int64_t length, int64_t states) {
 }
 
 static loft_tensor call_user(const lf_unroll *unroll, int64_t index) {
-    LF_CALLBACK();
+    LF_CALLBACK(frame);
     frame.records = true;
     frame.device = unroll->device;
-    return LF_RESULT(unroll->options.step(unroll->inner, index, unroll->options.user));
+    return LF_RESULT(frame, unroll->options.step(unroll->inner, index, unroll->options.user));
 }
 
 void lf_call_step(lf_unroll *unroll, int64_t index) {
-    LF_FRAME();
+    LF_FRAME_OR_RETURN(frame, );
     frame.records = true;
     loft_tensor loss = call_user(unroll, index);
     if (loss.id && unroll->stage.context->options.mode == LOFT_ADAPT_ONLY)
@@ -38,12 +39,12 @@ void lf_call_step(lf_unroll *unroll, int64_t index) {
         lf_ref_store(&unroll->stage.sum, lf_resolve(loss));
 }
 
-static void note_read(lf_run_of_step *run, lf_ref ref) {
+static void note_read(lf_step_run *run, lf_ref ref) {
     if (ref.node && lf_is_at_edge(ref.node, run->since) && !lf_status())
         lf_find_deposit(&run->reads, ref);
 }
 
-static void note_reads(lf_run_of_step *run) {
+static void note_reads(lf_step_run *run) {
     lf_walk walk;
     bool walked = lf_walk_to_edge(&walk, run->results.items, run->results.count, run->edge);
     for (size_t at = 0; walked && at < walk.nodes.count; at++) {
@@ -59,7 +60,7 @@ static void note_reads(lf_run_of_step *run) {
 static void check_support(const lf_context *context, uint64_t edge) {
     uint64_t newest = edge;
     for (int i = 0; i < context->weights->count; i++)
-        if (context->learners[i].adapts && context->now[i].node->seq > newest)
+        if (context->weight_states[i].adapts && context->now[i].node->seq > newest)
             newest = context->now[i].node->seq;
     for (int i = 0; context->support && i < context->support->count; i++) {
         const lf_node *node = context->support->entries[i].ref.node;
@@ -69,20 +70,20 @@ static void check_support(const lf_context *context, uint64_t edge) {
     }
 }
 
-bool lf_run_step(lf_unroll *unroll, const lf_snapshot *from, lf_run_of_step *run, bool find_reads) {
+bool lf_run_step(lf_unroll *unroll, const lf_snapshot *from, lf_step_run *run, bool find_reads) {
     run->since = lf_thread.seq;
-    lf_restore(&unroll->stage, from, NULL, &run->leaves);
+    lf_snapshot_restore(&unroll->stage, from, NULL, &run->leaves);
     run->edge = lf_thread.seq;
     lf_call_step(unroll, from->index);
     if (!lf_status())
         check_support(unroll->stage.context, run->edge);
-    run->after = lf_capture(&unroll->stage, from->index + 1, run->since, &run->results);
+    run->after = lf_snapshot_take(&unroll->stage, from->index + 1, run->since, &run->results);
     if (run->after && find_reads)
         note_reads(run);
     return run->after && !lf_status();
 }
 
-void lf_free_run(lf_run_of_step *run) {
+void lf_free_run(lf_step_run *run) {
     lf_list_free(&run->leaves);
     lf_list_free(&run->results);
     lf_object_release(run->after);
@@ -102,7 +103,7 @@ void lf_drop_after(lf_unroll *unroll, int64_t index) {
 static lf_snapshot *advance(lf_unroll *unroll, lf_snapshot *from, lf_step_watcher *watch) {
     LF_GUARDED_FRAME(frame);
     lf_frame_open(&frame, NULL);
-    lf_run_of_step run = {0};
+    lf_step_run run = {0};
     if (lf_run_step(unroll, from, &run, watch) && watch)
         watch(unroll, &run);
     lf_snapshot *after = lf_status() ? NULL : lf_object_retain(run.after);
@@ -131,8 +132,8 @@ lf_snapshot *lf_reach(lf_unroll *unroll, int64_t index, lf_step_watcher *watch) 
 
 bool lf_enter_steps(lf_unroll *unroll) {
     if (lf_in_journal())
-        return !LF_FAIL(SCOPE, "the step of an unroll under a budget cannot run or differentiate "
-                               "another");
+        return LF_REFUSE(SCOPE, "the step of an unroll under a budget cannot run or differentiate "
+                                "another");
     unroll->stage.journal.since = lf_thread.seq++; /* below the opened_at of a step's scopes */
     lf_realm_here()->journal = &unroll->stage.journal;
     unroll->stage.context->is_unrolling = true;

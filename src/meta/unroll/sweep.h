@@ -6,7 +6,7 @@
 #ifndef LF_SWEEP_H
 #define LF_SWEEP_H
 
-#include "core/autodiff/pass.h"
+#include "core/ops/apply.h"
 #include "loft/unroll.h"
 #include "meta/unroll/snapshot.h"
 
@@ -26,22 +26,22 @@ typedef struct lf_unroll {
 } lf_unroll;
 
 /* One run of a step, whose graph lives in the innermost scope. Zero is the empty one. */
-typedef struct lf_run_of_step {
+typedef struct lf_step_run {
     uint64_t since, edge; /* the leaves of its state are newer than one, its graph than the other */
     lf_list leaves, results; /* of lf_ref: the cut tensors before it and after it */
     lf_snapshot *after;
     lf_deposits reads; /* the tensors from outside that the results depend on, if asked for */
-} lf_run_of_step;
+} lf_step_run;
 
 /* Calls the user's function, and adds its loss to the stage's sum. */
 void lf_call_step(lf_unroll *unroll, int64_t index);
 
 /* False with the error recorded. Free the run in either case. */
-bool lf_run_step(lf_unroll *unroll, const lf_snapshot *from, lf_run_of_step *run, bool find_reads);
-void lf_free_run(lf_run_of_step *run);
+bool lf_run_step(lf_unroll *unroll, const lf_snapshot *from, lf_step_run *run, bool find_reads);
+void lf_free_run(lf_step_run *run);
 
 /* Sees each step of the first sweep. */
-typedef void lf_step_watcher(lf_unroll *unroll, const lf_run_of_step *run);
+typedef void lf_step_watcher(lf_unroll *unroll, const lf_step_run *run);
 
 /* Returns the state before step `index`, running there from the nearest stored one. On the way it
  * stores what is best for going back from `index` to 0, and it drops what lies beyond. Null with

@@ -1,9 +1,13 @@
 /* An unroll's first sweep, which finds what its steps read and leaves them in the graph. */
+#include "loft/unroll.h"
+
+#include "core/autodiff/pass.h"
 #include "core/device/device.h"
 #include "core/ops/fusion.h"
 #include "meta/unroll/sweep.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 /* The room to work on a step, beside the stored states. The graphs are the last step's, the one
  * being reversed, and the temporaries of that. The states are the final one, the one before it, the
@@ -36,15 +40,15 @@ static const lf_snapshot *first_state(const lf_unroll *unroll) {
 }
 
 /* A slice of a data set counts as its elements, not as the whole. */
-static int64_t saved_bytes(const lf_value *value, lf_index *seen) {
-    if (!value || lf_index_get(seen, (uintptr_t)value->buffer) >= 0)
+static int64_t saved_bytes(const lf_value *value, lf_dict *seen) {
+    if (!value || lf_dict_get(seen, (uintptr_t)value->buffer) >= 0)
         return 0;
     int64_t all = lf_unseen_bytes(value, seen);
     int64_t own = lf_array_count(&value->array) * value->lanes * lf_dtype_size(value->array.dtype);
     return own < all ? own : all;
 }
 
-static int64_t graph_bytes(const lf_run_of_step *run, lf_index *seen) {
+static int64_t graph_bytes(const lf_step_run *run, lf_dict *seen) {
     lf_walk walk;
     int64_t bytes = 0;
     bool walked = lf_walk_to_edge(&walk, run->results.items, run->results.count, run->edge);
@@ -61,12 +65,12 @@ static int64_t graph_bytes(const lf_run_of_step *run, lf_index *seen) {
     return bytes;
 }
 
-static void fit_states(lf_unroll *unroll, const lf_run_of_step *first) {
-    lf_index seen = {0};
+static void fit_states(lf_unroll *unroll, const lf_step_run *first) {
+    lf_dict seen = {0};
     lf_snapshot_bytes(first_state(unroll), &seen);
     int64_t state = lf_snapshot_bytes(first->after, &seen);
     int64_t needed = WORKING_STATES * state + WORKING_GRAPHS * graph_bytes(first, &seen);
-    lf_index_free(&seen);
+    lf_dict_free(&seen);
     loft_unroll *options = &unroll->options;
     if (options->bytes < needed)
         LF_FAIL(MEMORY,
@@ -77,7 +81,7 @@ static void fit_states(lf_unroll *unroll, const lf_run_of_step *first) {
         options->states = 1 + (options->bytes - needed) / state;
 }
 
-static void watch_step(lf_unroll *unroll, const lf_run_of_step *run) {
+static void watch_step(lf_unroll *unroll, const lf_step_run *run) {
     for (size_t i = 0; i < run->reads.list.count && !lf_status(); i++)
         lf_find_deposit(&unroll->inputs, ((lf_ref *)run->reads.list.items)[i]);
     if (run->after->index == 1 && unroll->options.bytes > 0)
@@ -94,7 +98,7 @@ static void enter_graph(lf_unroll *unroll) {
     wide->attrs.axis = (int)unroll->last->cuts;
     for (int i = 0; i < wide->input_count; i++)
         lf_node_link(wide, i, inputs[i].node, inputs[i].output);
-    lf_restore(&unroll->stage, unroll->last, wide, NULL);
+    lf_snapshot_restore(&unroll->stage, unroll->last, wide, NULL);
     lf_node_release(wide);
 }
 
@@ -118,7 +122,7 @@ static loft_tensor run_under_budget(lf_unroll *unroll) {
     lf_context *context = unroll->stage.context;
     bool had_past = context->past.count > 0;
     hold_past(unroll);
-    lf_snapshot *first = lf_capture(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
+    lf_snapshot *first = lf_snapshot_take(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
     lf_snapshot **place = first ? lf_list_push(&unroll->stored, sizeof *place) : NULL;
     if (!place) {
         lf_object_release(first);
@@ -137,7 +141,7 @@ static loft_tensor run_under_budget(lf_unroll *unroll) {
     lf_leave_steps(unroll);
     if (lf_journal_commit(&unroll->stage.journal) == LOFT_OK)
         return sum;
-    lf_restore(&unroll->stage, first, NULL, NULL);
+    lf_snapshot_restore(&unroll->stage, first, NULL, NULL);
     if (!had_past)
         lf_forget_past(context);
     return LOFT_NONE;
@@ -161,7 +165,7 @@ static bool read_unroll(loft_unroll *given, const loft_unroll *unroll, const lf_
 }
 
 loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     lf_force_all();
     lf_context *context = lf_own_context(inner);
     loft_unroll given;
@@ -186,5 +190,5 @@ loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll) {
         sum = lf_share(own->stage.sum);
     }
     lf_object_release(own);
-    return LF_RESULT(sum);
+    return LF_RESULT(frame, sum);
 }

@@ -1,6 +1,11 @@
 /* Multi-head attention and the transformer encoder layer. N is the batch, L and S the lengths of
  * the queries and keys, and E the features. */
+#include "core/ops/ops.h"
+#include "loft/init.h"
+#include "loft/layers.h"
+#include "loft/tensor.h"
 #include "nn/layers/layer.h"
+#include "nn/module/forward.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -85,7 +90,7 @@ loft_module loft_nn_multihead_attention(int64_t features, int64_t heads,
         lf_module_add_weight(layer, "in_proj_bias", LF_DENSE, LOFT_DIMS(3 * features));
     loft_module_add_child(layer, "out_proj",
                           lf_linear_with_zero_bias(features, features, given.no_bias));
-    return LF_MODULE_RESULT(layer);
+    return LF_MODULE_RESULT(frame, layer);
 }
 
 typedef struct encoder {
@@ -131,5 +136,5 @@ loft_module loft_nn_transformer_layer(int64_t features, int64_t heads, int64_t h
     loft_module_add_child(layer, "linear2", loft_nn_linear(hidden, features, NULL));
     loft_module_add_child(layer, "norm1", loft_nn_layer_norm(features, norm));
     loft_module_add_child(layer, "norm2", loft_nn_layer_norm(features, norm));
-    return LF_MODULE_RESULT(layer);
+    return LF_MODULE_RESULT(frame, layer);
 }

@@ -1,6 +1,7 @@
 #include "loft/init.h"
 
-#include "core/ops/ops.h"
+#include "core/value/desc.h"
+#include "loft/tensor.h"
 
 #include <math.h>
 

@@ -2,10 +2,7 @@
 #ifndef LF_LAYER_H
 #define LF_LAYER_H
 
-#include "core/ops/ops.h"
-#include "loft/init.h"
-#include "loft/layers.h"
-#include "nn/module/forward.h"
+#include "nn/module/module.h"
 
 /* A module with its own copy of `settings`, which is an lvalue. The second takes one input. */
 #define LF_LAYER_OF(inputs, name, forward_fn, init_fn, settings)                                   \
@@ -17,7 +14,7 @@
 
 /* Opens a frame and declares `given`, a copy of the user's `options`; or returns no module. */
 #define LF_LAYER_FRAME(type)                                                                       \
-    LF_FRAME(LF_NO_MODULE);                                                                        \
+    LF_FRAME_OR_RETURN(frame, LF_NO_MODULE);                                                       \
     type given;                                                                                    \
     if (!lf_read_options(&given, sizeof given, options, __func__))                                 \
     return LF_NO_MODULE

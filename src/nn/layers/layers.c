@@ -1,19 +1,28 @@
 /* Layers with a weight matrix or filter, and the container. */
-#include "nn/layers/layer.h"
+#include "loft/layers.h"
 
 #include "core/ops/window.h"
+#include "loft/init.h"
+#include "loft/scope.h"
+#include "loft/tensor.h"
+#include "nn/layers/layer.h"
+#include "nn/module/forward.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 bool lf_check_size(const char *name, int64_t size) {
-    return (size >= 1 && size <= INT32_MAX) ||
-           !LF_FAIL(ARGUMENT, "`%s` is %" PRId64 ", outside 1 to 2^31 - 1", name, size);
+    if (size >= 1 && size <= INT32_MAX)
+        return true;
+    return LF_REFUSE(ARGUMENT, "`%s` is %" PRId64 ", outside 1 to 2^31 - 1", name, size);
 }
 
 bool lf_check_probability(double p) {
-    return (p >= 0 && p <= 1) || !LF_FAIL(ARGUMENT, "the probability %g is outside 0 to 1", p);
+    if (p >= 0 && p <= 1)
+        return true;
+    return LF_REFUSE(ARGUMENT, "the probability %g is outside 0 to 1", p);
 }
 
 loft_tensor lf_init_within_bound(const char *name, loft_tensor present, loft_key key,
@@ -40,7 +49,7 @@ static loft_tensor run_in_turn(loft_call *call, void *user) {
 }
 
 loft_module loft_nn_sequential(const loft_module *layers, int count) {
-    LF_FRAME(LF_NO_MODULE);
+    LF_FRAME_OR_RETURN(frame, LF_NO_MODULE);
     if (count < 0 || (count > 0 && !layers)) {
         LF_FAIL(ARGUMENT, "it needs an array of %d layers", count);
         return LF_NO_MODULE;
@@ -52,7 +61,7 @@ loft_module loft_nn_sequential(const loft_module *layers, int count) {
         snprintf(name, sizeof name, "%d", i);
         loft_module_add_child(chain, name, layers[i]);
     }
-    return LF_MODULE_RESULT(chain);
+    return LF_MODULE_RESULT(frame, chain);
 }
 
 static loft_tensor run_linear(loft_call *call, void *user) {
@@ -86,7 +95,7 @@ loft_module lf_linear_with_zero_bias(int64_t in, int64_t out, bool no_bias) {
 
 loft_module loft_nn_linear(int64_t in, int64_t out, const loft_linear_options *options) {
     LF_LAYER_FRAME(loft_linear_options);
-    return LF_MODULE_RESULT(new_linear(in, out, given.no_bias, false));
+    return LF_MODULE_RESULT(frame, new_linear(in, out, given.no_bias, false));
 }
 
 typedef struct conv_settings {
@@ -137,7 +146,7 @@ loft_module lf_resnet_conv(int64_t in, int64_t out, int kernel, int stride) {
 
 loft_module loft_nn_conv2d(int64_t in, int64_t out, int kernel, const loft_conv_options *options) {
     LF_LAYER_FRAME(loft_conv_options);
-    return LF_MODULE_RESULT(new_conv(in, out, kernel, given, false));
+    return LF_MODULE_RESULT(frame, new_conv(in, out, kernel, given, false));
 }
 
 static loft_tensor run_embedding(loft_call *call, void *user) {
@@ -156,12 +165,12 @@ static loft_tensor init_embedding(const char *name, loft_tensor present, loft_ke
 }
 
 loft_module loft_nn_embedding(int64_t count, int64_t features) {
-    LF_FRAME(LF_NO_MODULE);
+    LF_FRAME_OR_RETURN(frame, LF_NO_MODULE);
     if (!lf_check_size("count", count) || !lf_check_size("features", features))
         return LF_NO_MODULE;
     loft_module layer = lf_layer_new(LOFT_OPTIONS(loft_module_def, .kind = "embedding",
                                                   .forward = run_embedding, .init = init_embedding),
                                      1);
     lf_module_add_weight(layer, "weight", LF_DENSE, LOFT_DIMS(count, features));
-    return LF_MODULE_RESULT(layer);
+    return LF_MODULE_RESULT(frame, layer);
 }

@@ -1,6 +1,9 @@
 #include "loft/models.h"
 
+#include "loft/layers.h"
 #include "nn/layers/layer.h"
+
+#include <stdio.h>
 
 /* Adds a layer under the next number. */
 static void append(loft_module chain, loft_module layer) {
@@ -11,7 +14,7 @@ static void append(loft_module chain, loft_module layer) {
 }
 
 loft_module loft_model_mlp(const int64_t *sizes, int count, loft_module (*activation)(void)) {
-    LF_FRAME(LF_NO_MODULE);
+    LF_FRAME_OR_RETURN(frame, LF_NO_MODULE);
     if (!sizes || count < 2) {
         LF_FAIL(ARGUMENT, "it needs at least the sizes of the input and the output");
         return LF_NO_MODULE;
@@ -22,7 +25,7 @@ loft_module loft_model_mlp(const int64_t *sizes, int count, loft_module (*activa
         if (i < count - 1)
             append(model, activation ? activation() : loft_nn_relu());
     }
-    return LF_MODULE_RESULT(model);
+    return LF_MODULE_RESULT(frame, model);
 }
 
 static loft_module norm_of(int64_t channels, const loft_model_options *given) {
@@ -59,7 +62,7 @@ loft_module loft_model_conv4(loft_dims image, int64_t classes, const loft_model_
     if (classes)
         append(model,
                loft_nn_linear(lf_check_size("pixels", pixels) ? width * pixels : 0, classes, NULL));
-    return LF_MODULE_RESULT(model);
+    return LF_MODULE_RESULT(frame, model);
 }
 
 /* The output of the children conv<number> and bn<number>. */
@@ -113,7 +116,7 @@ loft_module loft_model_basic_block(int64_t in, int64_t out, int stride,
                                    const loft_model_options *options) {
     LF_LAYER_FRAME(loft_model_options);
     lf_check_size("stride", stride);
-    return LF_MODULE_RESULT(new_block(2, in, out, stride, &given));
+    return LF_MODULE_RESULT(frame, new_block(2, in, out, stride, &given));
 }
 
 static void add_stage(loft_module model, int stage, loft_module layer) {
@@ -157,7 +160,7 @@ loft_module loft_model_cifar_resnet(int depth, int64_t channels, int64_t classes
     };
     LF_LAYER_FRAME(loft_model_options);
     if (depth >= 8 && depth <= DEEPEST && depth % 6 == 2)
-        return LF_MODULE_RESULT(new_resnet(3, depth / 6, channels, classes, &given));
+        return LF_MODULE_RESULT(frame, new_resnet(3, depth / 6, channels, classes, &given));
     LF_FAIL(ARGUMENT, "the depth %d is not one of 8, 14, 20, ..., %d", depth, DEEPEST);
     return LF_NO_MODULE;
 }
@@ -165,7 +168,7 @@ loft_module loft_model_cifar_resnet(int depth, int64_t channels, int64_t classes
 loft_module loft_model_resnet18(int64_t channels, int64_t classes,
                                 const loft_model_options *options) {
     LF_LAYER_FRAME(loft_model_options);
-    return LF_MODULE_RESULT(new_resnet(4, 2, channels, classes, &given));
+    return LF_MODULE_RESULT(frame, new_resnet(4, 2, channels, classes, &given));
 }
 
 loft_module loft_model_resnet12(int64_t channels, int64_t classes,
@@ -176,5 +179,5 @@ loft_module loft_model_resnet12(int64_t channels, int64_t classes,
     loft_module model = loft_nn_sequential(NULL, 0);
     for (int stage = 0; stage < 4; stage++)
         add_stage(model, stage, new_block(3, widths[stage], widths[stage + 1], 1, &given));
-    return LF_MODULE_RESULT(with_head(model, widths[4], classes));
+    return LF_MODULE_RESULT(frame, with_head(model, widths[4], classes));
 }

@@ -1,8 +1,13 @@
 /* Batch, group, instance and layer norm. */
 #include "core/graph/variable.h"
+#include "core/ops/ops.h"
+#include "loft/layers.h"
+#include "loft/tensor.h"
 #include "nn/layers/layer.h"
+#include "nn/module/forward.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 typedef struct norm {
@@ -30,9 +35,10 @@ static loft_module new_norm(const char *kind, loft_tensor (*forward)(loft_call *
 }
 
 static bool check_channels(const loft_call *call, loft_dims shape, int axis, const norm *settings) {
-    return (axis >= 0 && axis < shape.count && shape.at[axis] == settings->channels) ||
-           !LF_FAIL(SHAPE, "a %s of %" PRId64 " channels got an input %s", call->module->def.kind,
-                    settings->channels, lf_dims_text(shape).text);
+    if (axis >= 0 && axis < shape.count && shape.at[axis] == settings->channels)
+        return true;
+    return LF_REFUSE(SHAPE, "a %s of %" PRId64 " channels got an input %s", call->module->def.kind,
+                     settings->channels, lf_dims_text(shape).text);
 }
 
 static loft_tensor inverse_deviation(loft_tensor variance, double eps) {
@@ -68,7 +74,7 @@ static void write_buffer(lf_writes *writes, loft_tensor buffer, loft_tensor valu
 /* The running variance is the unbiased one, as in PyTorch. */
 static loft_status update_running(loft_call *call, loft_tensor stats, double count,
                                   double momentum) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     frame.records = false;
     loft_tensor mean = loft_call_get(call, "running_mean"),
                 var = loft_call_get(call, "running_var");
@@ -91,13 +97,13 @@ static lf_text name_of_call(loft_call *call) {
 static void remember_statistics(loft_call *call, loft_tensor x) {
     loft_dims axes = lf_dims_without((loft_dims){loft_shape(x).count, {0, 1, 2, 3}}, 1);
     loft_tensor rows[] = {loft_mean_over(x, axes, false), loft_var_over(x, axes, 0, false)};
-    if (!call->pass->found)
-        call->pass->found = lf_table_new();
-    lf_table_take(call->pass->found, name_of_call(call).text, loft_stack(rows, 2, 0));
+    if (!call->forward->found)
+        call->forward->found = lf_table_new();
+    lf_table_take(call->forward->found, name_of_call(call).text, loft_stack(rows, 2, 0));
 }
 
 static loft_tensor normalise_as_support(loft_call *call, loft_tensor x, double eps) {
-    const lf_table *frozen = call->pass->frozen;
+    const lf_table *frozen = call->forward->frozen;
     int place = frozen ? lf_table_find(frozen, name_of_call(call).text) : -1;
     if (place < 0) {
         LF_FAIL(ARGUMENT, "LOFT_NORM_FROZEN needs an earlier pass with LOFT_NORM_SUPPORT");
@@ -113,7 +119,7 @@ static loft_tensor run_batch_norm(loft_call *call, void *user) {
     loft_tensor x = loft_call_input(call, 0), stats;
     if (!check_channels(call, loft_shape(x), 1, settings))
         return LOFT_NONE;
-    loft_norm_mode mode = call->pass->norm;
+    loft_norm_mode mode = call->forward->norm;
     mode = mode ? mode : lf_is_training(call->module) ? LOFT_NORM_BATCH : LOFT_NORM_RUNNING;
     bool tracks = loft_call_has(call, "running_mean");
     if (mode == LOFT_NORM_FROZEN)
@@ -142,7 +148,7 @@ loft_module loft_nn_batch_norm(int64_t channels, const loft_batch_norm_options *
         lf_module_add_statistic(layer, "running_var", LOFT_F32, LOFT_DIMS(channels));
         lf_module_add_statistic(layer, "num_batches_tracked", LOFT_I64, LOFT_SCALAR);
     }
-    return LF_MODULE_RESULT(layer);
+    return LF_MODULE_RESULT(frame, layer);
 }
 
 static loft_tensor standardise(loft_tensor x, loft_dims axes, double eps) {
@@ -178,14 +184,14 @@ loft_module loft_nn_group_norm(int64_t groups, int64_t channels, const loft_norm
     if (lf_check_size("groups", groups) && channels % groups != 0)
         LF_FAIL(ARGUMENT, "%" PRId64 " groups do not divide %" PRId64 " channels", groups,
                 channels);
-    return LF_MODULE_RESULT(new_norm("group norm", run_group_norm,
-                                     (norm){channels, groups, given.eps}, !given.no_affine));
+    return LF_MODULE_RESULT(frame, new_norm("group norm", run_group_norm,
+                                            (norm){channels, groups, given.eps}, !given.no_affine));
 }
 
 loft_module loft_nn_instance_norm(int64_t channels, const loft_instance_norm_options *options) {
     LF_LAYER_FRAME(loft_instance_norm_options);
-    return LF_MODULE_RESULT(new_norm("instance norm", run_group_norm,
-                                     (norm){channels, channels, given.eps}, given.affine));
+    return LF_MODULE_RESULT(frame, new_norm("instance norm", run_group_norm,
+                                            (norm){channels, channels, given.eps}, given.affine));
 }
 
 static loft_tensor run_layer_norm(loft_call *call, void *user) {
@@ -199,6 +205,6 @@ static loft_tensor run_layer_norm(loft_call *call, void *user) {
 
 loft_module loft_nn_layer_norm(int64_t features, const loft_norm_options *options) {
     LF_LAYER_FRAME(loft_norm_options);
-    return LF_MODULE_RESULT(
-        new_norm("layer norm", run_layer_norm, (norm){features, 0, given.eps}, !given.no_affine));
+    return LF_MODULE_RESULT(frame, new_norm("layer norm", run_layer_norm,
+                                            (norm){features, 0, given.eps}, !given.no_affine));
 }

@@ -1,5 +1,6 @@
 /* Layers without weights. */
 #include "core/ops/window.h"
+#include "loft/layers.h"
 #include "nn/layers/layer.h"
 
 /* One of the functions is set. */

@@ -1,9 +1,14 @@
 /* LSTM and GRU, as single cells and over sequences. N is the batch, T time and H the hidden size.
  */
+#include "core/ops/ops.h"
+#include "loft/layers.h"
+#include "loft/tensor.h"
 #include "nn/layers/layer.h"
+#include "nn/module/forward.h"
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 typedef struct recurrent {
     double bound;
@@ -44,7 +49,7 @@ static loft_tensor gate(const recurrent *r, loft_tensor gates, int64_t which) {
 /* `from_input` is the input's projection: [N,4H] for an LSTM, [N,3H] for a GRU. */
 static state advance(loft_call *call, const recurrent *r, int cell, loft_tensor from_input,
                      state s) {
-    LF_FRAME((state){0});
+    LF_FRAME_OR_RETURN(frame, (state){0});
     loft_tensor from_state = project(call, r, cell, s.h, false),
                 all = loft_add(from_input, from_state);
     loft_tensor first = loft_sigmoid(gate(r, all, 0)), second = loft_sigmoid(gate(r, all, 1));
@@ -52,12 +57,13 @@ static state advance(loft_call *call, const recurrent *r, int cell, loft_tensor 
         loft_tensor c =
             lf_add_product(1, loft_mul(second, s.c), 1, first, loft_tanh(gate(r, all, 2)));
         loft_tensor h = loft_mul(loft_sigmoid(gate(r, all, 3)), loft_tanh(c));
-        return (state){LF_RESULT(h), LF_RESULT(c)};
+        return (state){LF_RESULT(frame, h), LF_RESULT(frame, c)};
     }
     /* reset, update and candidate */
     loft_tensor candidate =
         loft_tanh(lf_add_product(1, gate(r, from_input, 2), 1, first, gate(r, from_state, 2)));
-    return (state){LF_RESULT(lf_add_product(1, candidate, 1, second, loft_sub(s.h, candidate)))};
+    return (state){
+        LF_RESULT(frame, lf_add_product(1, candidate, 1, second, loft_sub(s.h, candidate)))};
 }
 
 /* The call's input number `index`, which must have this shape; zeros if it is absent. */
@@ -72,10 +78,11 @@ static loft_tensor initial(loft_call *call, int index, loft_dims shape) {
 }
 
 static bool check_input(const loft_call *call, const recurrent *r, loft_dims shape) {
-    return (shape.count == (r->is_cell ? 2 : 3) && shape.at[shape.count - 1] == r->in &&
-            shape.at[1] > 0) ||
-           !LF_FAIL(SHAPE, "the %s's input %s is not [N, %s%" PRId64 "]", call->module->def.kind,
-                    lf_dims_text(shape).text, r->is_cell ? "" : "T, ", r->in);
+    if (shape.count == (r->is_cell ? 2 : 3) && shape.at[shape.count - 1] == r->in &&
+        shape.at[1] > 0)
+        return true;
+    return LF_REFUSE(SHAPE, "the %s's input %s is not [N, %s%" PRId64 "]", call->module->def.kind,
+                     lf_dims_text(shape).text, r->is_cell ? "" : "T, ", r->in);
 }
 
 static loft_tensor run_cell(loft_call *call, void *user) {
@@ -97,7 +104,7 @@ static loft_tensor run_cell(loft_call *call, void *user) {
 
 /* x [N,T,in] -> [N,T,H]. */
 static loft_tensor run_through_time(loft_call *call, const recurrent *r, int cell, loft_tensor x) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     int64_t T = loft_size(x, 1);
     loft_dims states = LOFT_DIMS((int64_t)r->layers * r->directions, loft_size(x, 0), r->hidden);
     state s = {loft_select(initial(call, 1, states), 0, cell),
@@ -112,7 +119,7 @@ static loft_tensor run_through_time(loft_call *call, const recurrent *r, int cel
     }
     loft_tensor y = loft_stack(outputs, (int)T, 1);
     lf_pool_give(outputs, bytes);
-    return LF_RESULT(y);
+    return LF_RESULT(frame, y);
 }
 
 static loft_tensor run_layers(loft_call *call, void *user) {
@@ -163,7 +170,7 @@ static loft_module new_recurrent(recurrent r, const loft_recurrent_options *opti
                                     r.is_cell ? run_cell : run_layers, lf_init_within_bound, r);
     for (int cell = 0; cell < r.layers * r.directions; cell++)
         add_cell(layer, &r, cell, given.no_bias);
-    return LF_MODULE_RESULT(layer);
+    return LF_MODULE_RESULT(frame, layer);
 }
 
 loft_module loft_nn_lstm(int64_t in, int64_t hidden, const loft_recurrent_options *options) {

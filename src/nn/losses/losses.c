@@ -1,6 +1,9 @@
 #include "loft/losses.h"
 
+#include "core/graph/scope.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 
 #include <math.h>
 
@@ -34,7 +37,7 @@ static loft_tensor weigh_classes(loft_tensor x, loft_tensor weights) {
 
 loft_tensor loft_cross_entropy_with(loft_tensor logits, loft_tensor target,
                                     const loft_cross_entropy_options *options) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_cross_entropy_options given;
     if (!lf_read_options(&given, sizeof given, options, __func__))
         return LOFT_NONE;
@@ -56,8 +59,9 @@ loft_tensor loft_cross_entropy_with(loft_tensor logits, loft_tensor target,
     if (smoothing > 0)
         each = lf_add(each, 1 - smoothing, per_example(-1, logs, LOFT_NONE, true), smoothing);
     if (given.each)
-        return LF_RESULT(each);
-    return LF_RESULT(shares.id ? loft_div(loft_sum(each), loft_sum(shares)) : loft_mean(each));
+        return LF_RESULT(frame, each);
+    return LF_RESULT(frame,
+                     shares.id ? loft_div(loft_sum(each), loft_sum(shares)) : loft_mean(each));
 }
 
 loft_tensor loft_cross_entropy_each(loft_tensor logits, loft_tensor target) {
@@ -77,66 +81,68 @@ static loft_tensor difference(loft_tensor prediction, loft_tensor target) {
 }
 
 loft_tensor loft_mse_each(loft_tensor prediction, loft_tensor target) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_tensor error = difference(prediction, target);
-    return LF_RESULT(per_example(1, error, error, true));
+    return LF_RESULT(frame, per_example(1, error, error, true));
 }
 
 loft_tensor loft_mse(loft_tensor prediction, loft_tensor target) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(loft_mean(loft_square(difference(prediction, target))));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, loft_mean(loft_square(difference(prediction, target))));
 }
 
 loft_tensor loft_l1_each(loft_tensor prediction, loft_tensor target) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(per_example(1, loft_abs(difference(prediction, target)), LOFT_NONE, true));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame,
+                     per_example(1, loft_abs(difference(prediction, target)), LOFT_NONE, true));
 }
 
 /* With c the error e clamped to delta, the loss is c (e - c / 2). */
 loft_tensor loft_huber_each(loft_tensor prediction, loft_tensor target, double delta) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     if (!(delta > 0))
         LF_FAIL(ARGUMENT, "delta is %g, not above 0", delta);
     loft_tensor error = difference(prediction, target), clamped = loft_clamp(error, -delta, delta);
-    return LF_RESULT(per_example(1, clamped, lf_add(error, 1, clamped, -0.5), true));
+    return LF_RESULT(frame, per_example(1, clamped, lf_add(error, 1, clamped, -0.5), true));
 }
 
 /* Two softplus terms, so that neither a large logit nor a confident target cancels digits. */
 loft_tensor loft_bce_with_logits_each(loft_tensor logits, loft_tensor target) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     check_same_shape(logits, target);
     loft_tensor if_one = loft_mul(target, loft_softplus(loft_neg(logits)));
     loft_tensor terms =
         lf_add_product(1, if_one, 1, lf_affine(target, -1, 1), loft_softplus(logits));
-    return LF_RESULT(per_example(1, terms, LOFT_NONE, true));
+    return LF_RESULT(frame, per_example(1, terms, LOFT_NONE, true));
 }
 
 /* Where p is 0, p log p is 0, and so is p log q even if q is 0. */
 loft_tensor loft_kl_div_each(loft_tensor log_q, loft_tensor p) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     check_same_shape(log_q, p);
     loft_tensor zero = lf_scalar_like(p, 0), is_zero = loft_equal(p, zero);
     loft_tensor log_p = loft_log(loft_where(is_zero, lf_scalar_like(p, 1), p));
     loft_tensor is_void = loft_minimum(is_zero, loft_equal(log_q, lf_scalar_like(p, -INFINITY)));
-    return LF_RESULT(per_example(1, p, loft_sub(log_p, loft_where(is_void, zero, log_q)), false));
+    return LF_RESULT(frame,
+                     per_example(1, p, loft_sub(log_p, loft_where(is_void, zero, log_q)), false));
 }
 
 loft_tensor loft_l1(loft_tensor prediction, loft_tensor target) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(loft_mean(loft_l1_each(prediction, target)));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, loft_mean(loft_l1_each(prediction, target)));
 }
 
 loft_tensor loft_huber(loft_tensor prediction, loft_tensor target, double delta) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(loft_mean(loft_huber_each(prediction, target, delta)));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, loft_mean(loft_huber_each(prediction, target, delta)));
 }
 
 loft_tensor loft_bce_with_logits(loft_tensor logits, loft_tensor target) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(loft_mean(loft_bce_with_logits_each(logits, target)));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, loft_mean(loft_bce_with_logits_each(logits, target)));
 }
 
 loft_tensor loft_kl_div(loft_tensor log_q, loft_tensor p) {
-    LF_FRAME(LOFT_NONE);
-    return LF_RESULT(loft_mean(loft_kl_div_each(log_q, p)));
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, loft_mean(loft_kl_div_each(log_q, p)));
 }

@@ -2,6 +2,10 @@
 
 #include "core/graph/variable.h"
 #include "core/ops/ops.h"
+#include "loft/device.h"
+#include "loft/ops.h"
+#include "loft/scope.h"
+#include "loft/tensor.h"
 
 loft_tensor lf_call_plain(loft_call *call) {
     const loft_module_def *def = &call->module->def;
@@ -9,34 +13,35 @@ loft_tensor lf_call_plain(loft_call *call) {
         LF_FAIL(ARGUMENT, "the %s has no forward function", def->kind);
     if (!def->forward || lf_status())
         return LOFT_NONE;
-    LF_CALLBACK();
+    LF_CALLBACK(frame);
     frame.defers = frame.is_forward = true;
     loft_tensor output = def->forward(call, def->user);
     if (!output.id)
         loft_fail(LOFT_ERROR_ARGUMENT, "loft_forward", "the %s returned nothing", def->kind);
-    return LF_RESULT(output);
+    return LF_RESULT(frame, output);
 }
 
 static bool check_inputs(const lf_module *module, const loft_tensor *inputs, int count) {
     if (count < 0 || (count > 0 && !inputs))
-        return !LF_FAIL(ARGUMENT, "it needs an array of %d inputs", count);
+        return LF_REFUSE(ARGUMENT, "it needs an array of %d inputs", count);
     for (int i = 0; i < count; i++) {
         if ((i == 0 || inputs[i].id) && !lf_slot_find(inputs[i].id, LF_TENSOR))
             return false;
         if (inputs[i].id && module->most_inputs > 0 && i >= module->most_inputs)
-            return !LF_FAIL(ARGUMENT, "the %s got %d inputs, and takes at most %d",
-                            module->def.kind, i + 1, module->most_inputs);
+            return LF_REFUSE(ARGUMENT, "the %s got %d inputs, and takes at most %d",
+                             module->def.kind, i + 1, module->most_inputs);
     }
     return true;
 }
 
 /* A journal has the marks as a step's first run saw them. */
 static bool check_same_hooks(const lf_module *module) {
-    return *lf_module_word(module, &module->hook_marks) == module->hook_marks ||
-           !LF_FAIL(SCOPE,
-                    "the hooks of the %s have changed since an unroll under a budget ran "
-                    "it: keep them until the last backward pass",
-                    module->def.kind);
+    if (*lf_module_word(module, &module->hook_marks) == module->hook_marks)
+        return true;
+    return LF_REFUSE(SCOPE,
+                     "the hooks of the %s have changed since an unroll under a budget ran "
+                     "it: keep them until the last backward pass",
+                     module->def.kind);
 }
 
 static loft_tensor run_call(loft_call call) {
@@ -50,9 +55,10 @@ static loft_tensor run_call(loft_call call) {
 
 bool lf_check_modes(loft_norm_mode norm, loft_dropout_mode dropout) {
     if ((unsigned)norm > LOFT_NORM_FROZEN)
-        return !LF_FAIL(ARGUMENT, "%d is not a loft_norm_mode", (int)norm);
-    return (unsigned)dropout <= LOFT_DROPOUT_OFF ||
-           !LF_FAIL(ARGUMENT, "%d is not a loft_dropout_mode", (int)dropout);
+        return LF_REFUSE(ARGUMENT, "%d is not a loft_norm_mode", (int)norm);
+    if ((unsigned)dropout <= LOFT_DROPOUT_OFF)
+        return true;
+    return LF_REFUSE(ARGUMENT, "%d is not a loft_dropout_mode", (int)dropout);
 }
 
 /* Equal values are not enough if either has a graph, since only one would get a gradient. */
@@ -65,7 +71,7 @@ static void check_tie(const lf_entry *first, const lf_entry *second) {
 }
 
 /* Binds each entry of `given` to the variable of that name. `refs` has room for them all. */
-static void bind_by_name(lf_index *places, lf_ref *refs, const lf_module *module,
+static void bind_by_name(lf_dict *places, lf_ref *refs, const lf_module *module,
                          const lf_table *given) {
     for (int i = 0; i < given->count && !lf_status(); i++) {
         const lf_entry *entry = &given->entries[i];
@@ -74,31 +80,31 @@ static void bind_by_name(lf_index *places, lf_ref *refs, const lf_module *module
             LF_FAIL(ARGUMENT, "the model has no parameter or buffer \"%s\"", entry->name);
             return;
         }
-        loft_dims own = member->variable->outputs[0].form.shape;
+        loft_dims own = member->variable->outputs[0].desc.shape;
         const lf_array *array = &lf_value_of(entry->ref)->array;
         if (!lf_dims_equal(own, lf_shape_of(array)))
             LF_FAIL(SHAPE, "\"%s\" has the shape %s in the model, but %s in the table", entry->name,
                     lf_dims_text(own).text, LF_SHAPE_TEXT(array));
         refs[i] = entry->ref;
-        int64_t twin = lf_index_get(places, (uintptr_t)member->variable);
+        int64_t twin = lf_dict_get(places, (uintptr_t)member->variable);
         if (twin >= 0)
             check_tie(&given->entries[twin], entry);
         else
-            lf_index_put(places, (uintptr_t)member->variable, i);
+            lf_dict_put(places, (uintptr_t)member->variable, i);
     }
 }
 
-loft_tensor lf_run_forward(lf_forward *pass, lf_module *module, const loft_tensor *inputs,
+loft_tensor lf_run_forward(lf_forward *forward, lf_module *module, const loft_tensor *inputs,
                            int count, const loft_forward_options *options) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_forward_options given;
     if (!lf_check_scope(frame.parent) ||
         !lf_read_options(&given, sizeof given, options, __func__) ||
         !lf_check_modes(given.norm, given.dropout))
         return LOFT_NONE;
-    pass->norm = given.norm ? given.norm : pass->norm;
-    pass->dropout = given.dropout ? given.dropout : pass->dropout;
-    if (pass->norm >= LOFT_NORM_SUPPORT && !pass->in_context)
+    forward->norm = given.norm ? given.norm : forward->norm;
+    forward->dropout = given.dropout ? given.dropout : forward->dropout;
+    if (forward->norm >= LOFT_NORM_SUPPORT && !forward->in_context)
         LF_FAIL(ARGUMENT, "only a context has statistics of a support set");
 
     /* The frame holds the module and the table, whatever the user's code releases. */
@@ -107,22 +113,22 @@ loft_tensor lf_run_forward(lf_forward *pass, lf_module *module, const loft_tenso
     lf_wrap_object(lf_object_retain(table), LF_TABLE);
     size_t bytes = table ? (size_t)table->count * sizeof(lf_ref) : 0;
     lf_ref *refs = table ? lf_new(bytes) : NULL;
-    lf_index places = {0};
-    lf_binding by_name = {&places, refs, pass->binding};
+    lf_dict places = {0};
+    lf_binding by_name = {&places, refs, forward->binding};
     if (refs) {
         bind_by_name(&places, refs, module, table);
-        pass->binding = &by_name;
+        forward->binding = &by_name;
     }
     if (count > 0 && inputs && loft_is_valid(inputs[0]))
         frame.device = loft_device_of(inputs[0]).id;
-    loft_tensor output = run_call((loft_call){pass, module, 0, inputs, count});
+    loft_tensor output = run_call((loft_call){forward, module, 0, inputs, count});
     if (output.id)
         lf_find_ref(output); /* no deferred op leaves a pass */
-    pass->binding = by_name.next;
-    lf_index_free(&places);
-    lf_index_free(&pass->counts);
+    forward->binding = by_name.next;
+    lf_dict_free(&places);
+    lf_dict_free(&forward->counts);
     lf_pool_give(refs, bytes);
-    return LF_RESULT(output);
+    return LF_RESULT(frame, output);
 }
 
 loft_tensor loft_forward_with(loft_module module, const loft_tensor *inputs, int count,
@@ -141,7 +147,9 @@ loft_tensor loft_forward(loft_module module, loft_tensor x) {
 }
 
 static bool check_call(const loft_call *call) {
-    return call || !LF_FAIL(ARGUMENT, "the call is null");
+    if (call)
+        return true;
+    return LF_REFUSE(ARGUMENT, "the call is null");
 }
 
 loft_tensor loft_call_input(loft_call *call, int index) {
@@ -168,7 +176,7 @@ static const lf_member *require_member(const loft_call *call, const char *name, 
 loft_tensor loft_call_get(loft_call *call, const char *name) {
     LF_ENTER();
     const lf_member *member = require_member(call, name, false);
-    return member ? lf_share(lf_bound(call->pass->binding, member->variable)) : LOFT_NONE;
+    return member ? lf_share(lf_bound(call->forward->binding, member->variable)) : LOFT_NONE;
 }
 
 bool loft_call_has(loft_call *call, const char *name) {
@@ -182,7 +190,7 @@ loft_tensor lf_call_get_optional(loft_call *call, const char *name) {
 
 loft_tensor lf_call_member(loft_call *call, const lf_member *child, const loft_tensor *inputs,
                            int count) {
-    return run_call((loft_call){call->pass, child->child, lf_hash_text(call->path, child->name),
+    return run_call((loft_call){call->forward, child->child, lf_hash_text(call->path, child->name),
                                 inputs, count});
 }
 
@@ -205,30 +213,30 @@ bool loft_call_is_training(loft_call *call) {
 
 int64_t loft_call_step(loft_call *call) {
     LF_ENTER();
-    return check_call(call) ? call->pass->step : 0;
+    return check_call(call) ? call->forward->step : 0;
 }
 
 uint64_t lf_call_id(loft_call *call) {
-    int64_t count = lf_index_get(&call->pass->counts, call->path) + 1;
-    lf_index_put(&call->pass->counts, call->path, count);
+    int64_t count = lf_dict_get(&call->forward->counts, call->path) + 1;
+    lf_dict_put(&call->forward->counts, call->path, count);
     return loft_key_fold((loft_key){call->path, 0}, (uint64_t)count).state;
 }
 
 loft_key loft_call_key(loft_call *call) {
     LF_ENTER();
-    return check_call(call) ? loft_key_fold(call->pass->key, lf_call_id(call)) : (loft_key){0};
+    return check_call(call) ? loft_key_fold(call->forward->key, lf_call_id(call)) : (loft_key){0};
 }
 
 loft_tensor loft_call_dropout(loft_call *call, loft_tensor x, double p) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     if (!(p >= 0 && p <= 1))
         LF_FAIL(ARGUMENT, "the probability %g is outside 0 to 1", p);
     if (!check_call(call))
         return LOFT_NONE;
-    loft_dropout_mode mode = call->pass->dropout;
+    loft_dropout_mode mode = call->forward->dropout;
     if (p == 0 || !(mode ? mode == LOFT_DROPOUT_ON : lf_is_training(call->module)))
-        return LF_RESULT(x);
+        return LF_RESULT(frame, x);
     loft_tensor draws = loft_uniform(loft_call_key(call), LOFT_F32, loft_shape(x), 0, 1);
     loft_tensor stays = loft_greater_equal(draws, loft_scalar(LOFT_F32, p));
-    return LF_RESULT(lf_mul(p < 1 ? 1 / (1 - p) : 0, x, loft_cast(stays, loft_dtype_of(x))));
+    return LF_RESULT(frame, lf_mul(p < 1 ? 1 / (1 - p) : 0, x, loft_cast(stays, loft_dtype_of(x))));
 }

@@ -16,19 +16,19 @@ typedef struct lf_forward {
     const lf_table *frozen;
     lf_table *found;
     bool in_context;
-    lf_index counts; /* of the ids given out, by path */
+    lf_dict counts; /* of the ids given out, by path */
 } lf_forward;
 
 struct loft_call {
-    lf_forward *pass;
+    lf_forward *forward;
     const lf_module *module;
     uint64_t path; /* a hash */
     const loft_tensor *inputs;
     int input_count;
 };
 
-/* The options override what `pass` has. The caller releases pass->found. */
-loft_tensor lf_run_forward(lf_forward *pass, lf_module *module, const loft_tensor *inputs,
+/* The options override what `pass` has. The caller releases forward->found. */
+loft_tensor lf_run_forward(lf_forward *forward, lf_module *module, const loft_tensor *inputs,
                            int count, const loft_forward_options *options);
 
 bool lf_check_modes(loft_norm_mode norm, loft_dropout_mode dropout);

@@ -3,7 +3,7 @@
  * A backward hook needs two gradients that a pass finds at different times. The call's input goes
  * through an entry node, whose second output is a token for the call's exit node. The exit sends
  * the output's gradient down to the token, so the entry gets both, and nothing is stored. */
-#include "core/ops/ops.h"
+#include "core/ops/apply.h"
 #include "nn/module/forward.h"
 
 enum {
@@ -12,12 +12,12 @@ enum {
 };
 
 static loft_tensor call_hook(const lf_hook *hook, loft_tensor first, loft_tensor second) {
-    LF_CALLBACK();
+    LF_CALLBACK(frame);
     frame.is_forward = true;
     loft_tensor x = first.id ? lf_share(lf_resolve(first)) : first;
     loft_tensor y = second.id ? lf_share(lf_resolve(second)) : second;
     return lf_status() ? LOFT_NONE
-                       : LF_RESULT(((loft_forward_hook *)hook->function)(x, y, hook->user));
+                       : LF_RESULT(frame, ((loft_forward_hook *)hook->function)(x, y, hook->user));
 }
 
 static loft_tensor run_backward_hooks(const lf_module *module, loft_tensor grad_input,
@@ -30,19 +30,19 @@ static loft_tensor run_backward_hooks(const lf_module *module, loft_tensor grad_
     return grad_input;
 }
 
-static void derive_entry(lf_step *step) {
-    step->grad_in[0] =
-        run_backward_hooks(step->node->object, step->grad_out[TENSOR], step->grad_out[TOKEN]);
+static void entry_vjp(lf_vjp *vjp) {
+    vjp->grad_in[0] =
+        run_backward_hooks(vjp->node->object, vjp->grad_out[TENSOR], vjp->grad_out[TOKEN]);
 }
 
-static void derive_exit(lf_step *step) {
-    step->grad_in[TENSOR] = step->grad_in[TOKEN] = step->g;
-    if (!lf_wants(step, TOKEN))
-        run_backward_hooks(step->node->object, LOFT_NONE, step->g);
+static void exit_vjp(lf_vjp *vjp) {
+    vjp->grad_in[TENSOR] = vjp->grad_in[TOKEN] = vjp->g;
+    if (!lf_wants(vjp, TOKEN))
+        run_backward_hooks(vjp->node->object, LOFT_NONE, vjp->g);
 }
 
-static const lf_op entry_op = {.name = "hook entry", .derive_all = derive_entry};
-static const lf_op exit_op = {.name = "hook exit", .derive_all = derive_exit};
+static const lf_op entry_op = {.name = "hook entry", .vjp_all = entry_vjp};
+static const lf_op exit_op = {.name = "hook exit", .vjp_all = exit_vjp};
 
 /* x under a new node, which `*node` borrows from the result. */
 static loft_tensor pass_through(lf_node **node, const lf_op *op, const lf_module *module,
@@ -54,7 +54,7 @@ static loft_tensor pass_through(lf_node **node, const lf_op *op, const lf_module
     if (!made)
         return LOFT_NONE;
     made->object = lf_object_retain((lf_module *)module);
-    made->outputs[TENSOR].form = lf_form_of(&ref.value->array);
+    made->outputs[TENSOR].desc = lf_desc_of(&ref.value->array);
     lf_node_link(made, TENSOR, ref.node, ref.output);
     loft_tensor result = lf_wrap((lf_ref){lf_value_retain(ref.value), made, TENSOR});
     *node = result.id ? made : NULL;
@@ -62,7 +62,7 @@ static loft_tensor pass_through(lf_node **node, const lf_op *op, const lf_module
 }
 
 loft_tensor lf_call_hooked(loft_call *call) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     const lf_module *module = call->module;
     size_t bytes = (size_t)(call->input_count + 1) * sizeof(loft_tensor);
     loft_tensor *inputs = lf_new(bytes);
@@ -74,7 +74,7 @@ loft_tensor lf_call_hooked(loft_call *call) {
     if (module->backward_hooks && inputs[0].id)
         inputs[0] = pass_through(&entry, &entry_op, module, inputs[0]);
     lf_node_retain(entry);
-    loft_call inner = {call->pass, module, call->path, inputs, call->input_count};
+    loft_call inner = {call->forward, module, call->path, inputs, call->input_count};
     loft_tensor output = lf_call_plain(&inner);
     for (lf_hook *hook = lf_object_retain(module->forward_hooks); hook; hook = lf_next_hook(hook)) {
         loft_tensor returned = call_hook(hook, inputs[0], output);
@@ -83,12 +83,12 @@ loft_tensor lf_call_hooked(loft_call *call) {
     if (module->backward_hooks)
         output = pass_through(&exit, &exit_op, module, output);
     if (entry && exit) {
-        entry->outputs[TOKEN].form = exit->outputs[TENSOR].form;
+        entry->outputs[TOKEN].desc = exit->outputs[TENSOR].desc;
         lf_node_link(exit, TOKEN, entry, TOKEN);
     }
     lf_node_release(entry);
     lf_pool_give(inputs, bytes);
-    return LF_RESULT(output);
+    return LF_RESULT(frame, output);
 }
 
 static loft_hook add_hook(loft_module handle, bool backward, loft_forward_hook *hook, void *user) {

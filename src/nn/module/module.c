@@ -4,7 +4,6 @@
 #include "core/device/device.h"
 #include "core/graph/variable.h"
 #include "core/ops/random.h"
-#include "loft/tensor.h"
 
 #include <string.h>
 
@@ -129,9 +128,10 @@ bool lf_module_put(lf_module *module, lf_member added) {
 }
 
 bool lf_check_unedited(const lf_module *module, uint64_t edits, const char *user) {
-    return module->edits == edits ||
-           !LF_FAIL(ARGUMENT, "an entry of the %s has been added or replaced since %s was made",
-                    module->def.kind, user);
+    if (module->edits == edits)
+        return true;
+    return LF_REFUSE(ARGUMENT, "an entry of the %s has been added or replaced since %s was made",
+                     module->def.kind, user);
 }
 
 void lf_module_pin(lf_module *module, lf_scope *frame) {
@@ -166,19 +166,19 @@ static lf_module *open_for(loft_module handle, const char *name) {
 loft_tensor lf_module_draw(const lf_module *module, const lf_member *member, loft_key key) {
     if (!module->def.init || member->is_given || lf_status())
         return LOFT_NONE;
-    LF_CALLBACK();
+    LF_CALLBACK(frame);
     frame.records = false;
-    frame.device = member->variable->outputs[0].form.device;
+    frame.device = member->variable->outputs[0].desc.device;
     loft_tensor present = lf_share((lf_ref){.value = lf_variable_value(member->variable)});
-    return LF_RESULT(module->def.init(member->name, present,
-                                      loft_key_fold(key, lf_hash_text(0, member->name)),
-                                      module->def.user));
+    return LF_RESULT(frame, module->def.init(member->name, present,
+                                             loft_key_fold(key, lf_hash_text(0, member->name)),
+                                             module->def.user));
 }
 
 /* `member` has no variable yet. */
-static void add_variable(lf_module *module, lf_member member, lf_value *value, const lf_form *form,
-                         loft_memory_kind kind) {
-    member.variable = lf_variable_new(value, form, kind, kind == LOFT_MEMORY_PARAMETERS);
+static void add_variable(lf_module *module, lf_member member, lf_value *value,
+                         const lf_tensor_desc *desc, loft_memory_kind kind) {
+    member.variable = lf_variable_new(value, desc, kind, kind == LOFT_MEMORY_PARAMETERS);
     loft_tensor drawn = lf_module_draw(module, &member, module->seed);
     lf_writes writes = {0};
     if (drawn.id)
@@ -191,19 +191,19 @@ static void add_variable(lf_module *module, lf_member member, lf_value *value, c
 
 static loft_status add_tensor(loft_module handle, const char *name, loft_tensor value,
                               loft_memory_kind kind) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     lf_module *module = open_for(handle, name);
     const lf_ref *ref = module ? lf_find_ref(value) : NULL;
     if (!ref)
         return lf_status();
     lf_value *present = lf_value_of(*ref);
-    lf_form form = lf_form_of(&present->array);
+    lf_tensor_desc desc = lf_desc_of(&present->array);
     lf_module_pin(module, &frame);
     bool is_given = module->most_inputs > 0;
-    if (kind == LOFT_MEMORY_PARAMETERS && !lf_is_float_type(form.dtype))
-        LF_FAIL(DTYPE, "the parameter \"%s\" is %s, not a float", name, lf_dtype_name(form.dtype));
+    if (kind == LOFT_MEMORY_PARAMETERS && !lf_is_float_type(desc.dtype))
+        LF_FAIL(DTYPE, "the parameter \"%s\" is %s, not a float", name, lf_dtype_name(desc.dtype));
     else if (!lf_is_variable(*ref))
-        add_variable(module, (lf_member){(char *)name, .is_given = is_given}, present, &form, kind);
+        add_variable(module, (lf_member){(char *)name, .is_given = is_given}, present, &desc, kind);
     else if (ref->node->variable.kind == kind)
         lf_module_put(module, (lf_member){(char *)name, ref->node, .is_given = is_given});
     else
@@ -221,25 +221,26 @@ loft_status loft_module_add_buffer(loft_module module, const char *name, loft_te
     return add_tensor(module, name, value, LOFT_MEMORY_BUFFERS);
 }
 
-static void add_drawn(loft_module module, const char *name, lf_form form, loft_memory_kind kind) {
+static void add_drawn(loft_module module, const char *name, lf_tensor_desc desc,
+                      loft_memory_kind kind) {
     lf_module *found = open_for(module, name);
     if (!found)
         return;
-    form.device = lf_device_here();
-    lf_value *zeros = lf_value_full(&form, 0);
-    add_variable(found, (lf_member){(char *)name}, zeros, &form, kind);
+    desc.device = lf_device_here();
+    lf_value *zeros = lf_value_full(&desc, 0);
+    add_variable(found, (lf_member){(char *)name}, zeros, &desc, kind);
     lf_value_release(zeros);
 }
 
 void lf_module_add_weight(loft_module module, const char *name, lf_layout layout, loft_dims shape) {
     if (!lf_status())
-        add_drawn(module, name, lf_form_in(layout, LOFT_F32, shape), LOFT_MEMORY_PARAMETERS);
+        add_drawn(module, name, lf_desc_in(layout, LOFT_F32, shape), LOFT_MEMORY_PARAMETERS);
 }
 
 void lf_module_add_statistic(loft_module module, const char *name, loft_dtype dtype,
                              loft_dims shape) {
     if (!lf_status())
-        add_drawn(module, name, lf_form_in(LF_DENSE, dtype, shape), LOFT_MEMORY_BUFFERS);
+        add_drawn(module, name, lf_desc_in(LF_DENSE, dtype, shape), LOFT_MEMORY_BUFFERS);
 }
 
 loft_status loft_module_add_child(loft_module module, const char *name, loft_module child) {
@@ -259,15 +260,15 @@ loft_status loft_module_add_child(loft_module module, const char *name, loft_mod
 typedef struct listing {
     lf_listing kind;
     lf_table *table;
-    lf_index seen;
+    lf_dict seen;
 } listing;
 
 static void list_variable(listing *list, const char *prefix, const lf_member *member) {
     uintptr_t address = (uintptr_t)member->variable;
-    if (list->kind != LF_LIST_STATE && lf_index_get(&list->seen, address) >= 0)
+    if (list->kind != LF_LIST_STATE && lf_dict_get(&list->seen, address) >= 0)
         return;
-    char *name = lf_join_names(prefix, "", member->name);
-    list->table->broken |= !name || !lf_index_put(&list->seen, address, 0);
+    char *name = lf_string_concat(prefix, "", member->name);
+    list->table->broken |= !name || !lf_dict_put(&list->seen, address, 0);
     lf_table_add(list->table, name, (lf_ref){.node = member->variable});
     lf_string_free(name);
 }
@@ -285,7 +286,7 @@ static void list_module(listing *list, const lf_module *module, const char *pref
     for (size_t i = 0; i < module->members.count && !list->table->broken; i++) {
         if (!members[i].child || members[i].child->members.count == 0)
             continue;
-        char *longer = lf_join_names(prefix, members[i].name, ".");
+        char *longer = lf_string_concat(prefix, members[i].name, ".");
         list->table->broken = !longer;
         if (longer)
             list_module(list, members[i].child, longer);
@@ -298,7 +299,7 @@ lf_table *lf_module_table(const lf_module *module, lf_listing kind) {
     if (!list.table)
         return NULL;
     list_module(&list, module, "");
-    lf_index_free(&list.seen);
+    lf_dict_free(&list.seen);
     if (!list.table->broken)
         return list.table;
     lf_object_release(list.table);
@@ -322,7 +323,7 @@ loft_params loft_module_state(loft_module module) {
 
 lf_ref lf_bound(const lf_binding *binding, lf_node *variable) {
     for (; binding; binding = binding->next) {
-        int64_t place = lf_index_get(binding->places, (uintptr_t)variable);
+        int64_t place = lf_dict_get(binding->places, (uintptr_t)variable);
         if (place >= 0)
             return binding->refs[place];
     }

@@ -57,7 +57,7 @@ static inline lf_module *lf_use_module(loft_module module) {
 }
 
 #define LF_NO_MODULE ((loft_module){0})
-#define LF_MODULE_RESULT(module) ((loft_module){lf_hand_out(&frame, (module).id)})
+#define LF_MODULE_RESULT(frame, module) ((loft_module){lf_hand_out(&(frame), (module).id)})
 
 /* With no members yet; or null with the error recorded. */
 lf_module *lf_module_new(const loft_module_def *def);
@@ -96,7 +96,7 @@ lf_table *lf_module_table(const lf_module *module, lf_listing kind);
 
 /* Tensors that stand in for a model's variables. */
 typedef struct lf_binding {
-    const lf_index *places; /* by the variable's address */
+    const lf_dict *places; /* by the variable's address */
     const lf_ref *refs;
     const struct lf_binding *next; /* for variables that this one lacks */
 } lf_binding;

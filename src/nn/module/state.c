@@ -23,14 +23,14 @@ static loft_key child_key(loft_key key, const lf_member *member) {
 }
 
 /* A tied weight is drawn by the first module that has it. */
-static void draw_all(const lf_module *module, loft_key key, lf_writes *writes, lf_index *seen) {
+static void draw_all(const lf_module *module, loft_key key, lf_writes *writes, lf_dict *seen) {
     for (size_t i = 0; i < module->members.count && !lf_status(); i++) {
         const lf_member *member = &lf_members(module)[i];
         if (member->child) {
             draw_all(member->child, child_key(key, member), writes, seen);
-        } else if (lf_index_get(seen, (uintptr_t)member->variable) < 0) {
+        } else if (lf_dict_get(seen, (uintptr_t)member->variable) < 0) {
             loft_tensor drawn = lf_module_draw(module, member, key);
-            if (drawn.id && lf_index_put(seen, (uintptr_t)member->variable, 0))
+            if (drawn.id && lf_dict_put(seen, (uintptr_t)member->variable, 0))
                 lf_writes_add(writes, (lf_ref){.node = member->variable}, lf_resolve(drawn).value,
                               member->name);
         }
@@ -46,15 +46,15 @@ static void reseed(lf_module *module, loft_key key) {
 }
 
 loft_status loft_module_init(loft_module module, loft_key key) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     lf_module *found = changeable_module(module);
     if (!found || !check_tree_inside(found))
         return lf_status();
     lf_module_pin(found, &frame);
     lf_writes writes = {0};
-    lf_index seen = {0};
+    lf_dict seen = {0};
     draw_all(found, key, &writes, &seen);
-    lf_index_free(&seen);
+    lf_dict_free(&seen);
     if (lf_writes_finish(&writes) == LOFT_OK)
         reseed(found, loft_key_fold(key, 0));
     return lf_status();
@@ -77,16 +77,16 @@ loft_status loft_module_set_training(loft_module module, bool training) {
 
 /* Either argument can be null, for no change. */
 static loft_status convert(loft_module module, const loft_dtype *dtype, const loft_device *device) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     lf_table *state = lf_module_table(changeable_module(module), LF_LIST_STATE);
     lf_table *converted = lf_table_wrap(state).id ? lf_table_new() : NULL;
     for (int i = 0; converted && i < state->count; i++) {
         lf_node *variable = state->entries[i].ref.node;
-        lf_form form = variable->outputs[0].form;
-        form.dtype = dtype && lf_is_float_type(form.dtype) ? *dtype : form.dtype;
-        form.device = device ? device->id : form.device;
+        lf_tensor_desc desc = variable->outputs[0].desc;
+        desc.dtype = dtype && lf_is_float_type(desc.dtype) ? *dtype : desc.dtype;
+        desc.device = device ? device->id : desc.device;
         lf_value *value = lf_check_can_change(variable->realm, variable->seq, "a model")
-                              ? lf_value_as(variable->variable.value, &form)
+                              ? lf_value_as(variable->variable.value, &desc)
                               : NULL;
         lf_table_add(converted, state->entries[i].name, (lf_ref){.value = value});
         lf_value_release(value);
@@ -97,8 +97,8 @@ static loft_status convert(loft_module module, const loft_dtype *dtype, const lo
         lf_node *node = state->entries[i].ref.node;
         lf_value_store(&node->variable.value, converted->entries[i].ref.value, node->variable.kind);
         lf_value_store(&node->variable.grad, NULL, LOFT_MEMORY_GRADIENTS);
-        node->outputs[0].form.dtype = node->variable.value->array.dtype;
-        node->outputs[0].form.device = node->variable.value->array.device;
+        node->outputs[0].desc.dtype = node->variable.value->array.dtype;
+        node->outputs[0].desc.device = node->variable.value->array.device;
     }
     return LOFT_OK;
 }
@@ -118,11 +118,11 @@ loft_status loft_module_to(loft_module module, loft_device device) {
 typedef struct cloning {
     const lf_binding *binding;
     loft_key key;
-    lf_index copies; /* the address of each variable's and module's copy, to keep ties */
+    lf_dict copies; /* the address of each variable's and module's copy, to keep ties */
 } cloning;
 
 static void *copy_made(const cloning *c, const void *original) {
-    int64_t address = lf_index_get(&c->copies, (uintptr_t)original);
+    int64_t address = lf_dict_get(&c->copies, (uintptr_t)original);
     return address < 0 ? NULL : (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
@@ -130,10 +130,10 @@ static lf_node *clone_variable(cloning *c, lf_node *original) {
     lf_node *copy = lf_node_retain(copy_made(c, original));
     if (!copy)
         copy =
-            lf_variable_new(lf_value_of(lf_bound(c->binding, original)), &original->outputs[0].form,
+            lf_variable_new(lf_value_of(lf_bound(c->binding, original)), &original->outputs[0].desc,
                             original->variable.kind, original->variable.trainable);
     if (copy)
-        lf_index_put(&c->copies, (uintptr_t)original, (int64_t)(uintptr_t)copy);
+        lf_dict_put(&c->copies, (uintptr_t)original, (int64_t)(uintptr_t)copy);
     return copy;
 }
 
@@ -146,7 +146,7 @@ static lf_module *clone_tree(cloning *c, const lf_module *original) {
     copy->seed = original->seed;
     c->key = loft_key_fold(c->key, 0);
     copy->keys_drawn = c->key.state >> (3 + LF_COPY_BIT) << LF_COPY_BIT;
-    lf_index_put(&c->copies, (uintptr_t)original, (int64_t)(uintptr_t)copy);
+    lf_dict_put(&c->copies, (uintptr_t)original, (int64_t)(uintptr_t)copy);
     for (size_t i = 0; i < original->members.count && !lf_status(); i++) {
         const lf_member *member = &lf_members(original)[i];
         lf_node *variable = member->variable ? clone_variable(c, member->variable) : NULL;
@@ -160,11 +160,11 @@ static lf_module *clone_tree(cloning *c, const lf_module *original) {
 }
 
 loft_module lf_module_clone(const lf_module *module, const lf_binding *binding, loft_key key) {
-    LF_FRAME(LF_NO_MODULE);
+    LF_FRAME_OR_RETURN(frame, LF_NO_MODULE);
     cloning c = {binding, key};
     lf_module *copy = clone_tree(&c, module);
-    lf_index_free(&c.copies);
-    return LF_MODULE_RESULT((loft_module){lf_wrap_object(copy, LF_MODULE)});
+    lf_dict_free(&c.copies);
+    return LF_MODULE_RESULT(frame, (loft_module){lf_wrap_object(copy, LF_MODULE)});
 }
 
 loft_module loft_module_clone(loft_module module) {
@@ -176,7 +176,7 @@ loft_module loft_module_clone(loft_module module) {
 typedef struct loading {
     const lf_table *own, *given;
     lf_table *missing, *extra, *misshapen;
-    lf_index sources; /* for each variable, its first entry in `given` */
+    lf_dict sources; /* for each variable, its first entry in `given` */
     lf_writes writes;
 } loading;
 
@@ -188,17 +188,17 @@ static void load_entry(loading *l, int index) {
         return;
     }
     lf_ref target = l->own->entries[place].ref;
-    const lf_form *form = &target.node->outputs[0].form;
+    const lf_tensor_desc *desc = &target.node->outputs[0].desc;
     lf_value *value = lf_value_of(entry->ref);
     loft_dtype dtype = value->array.dtype;
-    int64_t earlier = lf_index_get(&l->sources, (uintptr_t)target.node);
-    if (!lf_dims_equal(lf_shape_of(&value->array), form->shape) ||
-        (dtype != form->dtype && !(lf_is_float_type(dtype) && lf_is_float_type(form->dtype)))) {
+    int64_t earlier = lf_dict_get(&l->sources, (uintptr_t)target.node);
+    if (!lf_dims_equal(lf_shape_of(&value->array), desc->shape) ||
+        (dtype != desc->dtype && !(lf_is_float_type(dtype) && lf_is_float_type(desc->dtype)))) {
         lf_table_add(l->misshapen, entry->name, entry->ref);
     } else if (earlier < 0) {
-        lf_value *converted = lf_value_as(value, form);
+        lf_value *converted = lf_value_as(value, desc);
         if (lf_writes_add(&l->writes, target, converted, entry->name))
-            lf_index_put(&l->sources, (uintptr_t)target.node, index);
+            lf_dict_put(&l->sources, (uintptr_t)target.node, index);
         lf_value_release(converted);
     } else if (!lf_have_same_elements(lf_share(l->given->entries[earlier].ref),
                                       lf_share(entry->ref))) {
@@ -216,8 +216,8 @@ static void refuse_misfit(const loading *l) {
     if (l->misshapen->count > 0) {
         const lf_entry *first = &l->misshapen->entries[0];
         const lf_array *given = &lf_value_of(first->ref)->array;
-        const lf_form *own =
-            &l->own->entries[lf_table_find(l->own, first->name)].ref.node->outputs[0].form;
+        const lf_tensor_desc *own =
+            &l->own->entries[lf_table_find(l->own, first->name)].ref.node->outputs[0].desc;
         LF_FAIL(SHAPE, "\"%s\" is %s %s in the model, but %s %s in the state; misshapen: %s",
                 first->name, lf_dtype_name(own->dtype), lf_dims_text(own->shape).text,
                 lf_dtype_name(given->dtype), LF_SHAPE_TEXT(given),
@@ -232,7 +232,7 @@ loft_status loft_module_load(loft_module module, loft_params state,
                              const loft_load_options *options, loft_load_report *report) {
     if (report)
         *report = (loft_load_report){0};
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     loft_load_options given;
     lf_read_options(&given, sizeof given, options, __func__);
     lf_table *own = lf_module_table(lf_use_module(module), LF_LIST_STATE);
@@ -245,14 +245,15 @@ loft_status loft_module_load(loft_module module, loft_params state,
     for (int i = 0; i < l.given->count && !lf_status(); i++)
         load_entry(&l, i);
     for (const lf_entry *entry = own->entries; entry < own->entries + own->count; entry++)
-        if (lf_index_get(&l.sources, (uintptr_t)entry->ref.node) < 0 &&
+        if (lf_dict_get(&l.sources, (uintptr_t)entry->ref.node) < 0 &&
             lf_table_find(l.misshapen, entry->name) < 0 && !is_optional(entry->name))
             lf_table_add(l.missing, entry->name, entry->ref);
     if (!given.partial)
         refuse_misfit(&l);
     if (report)
-        *report = (loft_load_report){LF_TABLE_RESULT(left.missing), LF_TABLE_RESULT(left.extra),
-                                     LF_TABLE_RESULT(left.misshapen)};
-    lf_index_free(&l.sources);
+        *report = (loft_load_report){LF_TABLE_RESULT(frame, left.missing),
+                                     LF_TABLE_RESULT(frame, left.extra),
+                                     LF_TABLE_RESULT(frame, left.misshapen)};
+    lf_dict_free(&l.sources);
     return lf_writes_finish(&l.writes);
 }

@@ -3,12 +3,11 @@
 
 #include "core/graph/journal.h"
 #include "core/graph/variable.h"
-#include "loft/scope.h"
 
 #include <string.h>
 
 static size_t state_bytes(const lf_optimizer *optimizer) {
-    return optimizer->params ? (size_t)optimizer->params->count * sizeof(lf_state) : 0;
+    return optimizer->params ? (size_t)optimizer->params->count * sizeof(lf_rule_state) : 0;
 }
 
 static void destroy_optimizer(void *object) {
@@ -17,7 +16,7 @@ static void destroy_optimizer(void *object) {
         lf_state_store_live(&optimizer->states[i], NULL);
     lf_pool_give(optimizer->states, state_bytes(optimizer));
     lf_free_groups(&optimizer->groups);
-    lf_index_free(&optimizer->places);
+    lf_dict_free(&optimizer->places);
     lf_object_release(optimizer->params);
     lf_pool_give(optimizer, sizeof *optimizer);
 }
@@ -30,18 +29,18 @@ static void take_params(lf_optimizer *optimizer, lf_table *params) {
         LF_FAIL(ARGUMENT, "the table of parameters is empty");
     for (int i = 0; i < params->count && !lf_status(); i++) {
         const lf_entry *entry = &params->entries[i];
-        int64_t twin = lf_index_get(&optimizer->places, (uintptr_t)entry->ref.node);
+        int64_t twin = lf_dict_get(&optimizer->places, (uintptr_t)entry->ref.node);
         if (twin >= 0)
             LF_FAIL(ARGUMENT, "\"%s\" and \"%s\" are one parameter: list it once",
                     params->entries[twin].name, entry->name);
         else if (lf_check_parameter(entry->ref, entry->name))
-            lf_index_put(&optimizer->places, (uintptr_t)entry->ref.node, i);
+            lf_dict_put(&optimizer->places, (uintptr_t)entry->ref.node, i);
     }
 }
 
 static loft_optim new_optimizer(const lf_rule *rule, const loft_rule *custom, loft_params params,
                                 double lr) {
-    LF_FRAME((loft_optim){0});
+    LF_FRAME_OR_RETURN(frame, (loft_optim){0});
     lf_optimizer *optimizer = lf_object_new(sizeof *optimizer, destroy_optimizer);
     loft_optim optim = {lf_wrap_object(optimizer, LF_OPTIMIZER)};
     if (!optim.id)
@@ -109,14 +108,14 @@ lf_optimizer *lf_own_optimizer(loft_optim optim) {
 }
 
 /* Prepares one parameter's step in `writes` and `state`; false if it is frozen. */
-static bool prepare(const lf_optimizer *optimizer, int place, lf_value *grad, lf_state *state,
+static bool prepare(const lf_optimizer *optimizer, int place, lf_value *grad, lf_rule_state *state,
                     lf_writes *writes) {
     const lf_entry *param = &optimizer->params->entries[place];
     if (!param->ref.node->variable.trainable)
         return false;
-    LF_FRAME(false);
+    LF_FRAME_OR_RETURN(frame, false);
     frame.records = false;
-    lf_held settings[LF_MAX_SETTINGS];
+    lf_number_or_tensor settings[LF_MAX_SETTINGS];
     lf_resolve_settings(optimizer, param->name, settings);
     for (int i = 0; i < LF_MAX_SETTINGS; i++) /* the frame holds them, whatever the rule sets */
         if (settings[i].ref.value || settings[i].ref.node)
@@ -132,11 +131,11 @@ static bool prepare(const lf_optimizer *optimizer, int place, lf_value *grad, lf
 
 static loft_status step(lf_optimizer *optimizer, const lf_table *grads) {
     const lf_table *params = optimizer->params;
-    lf_state *next = lf_new(state_bytes(optimizer));
+    lf_rule_state *next = lf_new(state_bytes(optimizer));
     if (!next)
         return lf_status();
     for (int i = 0; i < params->count; i++)
-        lf_state_store(&next[i], &optimizer->states[i]);
+        lf_rule_state_store(&next[i], &optimizer->states[i]);
     lf_writes writes = {0};
     bool any = false;
     for (int i = 0; i < grads->count && !lf_status(); i++) {
@@ -154,7 +153,7 @@ static loft_status step(lf_optimizer *optimizer, const lf_table *grads) {
             lf_value_store(&params->entries[i].ref.node->variable.grad, NULL,
                            LOFT_MEMORY_GRADIENTS);
         }
-        lf_state_store(&next[i], NULL);
+        lf_rule_state_store(&next[i], NULL);
     }
     optimizer->steps += done;
     lf_pool_give(next, state_bytes(optimizer));
@@ -173,7 +172,7 @@ static lf_optimizer *stepping_optimizer(loft_optim optim) {
 }
 
 loft_status loft_optim_step_from(loft_optim optim, loft_params grads) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     lf_optimizer *optimizer = stepping_optimizer(optim);
     lf_table *table = lf_use_table(grads);
     return optimizer && lf_table_wrap(lf_object_retain(table)).id ? step(optimizer, table)
@@ -181,7 +180,7 @@ loft_status loft_optim_step_from(loft_optim optim, loft_params grads) {
 }
 
 loft_status loft_optim_step(loft_optim optim) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     lf_optimizer *optimizer = stepping_optimizer(optim);
     if (!optimizer)
         return lf_status();

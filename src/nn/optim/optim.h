@@ -41,38 +41,38 @@ typedef struct lf_rule {
 const lf_rule *lf_find_rule(const char *name);
 
 /* A number or a tensor that lasts from step to step. */
-typedef struct lf_held {
+typedef struct lf_number_or_tensor {
     bool is_set;
     double number;
     lf_ref ref; /* empty for a number */
-} lf_held;
+} lf_number_or_tensor;
 
-void lf_held_store(lf_held *place, lf_held value);
+void lf_number_or_tensor_store(lf_number_or_tensor *place, lf_number_or_tensor value);
 
 /* What a rule remembers about one weight. Zero is the state before the first step. */
-typedef struct lf_state {
+typedef struct lf_rule_state {
     int64_t step;
-    lf_held slots[LOFT_MAX_STATE];
-} lf_state;
+    lf_number_or_tensor slots[LOFT_MAX_STATE];
+} lf_rule_state;
 
 /* Copies a state, or clears it if `from` is null. The optimizer's own has no graph, and counts in
  * the memory report. */
-void lf_state_store(lf_state *to, const lf_state *from);
-void lf_state_store_live(lf_state *to, const lf_state *from);
+void lf_rule_state_store(lf_rule_state *to, const lf_rule_state *from);
+void lf_state_store_live(lf_rule_state *to, const lf_rule_state *from);
 
 /* Prepares `next` to replace the live state `old`: see lf_value_unless_faulted. */
-void lf_state_guard(lf_state *next, const lf_state *old);
+void lf_state_guard(lf_rule_state *next, const lf_rule_state *old);
 
 typedef struct lf_optimizer {
     lf_object object;
     uint32_t realm;
     uint64_t seq; /* as a node's */
     lf_rule rule;
-    loft_rule custom; /* zero unless the rule is the user's */
-    lf_table *params; /* null if it serves only in contexts */
-    lf_index places;  /* of the parameters, by address */
-    lf_state *states; /* one for each of them */
-    lf_list groups;   /* settings by pattern, in the order given */
+    loft_rule custom;      /* zero unless the rule is the user's */
+    lf_table *params;      /* null if it serves only in contexts */
+    lf_dict places;        /* of the parameters, by address */
+    lf_rule_state *states; /* one for each of them */
+    lf_list groups;        /* settings by pattern, in the order given */
     loft_schedule schedule;
     int64_t steps;
 } lf_optimizer;
@@ -88,13 +88,14 @@ lf_optimizer *lf_own_optimizer(loft_optim optim);
 int lf_find_setting(const lf_rule *rule, const char *name);
 
 /* The same, but it also fails for a value that the setting cannot take. */
-int lf_check_setting(const lf_rule *rule, const char *name, lf_held value);
+int lf_check_setting(const lf_rule *rule, const char *name, lf_number_or_tensor value);
 
 /* Fails unless a setting's tensor, if it is one, broadcasts to the weight. */
-bool lf_check_setting_fits(const char *setting, lf_held value, const lf_entry *weight);
+bool lf_check_setting_fits(const char *setting, lf_number_or_tensor value, const lf_entry *weight);
 
 /* The LF_MAX_SETTINGS settings of the weight with this name, borrowed. */
-void lf_resolve_settings(const lf_optimizer *optimizer, const char *weight, lf_held *settings);
+void lf_resolve_settings(const lf_optimizer *optimizer, const char *weight,
+                         lf_number_or_tensor *settings);
 
 /* Fails if a group's pattern matches none of these weights. */
 bool lf_check_groups(const lf_optimizer *optimizer, const lf_table *weights);
@@ -106,9 +107,9 @@ double lf_schedule_factor(const loft_schedule *schedule, int64_t steps);
 struct loft_update {
     const lf_optimizer *optimizer;
     const char *name;
-    const lf_held *settings;
+    const lf_number_or_tensor *settings;
     double lr_factor;
-    lf_state *state; /* it is changed in place, so give a copy */
+    lf_rule_state *state; /* it is changed in place, so give a copy */
     loft_tensor weight;
 };
 
@@ -122,6 +123,7 @@ lf_term lf_remember(loft_update *update, const char *name, lf_term value);
 bool lf_remembers(const loft_update *update, const char *name);
 
 /* Adds "NAME.step" and the state's entries to a table, unless the weight has taken no step. */
-void lf_list_state(lf_table *table, const lf_rule *rule, const char *name, const lf_state *state);
+void lf_list_state(lf_table *table, const lf_rule *rule, const char *name,
+                   const lf_rule_state *state);
 
 #endif

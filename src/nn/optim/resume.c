@@ -17,8 +17,9 @@ int64_t loft_module_draws(loft_module module) {
 #define MOST_COUNTED (INT64_C(1) << 62)
 
 static bool check_count(int64_t count) {
-    return (count >= 0 && count <= MOST_COUNTED) ||
-           !LF_FAIL(ARGUMENT, "the count %" PRId64 " is negative or over 2^62", count);
+    if (count >= 0 && count <= MOST_COUNTED)
+        return true;
+    return LF_REFUSE(ARGUMENT, "the count %" PRId64 " is negative or over 2^62", count);
 }
 
 loft_status loft_module_set_draws(loft_module module, int64_t count) {
@@ -36,7 +37,7 @@ int64_t loft_optim_steps(loft_optim optim) {
 }
 
 static lf_value *find_entry(const lf_table *given, const char *weight, const char *name) {
-    char *full_name = lf_join_names(weight, ".", name);
+    char *full_name = lf_string_concat(weight, ".", name);
     int place = full_name ? lf_table_find(given, full_name) : -1;
     lf_string_free(full_name);
     return place < 0 ? NULL : lf_value_of(given->entries[place].ref);
@@ -48,29 +49,29 @@ static double number_in(lf_value *value) {
 
 /* loft's own rules hold a number as such, and list it as a float64 scalar. A user's rule can hold
  * any tensor. */
-static void read_slot(lf_held *slot, const lf_optimizer *optimizer, const lf_entry *weight,
-                      const char *name, lf_value *value) {
-    lf_form own = weight->ref.node->outputs[0].form, form = lf_form_of(&value->array);
+static void read_slot(lf_number_or_tensor *slot, const lf_optimizer *optimizer,
+                      const lf_entry *weight, const char *name, lf_value *value) {
+    lf_tensor_desc own = weight->ref.node->outputs[0].desc, desc = lf_desc_of(&value->array);
     bool is_stock = optimizer->rule.update;
-    bool is_alike = lf_dims_equal(own.shape, form.shape) && own.dtype == form.dtype;
-    form.device = own.device;
-    if (is_stock && !is_alike && form.dtype == LOFT_F64 && form.shape.count == 0) {
-        lf_held_store(slot, (lf_held){true, number_in(value)});
+    bool is_alike = lf_dims_equal(own.shape, desc.shape) && own.dtype == desc.dtype;
+    desc.device = own.device;
+    if (is_stock && !is_alike && desc.dtype == LOFT_F64 && desc.shape.count == 0) {
+        lf_number_or_tensor_store(slot, (lf_number_or_tensor){true, number_in(value)});
     } else if (is_stock &&
-               (!lf_is_float_type(form.dtype) || !lf_broadcasts_to(form.shape, own.shape))) {
+               (!lf_is_float_type(desc.dtype) || !lf_broadcasts_to(desc.shape, own.shape))) {
         LF_FAIL(SHAPE, "\"%s\" is %s %s, but its %s is %s %s", weight->name,
                 lf_dtype_name(own.dtype), lf_dims_text(own.shape).text, name,
-                lf_dtype_name(form.dtype), lf_dims_text(form.shape).text);
+                lf_dtype_name(desc.dtype), lf_dims_text(desc.shape).text);
     } else {
-        lf_value *placed = lf_value_compact(value, is_alike ? &own : &form);
-        lf_held_store(slot, (lf_held){true, 0, {.value = placed}});
+        lf_value *placed = lf_value_compact(value, is_alike ? &own : &desc);
+        lf_number_or_tensor_store(slot, (lf_number_or_tensor){true, 0, {.value = placed}});
         lf_value_release(placed);
     }
 }
 
-static void read_state(lf_state *state, const lf_optimizer *optimizer, const lf_entry *weight,
+static void read_state(lf_rule_state *state, const lf_optimizer *optimizer, const lf_entry *weight,
                        const lf_table *given) {
-    LF_FRAME();
+    LF_FRAME_OR_RETURN(frame, );
     lf_value *step = find_entry(given, weight->name, "step");
     if (step && step->array.dtype == LOFT_I64 && step->array.rank == 0)
         loft_read(lf_share((lf_ref){.value = step}), LOFT_I64, &state->step, 1);
@@ -105,7 +106,7 @@ static bool is_known(const lf_optimizer *optimizer, const char *entry) {
 }
 
 loft_status loft_optim_load(loft_optim optim, loft_params state, int64_t steps) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     lf_optimizer *optimizer = lf_own_optimizer(optim);
     const lf_table *given = lf_use_table(state);
     if (!optimizer || !given || !check_count(steps))
@@ -115,13 +116,13 @@ loft_status loft_optim_load(loft_optim optim, loft_params state, int64_t steps) 
             return LF_FAIL(ARGUMENT, "\"%s\" is not among the state of this %s",
                            given->entries[i].name, optimizer->rule.name);
     int count = optimizer->params ? optimizer->params->count : 0;
-    lf_state *next = lf_new((size_t)count * sizeof *next);
+    lf_rule_state *next = lf_new((size_t)count * sizeof *next);
     for (int i = 0; next && i < count; i++)
         read_state(&next[i], optimizer, &optimizer->params->entries[i], given);
     for (int i = 0; next && i < count; i++) {
         if (!lf_status())
             lf_state_store_live(&optimizer->states[i], &next[i]);
-        lf_state_store(&next[i], NULL);
+        lf_rule_state_store(&next[i], NULL);
     }
     optimizer->steps = lf_status() ? optimizer->steps : steps;
     lf_pool_give(next, (size_t)count * sizeof *next);

@@ -1,6 +1,6 @@
 /* The rules of torch.optim, each written once for ordinary and differentiable steps. w is the
  * weight, g its gradient, and t the number of the step. */
-#include "core/ops/ops.h"
+#include "loft/ops.h"
 #include "nn/optim/optim.h"
 
 #include <string.h>

@@ -8,7 +8,7 @@
 typedef struct group {
     char *pattern; /* null for all */
     int setting;
-    lf_held value;
+    lf_number_or_tensor value;
 } group;
 
 static const lf_setting *setting_at(const lf_rule *rule, int index) {
@@ -34,11 +34,13 @@ static bool check_number(const lf_setting *setting, double x) {
     static const char *const ranges[] = {"0 or more", "in [0, 1)", "in [0, 1]", "0 or 1",
                                          "a number"};
     bool fits[] = {x >= 0, x >= 0 && x < 1, x >= 0 && x <= 1, x == 0 || x == 1, !isnan(x)};
-    return fits[setting->range] ||
-           !LF_FAIL(ARGUMENT, "%s is %g, but must be %s", setting->name, x, ranges[setting->range]);
+    if (fits[setting->range])
+        return true;
+    return LF_REFUSE(ARGUMENT, "%s is %g, but must be %s", setting->name, x,
+                     ranges[setting->range]);
 }
 
-int lf_check_setting(const lf_rule *rule, const char *name, lf_held value) {
+int lf_check_setting(const lf_rule *rule, const char *name, lf_number_or_tensor value) {
     int index = lf_find_setting(rule, name);
     const lf_value *given = lf_current(value.ref).value;
     if (index < 0 || !given)
@@ -50,16 +52,18 @@ int lf_check_setting(const lf_rule *rule, const char *name, lf_held value) {
     return lf_status() ? -1 : index;
 }
 
-bool lf_check_setting_fits(const char *setting, lf_held value, const lf_entry *weight) {
+bool lf_check_setting_fits(const char *setting, lf_number_or_tensor value, const lf_entry *weight) {
     const lf_value *given = lf_current(value.ref).value, *own = lf_value_of(weight->ref);
-    return !given || lf_broadcasts_to(lf_shape_of(&given->array), lf_shape_of(&own->array)) ||
-           !LF_FAIL(SHAPE, "%s has the shape %s, which does not broadcast to \"%s\" %s", setting,
-                    LF_SHAPE_TEXT(&given->array), weight->name, LF_SHAPE_TEXT(&own->array));
+    if (!given || lf_broadcasts_to(lf_shape_of(&given->array), lf_shape_of(&own->array)))
+        return true;
+    return LF_REFUSE(SHAPE, "%s has the shape %s, which does not broadcast to \"%s\" %s", setting,
+                     LF_SHAPE_TEXT(&given->array), weight->name, LF_SHAPE_TEXT(&own->array));
 }
 
-void lf_resolve_settings(const lf_optimizer *optimizer, const char *weight, lf_held *settings) {
+void lf_resolve_settings(const lf_optimizer *optimizer, const char *weight,
+                         lf_number_or_tensor *settings) {
     for (int i = 0; i < LF_MAX_SETTINGS; i++)
-        settings[i] = (lf_held){true, setting_at(&optimizer->rule, i)->initial};
+        settings[i] = (lf_number_or_tensor){true, setting_at(&optimizer->rule, i)->initial};
     const group *groups = optimizer->groups.items;
     for (size_t i = 0; i < optimizer->groups.count; i++)
         if (lf_matches(groups[i].pattern, weight))
@@ -101,7 +105,8 @@ static void add_group(lf_list *list, group added) {
     list->count = kept + 1;
 }
 
-static loft_status set(loft_optim optim, const char *pattern, const char *name, lf_held value) {
+static loft_status set(loft_optim optim, const char *pattern, const char *name,
+                       lf_number_or_tensor value) {
     lf_optimizer *optimizer = lf_own_optimizer(optim);
     int setting = optimizer ? lf_check_setting(&optimizer->rule, name, value) : -1;
     if (setting < 0)
@@ -122,7 +127,7 @@ static loft_status set(loft_optim optim, const char *pattern, const char *name, 
 
 loft_status loft_optim_set(loft_optim optim, const char *pattern, const char *name, double value) {
     LF_ENTER();
-    return set(optim, pattern, name, (lf_held){true, value});
+    return set(optim, pattern, name, (lf_number_or_tensor){true, value});
 }
 
 loft_status loft_optim_set_tensor(loft_optim optim, const char *pattern, const char *name,
@@ -132,7 +137,8 @@ loft_status loft_optim_set_tensor(loft_optim optim, const char *pattern, const c
     if (ref && ref->value && ref->node)
         return LF_FAIL(ARGUMENT, "an optimizer cannot hold a tensor with a graph: give it to "
                                  "loft_inner_set_tensor");
-    return ref ? set(optim, pattern, name, (lf_held){.is_set = true, .ref = *ref}) : lf_status();
+    return ref ? set(optim, pattern, name, (lf_number_or_tensor){.is_set = true, .ref = *ref})
+               : lf_status();
 }
 
 loft_status loft_optim_set_schedule(loft_optim optim, const loft_schedule *schedule) {

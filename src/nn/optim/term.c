@@ -1,6 +1,7 @@
 #include "nn/optim/term.h"
 
 #include "core/ops/ops.h"
+#include "loft/ops.h"
 
 #include <math.h>
 

@@ -1,34 +1,37 @@
 /* One weight's step, and what a rule sees of it. */
 #include "core/device/device.h"
-#include "core/graph/variable.h"
+#include "core/graph/scope.h"
 #include "core/ops/ops.h"
+#include "loft/ops.h"
+#include "loft/tensor.h"
 #include "nn/optim/optim.h"
 
 #include <math.h>
 #include <string.h>
 
-void lf_held_store(lf_held *place, lf_held value) {
+void lf_number_or_tensor_store(lf_number_or_tensor *place, lf_number_or_tensor value) {
     lf_ref_store(&place->ref, value.ref);
     *place = value;
 }
 
-void lf_state_store(lf_state *to, const lf_state *from) {
+void lf_rule_state_store(lf_rule_state *to, const lf_rule_state *from) {
     to->step = from ? from->step : 0;
     for (int i = 0; i < LOFT_MAX_STATE; i++)
-        lf_held_store(&to->slots[i], from ? from->slots[i] : (lf_held){0});
+        lf_number_or_tensor_store(&to->slots[i], from ? from->slots[i] : (lf_number_or_tensor){0});
 }
 
-void lf_state_store_live(lf_state *to, const lf_state *from) {
+void lf_state_store_live(lf_rule_state *to, const lf_rule_state *from) {
     to->step = from ? from->step : 0;
     for (int i = 0; i < LOFT_MAX_STATE; i++) {
-        lf_held held = from ? from->slots[i] : (lf_held){0}, *slot = &to->slots[i];
+        lf_number_or_tensor held = from ? from->slots[i] : (lf_number_or_tensor){0},
+                            *slot = &to->slots[i];
         lf_value_store(&slot->ref.value, held.ref.value, LOFT_MEMORY_OPTIMIZER_STATE);
         slot->is_set = held.is_set;
         slot->number = held.number;
     }
 }
 
-void lf_state_guard(lf_state *next, const lf_state *old) {
+void lf_state_guard(lf_rule_state *next, const lf_rule_state *old) {
     for (int i = 0; i < LOFT_MAX_STATE && !lf_status(); i++) {
         lf_value *guarded =
             lf_value_unless_faulted(next->slots[i].ref.value, old->slots[i].ref.value);
@@ -38,7 +41,7 @@ void lf_state_guard(lf_state *next, const lf_state *old) {
     }
 }
 
-static lf_term term_of(const loft_update *update, lf_held held) {
+static lf_term term_of(const loft_update *update, lf_number_or_tensor held) {
     if (!held.ref.value && !held.ref.node)
         return number(held.number);
     loft_tensor x = lf_share(held.ref);
@@ -54,7 +57,7 @@ lf_term lf_setting_of(const loft_update *update, const char *name) {
     return setting == LF_LR ? lf_times(number(update->lr_factor), value) : value;
 }
 
-static lf_held *find_slot(const loft_update *update, const char *name) {
+static lf_number_or_tensor *find_slot(const loft_update *update, const char *name) {
     const lf_rule *rule = &update->optimizer->rule;
     for (int i = 0; name && i < LOFT_MAX_STATE && rule->state[i]; i++)
         if (!strcmp(rule->state[i], name))
@@ -68,48 +71,51 @@ static lf_held *find_slot(const loft_update *update, const char *name) {
 }
 
 bool lf_remembers(const loft_update *update, const char *name) {
-    const lf_held *slot = find_slot(update, name);
+    const lf_number_or_tensor *slot = find_slot(update, name);
     return slot && slot->is_set;
 }
 
 lf_term lf_recall(const loft_update *update, const char *name, lf_term initial) {
-    const lf_held *slot = find_slot(update, name);
+    const lf_number_or_tensor *slot = find_slot(update, name);
     return slot && slot->is_set ? term_of(update, *slot) : initial;
 }
 
 lf_term lf_remember(loft_update *update, const char *name, lf_term value) {
-    lf_held *slot = find_slot(update, name), held = {true, value.scale};
+    lf_number_or_tensor *slot = find_slot(update, name), held = {true, value.scale};
     if (!is_number(value)) {
         value = tensor(lf_tensor_of(value, value.x));
         held.ref = lf_resolve(value.x);
         held.ref.node = lf_is_recording() ? held.ref.node : NULL;
     }
     if (slot)
-        lf_held_store(slot, held);
+        lf_number_or_tensor_store(slot, held);
     return value;
 }
 
 static bool check_update(const loft_update *update) {
-    return update || !LF_FAIL(ARGUMENT, "the update is null");
+    if (update)
+        return true;
+    return LF_REFUSE(ARGUMENT, "the update is null");
 }
 
 loft_tensor loft_update_setting(loft_update *update, const char *name) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     return check_update(update)
-               ? LF_RESULT(lf_tensor_of(lf_setting_of(update, name), update->weight))
+               ? LF_RESULT(frame, lf_tensor_of(lf_setting_of(update, name), update->weight))
                : LOFT_NONE;
 }
 
 loft_tensor loft_update_state(loft_update *update, const char *name) {
     LF_ENTER();
-    const lf_held *slot = check_update(update) && !lf_status() ? find_slot(update, name) : NULL;
+    const lf_number_or_tensor *slot =
+        check_update(update) && !lf_status() ? find_slot(update, name) : NULL;
     if (!slot)
         return LOFT_NONE;
     return slot->is_set ? lf_share(slot->ref) : loft_full_like(update->weight, 0);
 }
 
 loft_status loft_update_set_state(loft_update *update, const char *name, loft_tensor value) {
-    LF_FRAME(lf_status());
+    LF_FRAME_OR_RETURN(frame, lf_status());
     if (check_update(update) && lf_find_ref(value))
         lf_remember(update, name, tensor(value));
     return lf_status();
@@ -127,10 +133,11 @@ int64_t loft_update_step(loft_update *update) {
 
 static loft_tensor run_custom(loft_update *update, loft_tensor grad) {
     const loft_rule *rule = &update->optimizer->custom;
-    LF_CALLBACK();
+    LF_CALLBACK(frame);
     loft_tensor weight = lf_share(lf_resolve(update->weight)),
                 own_grad = lf_share(lf_resolve(grad));
-    return lf_status() ? LOFT_NONE : LF_RESULT(rule->update(update, weight, own_grad, rule->user));
+    return lf_status() ? LOFT_NONE
+                       : LF_RESULT(frame, rule->update(update, weight, own_grad, rule->user));
 }
 
 static bool check_like_weight(const loft_update *update, loft_tensor x, const char *what) {
@@ -156,7 +163,7 @@ static bool check_finite(const loft_update *update, loft_tensor grad) {
 }
 
 loft_tensor lf_update_weight(loft_update *update, loft_tensor grad) {
-    LF_FRAME(LOFT_NONE);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     if (!check_like_weight(update, grad, "gradient") ||
         (update->settings[LF_REFUSE_NONFINITE].number != 0 && !check_finite(update, grad)))
         return LOFT_NONE;
@@ -171,23 +178,24 @@ loft_tensor lf_update_weight(loft_update *update, loft_tensor grad) {
     if (!next.id)
         LF_FAIL(ARGUMENT, "the rule %s returned nothing for \"%s\"", rule->name, update->name);
     check_like_weight(update, next, "new value");
-    return LF_RESULT(next);
+    return LF_RESULT(frame, next);
 }
 
-static void list_entry(lf_table *table, const char *weight, const char *name, lf_held held,
-                       loft_dtype number_type) {
-    lf_form scalar = lf_form_in(LF_DENSE, number_type, LOFT_SCALAR);
+static void list_entry(lf_table *table, const char *weight, const char *name,
+                       lf_number_or_tensor held, loft_dtype number_type) {
+    lf_tensor_desc scalar = lf_desc_in(LF_DENSE, number_type, LOFT_SCALAR);
     scalar.device = lf_device_here();
     lf_value *number = held.ref.value ? NULL : lf_value_full(&scalar, held.number);
-    char *full_name = lf_join_names(weight, ".", name);
+    char *full_name = lf_string_concat(weight, ".", name);
     lf_table_add(table, full_name, held.ref.value ? held.ref : (lf_ref){.value = number});
     lf_string_free(full_name);
     lf_value_release(number);
 }
 
-void lf_list_state(lf_table *table, const lf_rule *rule, const char *name, const lf_state *state) {
+void lf_list_state(lf_table *table, const lf_rule *rule, const char *name,
+                   const lf_rule_state *state) {
     if (state->step > 0)
-        list_entry(table, name, "step", (lf_held){true, (double)state->step}, LOFT_I64);
+        list_entry(table, name, "step", (lf_number_or_tensor){true, (double)state->step}, LOFT_I64);
     for (int i = 0; i < LOFT_MAX_STATE; i++)
         if (state->slots[i].is_set)
             list_entry(table, name, rule->state[i], state->slots[i], LOFT_F64);
