@@ -3,6 +3,7 @@
  * Level 0 is the function's output, weighted by fixed random numbers and summed. Level k + 1 is
  * the gradient of level k, weighted and summed likewise. Order k holds if the gradient of level
  * k - 1 matches its differences. */
+#include "core/base/options.h"
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
 #include "loft/custom.h"
@@ -81,8 +82,9 @@ static bool check_element(const subject *s, const loft_tensor *inputs, int order
 loft_status loft_check_grad(loft_op_fn *f, const loft_tensor *inputs, int count, void *user,
                             const loft_check_options *options) {
     LF_FRAME_OR_RETURN(frame, lf_status());
-    frame.records = true;
-    frame.device = inputs && count > 0 ? loft_device_of(inputs[0]).id : -1;
+    lf_set_recording(true);
+    if (inputs && count > 0)
+        lf_set_device(loft_device_of(inputs[0]).id);
     subject s = {f, user, count};
     if (!lf_read_options(&s.options, sizeof s.options, options, __func__))
         return lf_status();

@@ -1,7 +1,7 @@
 /* The public ways into the backward pass. */
-#include "loft/grad.h"
-
 #include "core/autodiff/pass.h"
+#include "core/base/options.h"
+#include "core/base/pool.h"
 
 #include <stdio.h>
 

@@ -1,14 +1,17 @@
 #include "core/autodiff/hook.h"
 
+#include "core/base/pool.h"
 #include "core/graph/scope.h"
 #include "loft/grad.h"
 #include "loft/scope.h"
+
+const lf_type lf_hook_type = {"hook"};
 
 static uint64_t mark_of(const lf_hook *hook) {
     return (uintptr_t)hook->function * UINT64_C(0x9e3779b97f4a7c15) + (uintptr_t)hook->user;
 }
 
-void lf_hook_mark(lf_hook *hook, atomic_uint_fast64_t *marks) {
+void lf_hook_mark(lf_hook *hook, lf_word *marks) {
     hook->marks = marks;
     *marks += mark_of(hook);
 }
@@ -40,7 +43,7 @@ loft_hook lf_hook_add(lf_hook **list, lf_ref tensor, void *holder, lf_any_functi
     while (*list)
         list = &(*list)->next;
     *list = hook;
-    return (loft_hook){lf_wrap_object(hook, LF_HOOK)};
+    return (loft_hook){lf_wrap_object(hook, &lf_hook_type)};
 }
 
 lf_hook *lf_next_hook(lf_hook *hook) {
@@ -88,10 +91,9 @@ loft_hook loft_on_grad(loft_tensor x, loft_grad_hook *hook, void *user) {
         LF_FAIL(GRADIENT, "the tensor is in no graph, so it has no gradient to hook");
     else if (ref.node->bypassed)
         LF_FAIL(GRADIENT, "the tensor was fused into the op after it: hook it before using it");
-    else if (lf_thread.scope && lf_thread.scope->is_forward)
-        LF_FAIL(SCOPE, "the hook would end with this forward: use loft_on_backward or loft_apply, "
-                       "or open a scope for it if the gradient is taken here");
-    else if (lf_check_inside(ref.node->realm, "the hooks of a tensor"))
+    else if (lf_thread.now.scope && lf_thread.now.scope->hook_refusal)
+        LF_FAIL(SCOPE, "%s", lf_thread.now.scope->hook_refusal);
+    else if (lf_check_inside(ref.node->origin, "the hooks of a tensor"))
         return lf_hook_add(&ref.node->hooks, ref, NULL, (lf_any_function *)hook, user);
     return (loft_hook){0};
 }

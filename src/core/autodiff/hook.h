@@ -2,7 +2,9 @@
 #ifndef LF_HOOK_H
 #define LF_HOOK_H
 
-#include "core/graph/node.h"
+#include "core/graph/handle.h"
+
+extern const lf_type lf_hook_type;
 
 typedef void lf_any_function(void);
 
@@ -11,9 +13,9 @@ typedef struct lf_hook {
     struct lf_hook **list, *next;
     lf_any_function *function;
     void *user;
-    lf_ref tensor;               /* a node and an output, or */
-    void *holder;                /* an lf_object */
-    atomic_uint_fast64_t *marks; /* if not null, a sum in the holder that has this hook's mark */
+    lf_ref tensor;  /* a node and an output, or */
+    void *holder;   /* an lf_object */
+    lf_word *marks; /* if not null, a sum in the holder that has this hook's mark */
 } lf_hook;
 
 /* Appends a hook to `list`, which `tensor` or `holder` contains. */
@@ -22,7 +24,7 @@ loft_hook lf_hook_add(lf_hook **list, lf_ref tensor, void *holder, lf_any_functi
 
 /* Adds the hook's mark to `marks` for as long as it lives, so that a change of hooks can be seen.
  */
-void lf_hook_mark(lf_hook *hook, atomic_uint_fast64_t *marks);
+void lf_hook_mark(lf_hook *hook, lf_word *marks);
 
 /* Steps through a list, from lf_object_retain(first), while hooks can release themselves. */
 lf_hook *lf_next_hook(lf_hook *hook);

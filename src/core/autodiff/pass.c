@@ -1,7 +1,7 @@
 #include "core/autodiff/pass.h"
 
 #include "core/autodiff/hook.h"
-#include "core/graph/journal.h"
+#include "core/base/pool.h"
 #include "core/ops/ops.h"
 #include "loft/scope.h"
 
@@ -48,8 +48,8 @@ static bool start(journey *j, uint64_t oldest, bool within_task) {
         j->stops[i].node = ((lf_node **)j->walk.nodes.items)[i];
         j->stops[i].final = pass->edge && lf_is_at_edge(j->stops[i].node, pass->edge);
     }
-    j->frame->records = j->pass->create_graph;
-    j->frame->defers = false;
+    lf_set_recording(j->pass->create_graph);
+    lf_set_deferring(false);
     return true;
 }
 
@@ -102,7 +102,8 @@ static void derive(const journey *j, lf_vjp *step) {
             grad = op->vjp ? op->vjp(step, i) : step->grad_in[i];
         if (grad.id)
             grad = lf_sum_to(grad, lf_input_desc(step, i)->shape);
-        const lf_slot *slot = grad.id && !lf_status() ? lf_slot_find(grad.id, LF_TENSOR) : NULL;
+        const lf_slot *slot =
+            grad.id && !lf_status() ? lf_slot_find(grad.id, &lf_tensor_type) : NULL;
         step->grad_in[i].id = slot ? lf_slot_copy(slot, j->frame) : 0;
     }
 }
@@ -138,7 +139,8 @@ static void pass_through(const journey *j, stop *here) {
     for (int i = 0; i < node->output_count; i++)
         if (loft_is_valid(step.grad_out[i])) /* unless the rule let it die */
             loft_release(step.grad_out[i]);
-    if (j->pass->consume && node->seq > j->frame->opened_at && node->realm == lf_realm_here()->id)
+    if (j->pass->consume && node->origin.seq > lf_thread.now.scope_start &&
+        node->origin.realm == lf_realm_here()->id)
         lf_node_consume(node);
     for (int i = 0; i < node->input_count; i++)
         if (lf_wants(&step, i))
@@ -155,7 +157,8 @@ static void pass_through_wide(const journey *j, stop *here) {
         return;
     loft_tensor *grad_out = grad_in + inputs;
     bool *wanted = (bool *)(grad_out + outputs), has_grad = false;
-    for (const stop *port = here; port > j->stops && (--port)->node->seq <= node->seq + outputs;) {
+    for (const stop *port = here;
+         port > j->stops && (--port)->node->origin.seq <= node->origin.seq + outputs;) {
         if (port->node->op != &lf_port_op || port->node->inputs[0].node != node)
             continue;
         grad_out[port->node->attrs.axis] = port->grad[0];
@@ -179,7 +182,7 @@ static void pass_through_wide(const journey *j, stop *here) {
 
 /* Those of a tensor from outside run at the join, but a slice of an input is the task's own. */
 static bool runs_hooks(const journey *j, const stop *here) {
-    return !here->final || (!j->pass->edge && !lf_is_outside(here->node->realm));
+    return !here->final || (!j->pass->edge && !lf_is_outside(here->node->origin));
 }
 
 static bool travel(const journey *j) {
@@ -216,7 +219,7 @@ static bool check_barriers(const journey *j, uint64_t oldest_target) {
 /* That of this thread or task, or of one that launched it; null for any other. */
 static const lf_realm *realm_of(const lf_node *node) {
     const lf_realm *realm = lf_realm_here();
-    while (realm && realm->id != node->realm)
+    while (realm && realm->id != node->origin.realm)
         realm = realm->launcher;
     return realm;
 }
@@ -249,8 +252,8 @@ bool lf_pass_to_targets(const lf_pass *pass, const lf_ref *targets, int count, l
         const lf_node *target = targets[i].node;
         if (target && !realm_of(target)) /* another thread's seq says nothing of its age */
             oldest = 0;
-        else if (target && target->seq < oldest)
-            oldest = target->seq;
+        else if (target && target->origin.seq < oldest)
+            oldest = target->origin.seq;
     }
     journey j = {pass, &frame};
     if (start(&j, oldest, false) && check_barriers(&j, oldest) &&
@@ -278,10 +281,10 @@ static bool mark_leaves(const journey *j) {
     for (stop *here = j->stops; here < j->stops + j->count; here++) {
         const lf_node *node = here->node;
         bool can_learn = node->op || node->variable.trainable;
-        here->final = lf_is_outside(node->realm) || node->op == &lf_task_input_op;
+        here->final = lf_is_outside(node->origin) || node->op == &lf_task_input_op;
         here->asked = can_learn && (here->final || !node->op) ? UINT8_MAX : 0;
         any |= here->asked;
-        if (here->asked && lf_is_journaled(lf_realm_here(), node->realm, node->seq))
+        if (here->asked && lf_is_journaled(lf_realm_here(), node->origin))
             return LF_REFUSE(SCOPE, "a step that is run again cannot store gradients outside "
                                     "itself: return its loss, or use loft_grad");
     }
@@ -296,7 +299,7 @@ static lf_value **total_of(const stop *leaf, int output) {
         return &leaf->node->variable.grad;
     lf_realm *realm = lf_realm_here();
     lf_ref *deposit =
-        lf_find_deposit(&realm->deposits, (lf_ref){.node = leaf->node, .output = output});
+        lf_find_deposit(realm->deposits, (lf_ref){.node = leaf->node, .output = output});
     return deposit ? &deposit->value : NULL;
 }
 
@@ -304,7 +307,7 @@ static void add_total(stop *leaf, int output) {
     lf_value **total = total_of(leaf, output);
     loft_tensor *grad = &leaf->grad[output];
     if (total && *total)
-        *grad = lf_add(lf_share((lf_ref){.value = *total}), 1, lf_dying(*grad), 1);
+        *grad = lf_add(lf_share_value(*total), 1, lf_dying(*grad), 1);
     if (!total || lf_status() || leaf->final)
         return;
     lf_value *compact =

@@ -7,6 +7,11 @@
 #include "core/ops/apply.h"
 #include "loft/grad.h"
 
+typedef struct lf_deposits {
+    lf_list list;
+    lf_dict places;
+} lf_deposits;
+
 /* The nodes behind some roots, newest first, so that each comes before its inputs. */
 typedef struct lf_walk {
     lf_list nodes; /* of lf_node *, borrowed */
@@ -23,7 +28,7 @@ bool lf_walk_to_edge(lf_walk *walk, const lf_ref *roots, size_t count, uint64_t 
 
 /* Whether the node is other than what this thread or task has made after the seq `edge`. */
 static inline bool lf_is_at_edge(const lf_node *node, uint64_t edge) {
-    return node->seq <= edge || node->realm != lf_realm_here()->id;
+    return node->origin.seq <= edge || node->origin.realm != lf_realm_here()->id;
 }
 
 void lf_walk_free(lf_walk *walk);

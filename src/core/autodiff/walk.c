@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 static bool visit(lf_walk *walk, lf_node *node, uint64_t oldest) {
-    if (!node || node->seq < oldest || lf_dict_get(&walk->places, (uintptr_t)node) >= 0)
+    if (!node || node->origin.seq < oldest || lf_dict_get(&walk->places, (uintptr_t)node) >= 0)
         return true;
     lf_node **place = lf_list_push(&walk->nodes, sizeof *place);
     if (place)
@@ -12,7 +12,7 @@ static bool visit(lf_walk *walk, lf_node *node, uint64_t oldest) {
 }
 
 static int newer_first(const void *x, const void *y) {
-    uint64_t a = (*(lf_node *const *)x)->seq, b = (*(lf_node *const *)y)->seq;
+    uint64_t a = (*(lf_node *const *)x)->origin.seq, b = (*(lf_node *const *)y)->origin.seq;
     return (a < b) - (a > b);
 }
 
@@ -24,7 +24,7 @@ static bool walk_graph(lf_walk *walk, const lf_ref *roots, size_t count, uint64_
             return false;
     for (size_t next = 0; next < walk->nodes.count; next++) {
         const lf_node *node = ((lf_node **)walk->nodes.items)[next];
-        if ((within_task && lf_is_outside(node->realm)) || (edge && lf_is_at_edge(node, edge)))
+        if ((within_task && lf_is_outside(node->origin)) || (edge && lf_is_at_edge(node, edge)))
             continue;
         for (int i = 0; i < node->input_count; i++)
             if (!visit(walk, node->inputs[i].node, oldest))

@@ -15,7 +15,7 @@
 #ifndef LF_BACKEND_H
 #define LF_BACKEND_H
 
-#include "loft/base.h"
+#include "core/backend/dtype.h"
 
 /* Elements in a device's memory. Strides count elements and are never negative. */
 typedef struct lf_array {
@@ -260,10 +260,6 @@ static inline int64_t lf_array_count(const lf_array *array) {
     for (int axis = 0; axis < array->rank; axis++)
         count *= array->shape[axis];
     return count;
-}
-
-static inline int64_t lf_dtype_size(loft_dtype dtype) {
-    return dtype == LOFT_F32 ? 4 : dtype == LOFT_BOOL ? 1 : 8;
 }
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "core/base/counters.h"
 #include "core/base/pool.h"
-#include "core/device/device.h"
 
 void *lf_scratch_take(size_t bytes) {
     void *memory = lf_within_limit((int64_t)bytes) ? lf_pool_take(bytes) : NULL;

@@ -6,6 +6,8 @@
 #ifndef LF_COUNTERS_H
 #define LF_COUNTERS_H
 
+#include "loft/memory.h"
+
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -72,6 +74,13 @@ static inline void lf_count_bytes(int counter, int64_t bytes, int sign) {
         lf_counter_settle(counter);
 }
 
+/* Counts a temporary block on a device in (sign 1) or out (sign -1). */
+static inline void lf_count_block(int device, int64_t bytes, int sign) {
+    lf_count_bytes(LF_COUNTER_LIVE, bytes, sign);
+    lf_count_bytes(LF_COUNTER_KINDS + LOFT_MEMORY_TEMPORARY, bytes, sign);
+    lf_count_bytes(LF_COUNTER_DEVICES + device, bytes, sign);
+}
+
 extern _Atomic int64_t lf_memory_limit; /* 0 for none */
 
 static inline bool lf_within_limit(int64_t more_bytes) {
@@ -94,8 +103,5 @@ int lf_owner_number(const char *name);
 
 /* Null past the last owner. The text lives as long as the process. */
 const char *lf_owner_name(int number);
-
-/* Has `cleanup` called when this thread ends, after those that were asked for later. */
-void lf_at_thread_exit(void (*cleanup)(void));
 
 #endif

@@ -5,10 +5,9 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-_Thread_local lf_error_state lf_errors;
+_Thread_local lf_thread_state lf_thread;
 
 static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
 static loft_error_handler *current_handler = loft_print_error;
@@ -34,15 +33,15 @@ void loft_set_error_handler(loft_error_handler *handler, void *user) {
 loft_status lf_adopt_error(const loft_error *error) {
     if (lf_status())
         return lf_status();
-    lf_errors.pending = *error;
+    lf_thread.error = *error;
     pthread_mutex_lock(&handler_lock);
     loft_error_handler *handler = current_handler;
     void *user = handler_user;
     pthread_mutex_unlock(&handler_lock);
-    if (handler && !lf_errors.silent)
+    if (handler && !lf_thread.now.is_silent)
         handler(error, user);
     /* A handler cannot clear the error: the failed call has yet to unwind. */
-    lf_errors.pending = *error;
+    lf_thread.error = *error;
     return error->status;
 }
 
@@ -50,7 +49,8 @@ __attribute__((format(printf, 3, 0))) static loft_status
 raise_error(loft_status status, const char *function, const char *format, va_list arguments) {
     loft_error error = {.status = status == LOFT_OK ? LOFT_ERROR_ARGUMENT : status};
     snprintf(error.function, sizeof error.function, "%s", function ? function : "loft");
-    snprintf(error.scope, sizeof error.scope, "%s", lf_errors.scope ? lf_errors.scope : "");
+    snprintf(error.scope, sizeof error.scope, "%s",
+             lf_thread.now.scope_name ? lf_thread.now.scope_name : "");
     if (format)
         vsnprintf(error.message, sizeof error.message, format, arguments);
     /* Names from users' files can hold line breaks and terminal escapes. */
@@ -71,8 +71,8 @@ loft_status loft_fail(loft_status status, const char *function, const char *form
 loft_status lf_fail(loft_status status, const char *function, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    status =
-        raise_error(status, lf_errors.function ? lf_errors.function : function, format, arguments);
+    status = raise_error(status, lf_thread.now.function ? lf_thread.now.function : function, format,
+                         arguments);
     va_end(arguments);
     return status;
 }
@@ -82,12 +82,12 @@ loft_status loft_error_status(void) {
 }
 
 const loft_error *loft_last_error(void) {
-    return lf_status() ? &lf_errors.pending : NULL;
+    return lf_status() ? &lf_thread.error : NULL;
 }
 
 loft_status loft_clear_error(void) {
     loft_status status = lf_status();
-    lf_errors.pending.status = LOFT_OK;
+    lf_thread.error.status = LOFT_OK;
     return status;
 }
 
@@ -109,32 +109,6 @@ void lf_text_append(lf_text *list, const char *name) {
                  strlen(name) + sizeof ", , ..." <= room ? name : "...");
 }
 
-const char *lf_dtype_name(loft_dtype dtype) {
-    static const char *const names[] = {"float32", "float64", "int64", "bool"};
-    return (unsigned)dtype <= LOFT_BOOL ? names[dtype] : "an unknown type";
-}
-
-bool lf_read_options(void *to, size_t size, const void *from, const char *function) {
-    enum {
-        LARGEST_STRUCT = 4096
-    };
-    memset(to, 0, size);
-    if (!from)
-        return true;
-    size_t given = *(const size_t *)from;
-    if (given < sizeof given || given > LARGEST_STRUCT)
-        return !lf_fail(LOFT_ERROR_ARGUMENT, function,
-                        "the struct's `size` is %zu: set it to the struct's sizeof, as "
-                        "LOFT_OPTIONS does",
-                        given);
-    for (size_t i = size; i < given; i++)
-        if (((const char *)from)[i])
-            return !lf_fail(LOFT_ERROR_ARGUMENT, function,
-                            "the struct sets an option from a newer release of loft");
-    memcpy(to, from, given < size ? given : size);
-    return true;
-}
-
 bool lf_check_stream(FILE *stream) {
     if (stream)
         return true;
@@ -145,9 +119,4 @@ loft_status lf_finish_stream(FILE *stream) {
     if (fflush(stream) != 0 || ferror(stream))
         return LF_FAIL(IO, "cannot write to the stream: %s", strerror(errno));
     return LOFT_OK;
-}
-
-bool lf_switch_is_on(const char *name, bool by_default) {
-    const char *value = getenv(name);
-    return value && !strcmp(value, by_default ? "0" : "1") ? !by_default : by_default;
 }

@@ -19,7 +19,7 @@ static inline bool lf_refs_down(atomic_int *refs) {
     return lf_is_only_ref(refs) || atomic_fetch_sub_explicit(refs, 1, memory_order_acq_rel) == 1;
 }
 
-/* The first member of a table, module, optimizer or hook. */
+/* The first member of each such thing. */
 typedef struct lf_object {
     atomic_int refs;
     void (*destroy)(void *object);

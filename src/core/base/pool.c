@@ -4,10 +4,10 @@
 #include "core/base/error.h"
 #include "core/base/pages.h"
 #include "core/base/sanitizers.h"
-#include "core/base/threads.h"
-#include "core/device/device.h"
-#include "loft/memory.h"
+#include "core/base/switches.h"
+#include "core/base/thread_exit.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -54,7 +54,7 @@ static atomic_size_t blocks_from_allocator;
 static bool pooling;
 
 __attribute__((constructor(101))) static void read_pool_switch(void) {
-    pooling = lf_switch_is_on("LOFT_POOL", !LF_HAS_ASAN);
+    pooling = lf_environment_switch("LOFT_POOL", !LF_HAS_ASAN);
 }
 
 /* Sizes go up in steps of 64 bytes to 512, and then in eight steps for each doubling. */
@@ -240,10 +240,7 @@ bool lf_is_pooling(void) {
     return pooling;
 }
 
-void loft_memory_trim(void) {
-    for (int device = 1; device < lf_device_count(); device++)
-        lf_backend_of(device)->trim(lf_backend_of(device));
-    lf_threads_stop();
+void lf_pool_trim(void) {
     empty_cache();
     pthread_mutex_lock(&shared.lock);
     shrink_shared(0);
@@ -254,35 +251,21 @@ void loft_memory_trim(void) {
     pthread_mutex_unlock(&shared.lock);
 }
 
-static loft_status require_no_blocks(const char *function) {
-    loft_memory_trim();
-    size_t blocks = atomic_load(&blocks_from_allocator);
-    if (blocks)
-        return lf_fail(LOFT_ERROR_SCOPE, function,
-                       "%zu blocks are in use: close every scope, release what was kept, and let "
-                       "other threads that used loft end",
-                       blocks);
-    return LOFT_OK;
+size_t lf_pool_blocks(void) {
+    return atomic_load(&blocks_from_allocator);
 }
 
-loft_status loft_memory_set_pooling(bool enabled) {
-    if (require_no_blocks(__func__))
-        return lf_status();
+void lf_pool_set_pooling(bool enabled) {
+    assert(lf_pool_blocks() == 0);
     pooling = enabled;
-    return LOFT_OK;
 }
 
-loft_status loft_memory_set_allocator(const loft_allocator *allocator) {
-    loft_allocator given;
-    if (!lf_read_options(&given, sizeof given, allocator, __func__) || require_no_blocks(__func__))
-        return lf_status();
-    if (allocator && (!given.allocate || !given.release))
-        return lf_fail(LOFT_ERROR_ARGUMENT, __func__, "an allocator needs both of its functions");
-    user_allocator = given;
-    return LOFT_OK;
+void lf_pool_set_allocator(const loft_allocator *allocator) {
+    assert(lf_pool_blocks() == 0);
+    user_allocator = *allocator;
 }
 
-static void *take_or_fail(size_t bytes) {
+void *lf_new_uninitialised(size_t bytes) {
     void *memory = lf_pool_take(bytes);
     if (!memory)
         lf_fail(LOFT_ERROR_MEMORY, "loft", "out of memory for %zu bytes of bookkeeping", bytes);
@@ -290,39 +273,11 @@ static void *take_or_fail(size_t bytes) {
 }
 
 void *lf_new(size_t bytes) {
-    void *memory = take_or_fail(bytes);
+    void *memory = lf_new_uninitialised(bytes);
     return memory ? memset(memory, 0, bytes) : NULL;
 }
 
-char *lf_string_copy(const char *text) {
-    size_t size = strlen(text) + 1;
-    char *copy = take_or_fail(size);
-    return copy ? memcpy(copy, text, size) : NULL;
-}
-
-void lf_string_free(char *text) {
-    if (text)
-        lf_pool_give(text, strlen(text) + 1);
-}
-
-bool lf_list_reserve(lf_list *list, size_t count, size_t item_size) {
-    size_t needed = count * item_size;
-    if (needed <= list->capacity_bytes)
-        return true;
-    size_t grown = list->capacity_bytes ? 2 * list->capacity_bytes : 16 * item_size;
-    size_t capacity = grown > needed ? grown : needed;
-    void *items = take_or_fail(capacity);
-    if (!items)
-        return false;
-    if (list->count)
-        memcpy(items, list->items, list->count * item_size);
-    lf_pool_give(list->items, list->capacity_bytes);
-    list->items = items;
-    list->capacity_bytes = capacity;
-    return true;
-}
-
-void lf_list_free(lf_list *list) {
-    lf_pool_give(list->items, list->capacity_bytes);
-    *list = (lf_list){0};
+void *lf_new_copy(const void *original, size_t bytes) {
+    void *memory = lf_new_uninitialised(bytes);
+    return memory ? memcpy(memory, original, bytes) : NULL;
 }

@@ -6,6 +6,8 @@
 #ifndef LF_POOL_H
 #define LF_POOL_H
 
+#include "loft/memory.h"
+
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -19,28 +21,15 @@ bool lf_is_pooling(void);
 
 /* Zeroed memory for bookkeeping, or null with the error recorded. Free it with lf_pool_give. */
 void *lf_new(size_t bytes);
+void *lf_new_uninitialised(size_t bytes);
+void *lf_new_copy(const void *original, size_t bytes);
 
-/* A copy of a string, or null with the error recorded. */
-char *lf_string_copy(const char *text);
-void lf_string_free(char *text);
+/* Releases the shared pool and this thread's cache. */
+void lf_pool_trim(void);
 
-/* A growing array. Zero is the empty one. */
-typedef struct lf_list {
-    void *items;
-    size_t count, capacity_bytes;
-} lf_list;
-
-/* Makes room for `count` items in all; false with the error recorded. */
-bool lf_list_reserve(lf_list *list, size_t count, size_t item_size);
-
-/* Returns a new, uninitialised last item, or null with the error recorded. */
-static inline void *lf_list_push(lf_list *list, size_t item_size) {
-    if ((list->count + 1) * item_size > list->capacity_bytes &&
-        !lf_list_reserve(list, list->count + 1, item_size))
-        return NULL;
-    return (char *)list->items + item_size * list->count++;
-}
-
-void lf_list_free(lf_list *list);
+/* How many blocks are in use or pooled. The two settings can change only while there are none. */
+size_t lf_pool_blocks(void);
+void lf_pool_set_pooling(bool enabled);
+void lf_pool_set_allocator(const loft_allocator *allocator);
 
 #endif

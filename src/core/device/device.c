@@ -1,9 +1,9 @@
 #include "core/device/device.h"
 
 #include "core/base/counters.h"
+#include "core/base/error.h"
 #include "core/base/plugin.h"
-#include "core/graph/scope.h"
-#include "core/ops/apply.h"
+#include "core/base/pool.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>
@@ -31,14 +31,7 @@ bool lf_check_device(loft_device device) {
 }
 
 int lf_device_here(void) {
-    int chosen = lf_thread.scope ? lf_thread.scope->device : -1;
-    return chosen >= 0 ? chosen : default_device;
-}
-
-void lf_count_block(int device, int64_t bytes, int sign) {
-    lf_count_bytes(LF_COUNTER_LIVE, bytes, sign);
-    lf_count_bytes(LF_COUNTER_KINDS + LOFT_MEMORY_TEMPORARY, bytes, sign);
-    lf_count_bytes(LF_COUNTER_DEVICES + device, bytes, sign);
+    return lf_thread.now.has_device ? lf_thread.now.device : default_device;
 }
 
 void lf_fail_for_memory(int device, int64_t bytes) {
@@ -96,41 +89,72 @@ static void *load_plugin(void) {
     return lf_plugin_load("libloft-cuda.so", RTLD_NOW);
 }
 
+static int find_open(const char *name) {
+    for (int device = 1; device < device_count; device++)
+        if (!strcmp(backends[device]->name, name))
+            return device;
+    return 0;
+}
+
+/* The device's number, or 0 with the error recorded. The lock is held. */
 static int open_cuda(int ordinal) {
     static const lf_host host = {LF_PLUGIN_VERSION, count_workspace, lf_is_pooling};
     char name[sizeof backends[0]->name];
     snprintf(name, sizeof name, "cuda:%d", ordinal);
-    for (int device = 1; device < device_count; device++)
-        if (!strcmp(backends[device]->name, name))
-            return device;
-    void *plugin = load_plugin(), *symbol = plugin ? dlsym(plugin, "loft_cuda_open") : NULL;
-    lf_plugin_open *open_device;
-    memcpy(&open_device, &symbol, sizeof symbol);
-    const char *why = NULL;
-    if (!symbol)
+    if (find_open(name))
+        return find_open(name);
+    void *plugin = load_plugin();
+    void *symbol = plugin ? dlsym(plugin, "loft_cuda_open") : NULL;
+    if (!symbol) {
         LF_FAIL(DEVICE,
                 "the CUDA plug-in, which is built if the toolkit is found, cannot be loaded: %s",
                 dlerror());
-    else if (device_count == LF_MAX_DEVICES)
+        return 0;
+    }
+    if (device_count == LF_MAX_DEVICES) {
         LF_FAIL(DEVICE, "at most %d devices can be open", LF_MAX_DEVICES);
-    else if (!(backends[device_count] = open_device(&host, ordinal, device_count, &why)))
+        return 0;
+    }
+    lf_plugin_open *open_device;
+    memcpy(&open_device, &symbol, sizeof symbol);
+    const char *why = NULL;
+    lf_backend *backend = open_device(&host, ordinal, device_count, &why);
+    if (!backend) {
         LF_FAIL(DEVICE, "%s: %s", name, why);
-    else
-        return device_count++;
-    return 0;
+        return 0;
+    }
+    backends[device_count] = backend;
+    return device_count++;
+}
+
+/* The N of "cuda:N", 0 for "cuda", or -1 for any other name. */
+static int cuda_ordinal(const char *name) {
+    static const char prefix[] = "cuda:";
+    enum {
+        MOST_DIGITS = 4
+    };
+    if (!strcmp(name, "cuda"))
+        return 0;
+    if (strncmp(name, prefix, strlen(prefix)) != 0)
+        return -1;
+    const char *number = name + strlen(prefix);
+    size_t digits = strspn(number, "0123456789");
+    if (digits < 1 || digits > MOST_DIGITS || number[digits])
+        return -1;
+    return (int)strtol(number, NULL, 10);
 }
 
 loft_device loft_device_open(const char *name) {
     LF_ENTER();
     if (lf_status() || (name && !strcmp(name, "cpu")))
         return LOFT_CPU_DEVICE;
-    size_t digits = name && !strncmp(name, "cuda:", 5) ? strspn(name + 5, "0123456789") : 0;
-    if (!name || (strcmp(name, "cuda") != 0 && (digits < 1 || digits > 4 || name[5 + digits]))) {
+    int ordinal = name ? cuda_ordinal(name) : -1;
+    if (ordinal < 0) {
         LF_FAIL(ARGUMENT, "the device \"%s\" is not cpu, cuda or cuda:N", name ? name : "");
         return LOFT_CPU_DEVICE;
     }
     pthread_mutex_lock(&opening);
-    loft_device device = {open_cuda(digits ? (int)strtol(name + 5, NULL, 10) : 0)};
+    loft_device device = {open_cuda(ordinal)};
     pthread_mutex_unlock(&opening);
     return device;
 }
@@ -138,12 +162,6 @@ loft_device loft_device_open(const char *name) {
 const char *loft_device_name(loft_device device) {
     LF_ENTER();
     return lf_check_device(device) ? backends[device.id]->name : "";
-}
-
-loft_device loft_device_of(loft_tensor x) {
-    LF_ENTER();
-    const lf_value *value = lf_resolve(x).value;
-    return (loft_device){value ? value->array.device : 0};
 }
 
 loft_status loft_set_default_device(loft_device device) {
@@ -167,29 +185,4 @@ loft_device_counts loft_device_counts_of(loft_device device) {
         return (loft_device_counts){0};
     lf_usage usage = backends[device.id]->usage(backends[device.id]);
     return (loft_device_counts){usage.launches, usage.synchronizations, usage.allocations};
-}
-
-static loft_tensor move_vjp(lf_vjp *vjp, int input) {
-    return loft_to(vjp->g, (loft_device){lf_input_desc(vjp, input)->device});
-}
-
-static const lf_op move_op = {.name = "to", .vjp = move_vjp};
-
-loft_tensor loft_to(loft_tensor x, loft_device device) {
-    LF_ENTER();
-    lf_ref from = lf_check_device(device) && !lf_status() ? lf_resolve(x) : (lf_ref){0};
-    if (!from.value)
-        return LOFT_NONE;
-    from.node = lf_is_recording() ? from.node : NULL;
-    lf_tensor_desc desc = lf_desc_of(&from.value->array);
-    if (desc.device == device.id)
-        return lf_share(from);
-    desc.device = device.id;
-    lf_ref moved = {lf_value_as(from.value, &desc)};
-    if (moved.value && from.node && (moved.node = lf_node_new(&move_op, 1, 1))) {
-        lf_node_link(moved.node, 0, from.node, from.output);
-        moved.node->outputs[0].desc = desc;
-    }
-    loft_tensor result = lf_wrap(moved);
-    return lf_status() ? LOFT_NONE : result;
 }

@@ -21,7 +21,4 @@ bool lf_check_backend(const lf_backend *backend, loft_status status);
 /* Records LOFT_ERROR_MEMORY, with the largest scope. `bytes` is -1 for a kernel's workspace. */
 void lf_fail_for_memory(int device, int64_t bytes);
 
-/* Counts a block in (sign 1) or out (-1) of the live and temporary bytes. */
-void lf_count_block(int device, int64_t bytes, int sign);
-
 #endif

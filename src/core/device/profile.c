@@ -1,6 +1,7 @@
 /* Calls, time, arithmetic and memory traffic for each op. */
 #include "core/base/error.h"
 #include "core/inspect/debug.h"
+#include "loft/debug.h"
 
 #include <inttypes.h>
 #include <math.h>

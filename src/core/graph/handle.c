@@ -1,9 +1,9 @@
 #include "core/graph/handle.h"
 
 #include "core/base/counters.h"
+#include "core/base/thread_exit.h"
 #include "core/graph/scope.h"
 #include "core/graph/variable.h"
-#include "core/ops/fusion.h"
 #include "loft/scope.h"
 
 #include <pthread.h>
@@ -17,6 +17,9 @@ enum {
 
 #define LAST_GENERATION UINT32_MAX
 
+const lf_type lf_tensor_type = {"tensor"}, lf_table_type = {"table"};
+static const lf_type pin_type = {"pin"};
+
 /* Chunks never move and are never freed, so any thread can check any id without a lock. */
 static lf_slot *chunks[MAX_CHUNKS];
 static atomic_uint slot_count;
@@ -26,6 +29,7 @@ static lf_slot *shared_free;
 static _Thread_local struct {
     lf_slot *first;
     int count;
+    bool returns_at_exit;
 } my_free;
 
 static lf_slot *slot_at(uint32_t index) {
@@ -44,7 +48,7 @@ static void add_chunk(void) {
     if (!chunk)
         return;
     for (int i = CHUNK_SLOTS - 1; i >= 0; i--) {
-        atomic_init(&chunk[i].stamp, UINT64_C(1) << 32);
+        atomic_init(&chunk[i].generation, 1); /* so that no id is 0 */
         chunk[i].index = first + (uint32_t)i;
         chunk[i].next = shared_free;
         shared_free = &chunk[i];
@@ -55,21 +59,13 @@ static void add_chunk(void) {
 
 static int transfer(lf_slot **from, lf_slot **to, int most) {
     int moved = 0;
-    for (lf_slot *slot; moved < most && (slot = *from); moved++) {
+    for (; moved < most && *from; moved++) {
+        lf_slot *slot = *from;
         *from = slot->next;
         slot->next = *to;
         *to = slot;
     }
     return moved;
-}
-
-static void take_free_slots(void) {
-    lf_realm_here();
-    pthread_mutex_lock(&lock);
-    if (!shared_free)
-        add_chunk();
-    my_free.count += transfer(&shared_free, &my_free.first, BATCH);
-    pthread_mutex_unlock(&lock);
 }
 
 static void give_free_slots(int count) {
@@ -78,12 +74,42 @@ static void give_free_slots(int count) {
     pthread_mutex_unlock(&lock);
 }
 
-void lf_slots_retire(void) {
+static void give_all_free_slots(void) {
     give_free_slots(my_free.count);
+    my_free.returns_at_exit = false;
 }
 
-static uint64_t stamp_of(const lf_slot *slot) {
-    return atomic_load_explicit(&slot->stamp, memory_order_acquire);
+static void return_slots_at_exit(void) {
+    if (my_free.returns_at_exit)
+        return;
+    my_free.returns_at_exit = true;
+    lf_at_thread_exit(give_all_free_slots);
+}
+
+static void take_free_slots(void) {
+    return_slots_at_exit();
+    pthread_mutex_lock(&lock);
+    if (!shared_free)
+        add_chunk();
+    my_free.count += transfer(&shared_free, &my_free.first, BATCH);
+    pthread_mutex_unlock(&lock);
+}
+
+static void put_free_slot(lf_slot *slot) {
+    return_slots_at_exit();
+    slot->next = my_free.first;
+    my_free.first = slot;
+    my_free.count++;
+    if (my_free.count >= 4 * BATCH)
+        give_free_slots(BATCH);
+}
+
+static uint64_t realm_of(const lf_slot *slot) {
+    return atomic_load_explicit(&slot->realm, memory_order_acquire);
+}
+
+static uint32_t generation_of(const lf_slot *slot) {
+    return atomic_load_explicit(&slot->generation, memory_order_acquire);
 }
 
 static void link_slot(lf_slot *slot, lf_scope *scope) {
@@ -105,7 +131,7 @@ static void unlink_slot(const lf_slot *slot) {
         slot->scope->handles = slot->next;
 }
 
-lf_slot *lf_slot_new(lf_type type, lf_scope *scope, uint32_t realm) {
+lf_slot *lf_slot_new(const lf_type *type, lf_scope *scope, uint64_t realm) {
     if (!my_free.first)
         take_free_slots();
     lf_slot *slot = my_free.first;
@@ -115,10 +141,10 @@ lf_slot *lf_slot_new(lf_type type, lf_scope *scope, uint32_t realm) {
     }
     my_free.first = slot->next;
     my_free.count--;
-    slot->type = (uint8_t)type;
-    slot->origin = (uint8_t)lf_current_owner;
+    slot->type = type;
+    slot->owner = (uint8_t)lf_thread.now.owner;
     link_slot(slot, scope);
-    atomic_store_explicit(&slot->stamp, stamp_of(slot) | realm, memory_order_release);
+    atomic_store_explicit(&slot->realm, realm, memory_order_release);
     lf_count(LF_COUNTER_HANDLES, 1);
     return slot;
 }
@@ -129,7 +155,7 @@ void lf_slot_move(lf_slot *slot, lf_scope *scope) {
 }
 
 bool lf_slot_is_kept(const lf_slot *slot) {
-    return (uint32_t)stamp_of(slot) == LF_KEPT && slot->type != LF_FREE;
+    return slot->type && realm_of(slot) == LF_KEPT;
 }
 
 void lf_slot_free(lf_slot *slot) {
@@ -137,18 +163,14 @@ void lf_slot_free(lf_slot *slot) {
     void *object = slot->object;
     bool kept = lf_slot_is_kept(slot);
     unlink_slot(slot);
-    uint64_t generation = (stamp_of(slot) >> 32) + 1;
-    slot->type = LF_FREE;
+    uint32_t generation = generation_of(slot) + 1;
+    slot->type = NULL;
     slot->dying = false;
     slot->ref = (lf_ref){0};
     slot->object = NULL;
-    atomic_store_explicit(&slot->stamp, generation << 32, memory_order_release);
-    if (generation < LAST_GENERATION) { /* else it retires, so that no id is ever used twice */
-        slot->next = my_free.first;
-        my_free.first = slot;
-        if (++my_free.count >= 4 * BATCH)
-            give_free_slots(BATCH);
-    }
+    atomic_store_explicit(&slot->generation, generation, memory_order_release);
+    if (generation < LAST_GENERATION) /* else it retires, so that no id is ever used twice */
+        put_free_slot(slot);
     lf_count(LF_COUNTER_HANDLES, -1);
     if (kept)
         lf_value_unhold(ref.value, LOFT_MEMORY_KEPT);
@@ -166,41 +188,28 @@ uint64_t lf_slot_copy(const lf_slot *slot, lf_scope *scope) {
     return lf_slot_id(copy);
 }
 
-const char *lf_type_name(lf_type type) {
-    static const char *const names[] = {"nothing",   "tensor",  "table",  "module",
-                                        "optimizer", "hook",    "replay", "meta-learner",
-                                        "scope",     "context", "object"};
-    return names[type];
-}
-
-static bool is_visible(uint32_t id) {
-    const lf_realm *realm = lf_realm_here();
-    while (realm && realm->id != id)
-        realm = realm->launcher;
-    return realm || id == LF_KEPT;
-}
-
 /* Returns what is wrong with an id, or null. */
 static const char *look_up(uint64_t id, lf_slot **found) {
     static const char stale[] = "is stale: it was released, or its scope has closed";
-    lf_slot *slot = *found = slot_at((uint32_t)id);
+    lf_slot *slot = slot_at((uint32_t)id);
+    *found = slot;
     if (!id)
         return "is null";
-    uint64_t stamp = slot ? stamp_of(slot) : 0;
-    if (!slot || stamp >> 32 != id >> 32)
+    if (!slot || generation_of(slot) != id >> 32)
         return stale;
-    if (!is_visible((uint32_t)stamp))
+    uint64_t realm = realm_of(slot);
+    if (realm != lf_realm_here()->id && realm != LF_KEPT && !lf_find_realm(realm))
         return "belongs to another thread or task: keep it to pass it on";
-    return slot->type == LF_FREE ? stale : NULL;
+    return slot->type ? NULL : stale;
 }
 
-lf_slot *lf_slot_find(uint64_t id, lf_type type) {
+lf_slot *lf_slot_find(uint64_t id, const lf_type *type) {
     lf_slot *slot;
     const char *fault = look_up(id, &slot);
     if (fault)
-        LF_FAIL(HANDLE, "the %s's handle %s", lf_type_name(type), fault);
+        LF_FAIL(HANDLE, "the %s's handle %s", type ? type->name : "object", fault);
     else if (type != LF_ANY_TYPE && slot->type != type)
-        LF_FAIL(HANDLE, "the %s's handle is a %s's", lf_type_name(type), lf_type_name(slot->type));
+        LF_FAIL(HANDLE, "the %s's handle is a %s's", type->name, slot->type->name);
     else
         return slot;
     return NULL;
@@ -218,9 +227,9 @@ loft_status loft_release_id(uint64_t id) {
     lf_slot *slot = lf_slot_find(id, LF_ANY_TYPE);
     if (!slot)
         return LOFT_ERROR_HANDLE;
-    if (slot->type == LF_SCOPE || slot->type == LF_INNER)
-        return LF_FAIL(HANDLE, "a %s is closed, not released", lf_type_name(slot->type));
-    if (!lf_slot_is_kept(slot) && !lf_check_inside((uint32_t)stamp_of(slot), "a handle"))
+    if (slot->type->is_scope)
+        return LF_FAIL(HANDLE, "a %s is closed, not released", slot->type->name);
+    if (!lf_slot_is_kept(slot) && !lf_check_inside((lf_origin){realm_of(slot)}, "a handle"))
         return LOFT_ERROR_SCOPE;
     lf_slot_free(slot);
     return LOFT_OK;
@@ -232,13 +241,14 @@ bool lf_check_scope(const lf_scope *scope) {
     return LF_REFUSE(SCOPE, "no scope is open to own the result: start with LOFT_SCOPE");
 }
 
-static lf_slot *new_scoped_slot(lf_type type) {
-    return lf_check_scope(lf_thread.scope) ? lf_slot_new(type, lf_thread.scope, lf_realm_here()->id)
-                                           : NULL;
+static lf_slot *new_scoped_slot(const lf_type *type) {
+    return lf_check_scope(lf_thread.now.scope)
+               ? lf_slot_new(type, lf_thread.now.scope, lf_realm_here()->id)
+               : NULL;
 }
 
 loft_tensor lf_wrap(lf_ref ref) {
-    lf_slot *slot = ref.value || ref.node ? new_scoped_slot(LF_TENSOR) : NULL;
+    lf_slot *slot = ref.value || ref.node ? new_scoped_slot(&lf_tensor_type) : NULL;
     if (!slot) {
         lf_ref_release(ref);
         return LOFT_NONE;
@@ -256,22 +266,74 @@ static uint64_t put_object(lf_slot *slot, void *object) {
     return lf_slot_id(slot);
 }
 
-uint64_t lf_wrap_object(void *object, lf_type type) {
+uint64_t lf_wrap_object(void *object, const lf_type *type) {
     return put_object(object ? new_scoped_slot(type) : NULL, object);
 }
 
-uint64_t lf_keep_object(void *object, lf_type type) {
+bool lf_pin(lf_ref ref) {
+    if (!ref.value && !ref.node)
+        return true;
+    return lf_share(ref).id;
+}
+
+bool lf_pin_object(void *object) {
+    if (!object)
+        return true;
+    return lf_wrap_object(lf_object_retain(object), &pin_type);
+}
+
+uint64_t lf_keep_object(void *object, const lf_type *type) {
     return put_object(object ? lf_slot_new(type, NULL, LF_KEPT) : NULL, object);
 }
 
-void *lf_find_object(uint64_t id, lf_type type) {
+uint64_t lf_keep_shared(uint64_t id, const lf_type *type, const char *what) {
+    void *object = lf_status() ? NULL : lf_find_object(id, type);
+    if (!object)
+        return 0;
+    if (lf_realm_here()->lanes > 1) {
+        LF_FAIL(SCOPE, "%s cannot be kept from lanes", what);
+        return 0;
+    }
+    return lf_keep_object(lf_object_retain(object), type);
+}
+
+void *lf_find_object(uint64_t id, const lf_type *type) {
     lf_slot *slot = lf_slot_find(id, type);
     return slot ? slot->object : NULL;
 }
 
+bool lf_force(lf_slot *slot) {
+    lf_deferred *deferred = lf_deferred_of(slot);
+    if (!deferred->result.value) /* or another handle to it has run it */
+        deferred->result = deferred->run(deferred);
+    if (!deferred->result.value)
+        return false;
+    slot->ref = lf_ref_retain(deferred->result);
+    slot->object = NULL;
+    lf_object_release(deferred);
+    return true;
+}
+
 const lf_ref *lf_find_ref(loft_tensor x) {
-    lf_slot *slot = lf_slot_find(x.id, LF_TENSOR);
-    return slot && (!slot->object || lf_force(slot)) ? &slot->ref : NULL;
+    lf_slot *slot = lf_slot_find(x.id, &lf_tensor_type);
+    if (!slot || (lf_deferred_of(slot) && !lf_force(slot)))
+        return NULL;
+    return &slot->ref;
+}
+
+bool lf_describe(loft_tensor x, lf_tensor_desc *desc) {
+    const lf_slot *slot = lf_slot_find(x.id, &lf_tensor_type);
+    if (!slot)
+        return false;
+    if (lf_deferred_of(slot)) {
+        *desc = lf_deferred_of(slot)->desc;
+        return true;
+    }
+    const lf_array *array = &lf_value_of(slot->ref)->array;
+    desc->shape = lf_shape_of(array);
+    desc->dtype = array->dtype;
+    desc->device = array->device;
+    return true;
 }
 
 lf_ref lf_resolve(loft_tensor x) {

@@ -5,57 +5,60 @@
 #ifndef LF_HANDLE_H
 #define LF_HANDLE_H
 
-#include "core/graph/node.h"
+#include "core/graph/deferred.h"
+#include "core/graph/realm.h"
 
-typedef enum lf_type {
-    LF_FREE,
-    LF_TENSOR,
-    LF_TABLE,
-    LF_MODULE,
-    LF_OPTIMIZER,
-    LF_HOOK,
-    LF_REPLAY,
-    LF_META,
-    LF_SCOPE,
-    LF_INNER,
-    LF_ANY_TYPE
+/* A kind of handle. The code that owns each kind defines its constant. */
+typedef struct lf_type {
+    const char *name; /* for messages */
+    bool is_scope;    /* it is closed, not released */
 } lf_type;
 
+extern const lf_type lf_tensor_type, lf_table_type;
+
+#define LF_ANY_TYPE NULL
+
 /* The realm of a kept handle, which any thread can use. */
-#define LF_KEPT 0
+#define LF_KEPT LF_NO_REALM
 
 struct lf_scope;
 
 typedef struct lf_slot {
-    _Atomic uint64_t stamp; /* generation << 32 | realm; all that a stranger may read */
+    /* Another thread may read only these two, to find that a handle is stale or not its own. */
+    _Atomic uint64_t realm;
+    _Atomic uint32_t generation;
     uint32_t index;
-    uint8_t type;
-    uint8_t origin; /* the number of the owner that was current when it was made */
-    bool dying;     /* the next op that reads it releases it, and can reuse its buffer */
+    const lf_type *type; /* null while it is free */
+    uint8_t owner;       /* in the memory report, when it was made */
+    bool dying;          /* the next op that reads it releases it, and can reuse its buffer */
     struct lf_scope *scope;
     struct lf_slot *previous, *next; /* in the scope's list, or the free list */
     lf_ref ref;                      /* of a tensor */
-    void *object;                    /* an lf_object; in a tensor, an op that is deferred */
-    struct lf_scope *opened;         /* of a scope or context */
+    void *object;                    /* an lf_object; of a tensor, an lf_deferred or null */
+    struct lf_scope *opened;         /* if the type is a scope's */
 } lf_slot;
 
-lf_slot *lf_slot_new(lf_type type, struct lf_scope *scope, uint32_t realm);
-lf_slot *lf_slot_find(uint64_t id, lf_type type);
+lf_slot *lf_slot_new(const lf_type *type, struct lf_scope *scope, uint64_t realm);
+lf_slot *lf_slot_find(uint64_t id, const lf_type *type);
 void lf_slot_move(lf_slot *slot, struct lf_scope *scope);
 uint64_t lf_slot_copy(const lf_slot *slot, struct lf_scope *scope);
 void lf_slot_free(lf_slot *slot);
 
 static inline uint64_t lf_slot_id(const lf_slot *slot) {
-    return (atomic_load_explicit(&slot->stamp, memory_order_relaxed) >> 32 << 32) | slot->index;
+    return (uint64_t)atomic_load_explicit(&slot->generation, memory_order_relaxed) << 32 |
+           slot->index;
 }
 
 /* Any slot that has ever been used; null past the last. */
 const lf_slot *lf_slot_at(uint32_t index);
 bool lf_slot_is_kept(const lf_slot *slot);
-const char *lf_type_name(lf_type type);
 
-/* Gives this thread's free slots to the others. */
-void lf_slots_retire(void);
+static inline lf_deferred *lf_deferred_of(const lf_slot *slot) {
+    return slot->type == &lf_tensor_type ? slot->object : NULL;
+}
+
+/* Runs the deferred op behind a handle, which becomes an ordinary one. */
+bool lf_force(lf_slot *slot);
 
 /* Fails if `scope` is null, since a result would have no owner. */
 bool lf_check_scope(const struct lf_scope *scope);
@@ -63,26 +66,44 @@ bool lf_check_scope(const struct lf_scope *scope);
 /* New handles in the innermost scope. `wrap` takes over the references, also on failure, and
  * gives the null handle for nothing. */
 loft_tensor lf_wrap(lf_ref ref);
-uint64_t lf_wrap_object(void *object, lf_type type);
+uint64_t lf_wrap_object(void *object, const lf_type *type);
 
 static inline loft_tensor lf_share(lf_ref ref) {
     return lf_wrap(lf_ref_retain(ref));
+}
+
+/* The value alone, without a graph. */
+static inline loft_tensor lf_share_value(lf_value *value) {
+    return lf_share((lf_ref){.value = value});
 }
 
 static inline loft_tensor lf_wrap_value(lf_value *value) {
     return lf_wrap((lf_ref){.value = value});
 }
 
-/* As lf_wrap_object, but no scope owns the handle. */
-uint64_t lf_keep_object(void *object, lf_type type);
+/* These keep something alive until the innermost scope closes, whatever the user's callbacks
+ * release. Nothing, or null, is ignored. False with the error recorded. */
+bool lf_pin(lf_ref ref);
+bool lf_pin_object(void *object);
 
-void *lf_find_object(uint64_t id, lf_type type);
+/* As lf_wrap_object, but no scope owns the handle. */
+uint64_t lf_keep_object(void *object, const lf_type *type);
+
+/* A kept handle to the same object as `id`. It fails in a run of several lanes, whose objects can
+ * hold values that differ between them. `what` names the object, with its article. */
+uint64_t lf_keep_shared(uint64_t id, const lf_type *type, const char *what);
+
+void *lf_find_object(uint64_t id, const lf_type *type);
 
 /* What a handle holds, borrowed; a variable stays one. Null on failure. */
 const lf_ref *lf_find_ref(loft_tensor x);
 
 /* The present value and its place in the graph, borrowed. The value is null on failure. */
 lf_ref lf_resolve(loft_tensor x);
+
+/* A tensor's shape, type and device, without running it if it is deferred. The order of its axes in
+ * memory is not given. False with the error recorded. */
+bool lf_describe(loft_tensor x, lf_tensor_desc *desc);
 
 /* Marks a handle of the caller's own for its last use, as an input of one op. */
 loft_tensor lf_dying(loft_tensor x);

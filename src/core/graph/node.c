@@ -1,7 +1,8 @@
 #include "core/graph/node.h"
 
 #include "core/base/counters.h"
-#include "core/graph/scope.h"
+#include "core/base/pool.h"
+#include "core/graph/realm.h"
 #include "core/ops/apply.h"
 
 static size_t node_bytes(int input_count, int output_count) {
@@ -14,8 +15,7 @@ lf_node *lf_node_new(const lf_op *op, int input_count, int output_count) {
     if (!node)
         return NULL;
     atomic_init(&node->refs, 1);
-    node->realm = lf_realm_here()->id;
-    node->seq = ++lf_thread.seq;
+    node->origin = lf_origin_new();
     node->op = op;
     node->input_count = input_count;
     node->output_count = output_count;
@@ -27,8 +27,11 @@ lf_node *lf_node_new(const lf_op *op, int input_count, int output_count) {
 void lf_node_link(lf_node *node, int input, lf_node *source, int output) {
     node->inputs[input].node = lf_node_retain(source);
     node->inputs[input].output = output;
-    if (source && source->seq >= node->seq) /* another thread made it */
-        node->seq = lf_thread.seq = source->seq + 1;
+    if (source && source->origin.seq >= node->origin.seq) /* another thread made it */
+    {
+        lf_thread.seq = source->origin.seq;
+        node->origin = lf_origin_new();
+    }
 }
 
 static void drop_saved(lf_node *node, lf_value **saved) {

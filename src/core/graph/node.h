@@ -3,6 +3,7 @@
 #ifndef LF_NODE_H
 #define LF_NODE_H
 
+#include "core/graph/origin.h"
 #include "core/value/value.h"
 
 typedef struct lf_node lf_node;
@@ -29,9 +30,8 @@ typedef struct lf_variable {
 
 struct lf_node {
     atomic_int refs;
-    uint32_t realm;
-    uint64_t seq;    /* above that of every input */
-    const lf_op *op; /* null in a variable */
+    lf_origin origin; /* its seq is above that of every input */
+    const lf_op *op;  /* null in a variable */
     union {
         lf_attrs attrs;
         lf_variable variable;

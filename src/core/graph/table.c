@@ -1,5 +1,7 @@
 #include "core/graph/table.h"
 
+#include "core/base/strings.h"
+#include "core/graph/variable.h"
 #include "loft/scope.h"
 
 #include <string.h>
@@ -13,7 +15,7 @@ static void destroy_table(void *object) {
         else
             lf_ref_release(table->entries[i].ref);
     }
-    lf_list_free(&table->list);
+    LF_LIST_FREE(table->list);
     lf_dict_free(&table->places);
     lf_pool_give(table, sizeof *table);
 }
@@ -64,22 +66,26 @@ static bool append(lf_table *table, const char *name, lf_ref ref) {
     if (find_with_key(table, name, &key) >= 0)
         return LF_REFUSE(ARGUMENT, "the name \"%s\" comes twice", name);
     size_t count = (size_t)table->count + 1;
-    bool has_room = lf_dict_reserve(&table->places, count) &&
-                    lf_list_reserve(&table->list, count, sizeof(lf_entry));
+    if (!lf_dict_reserve(&table->places, count) || !LF_RESERVE(table->list, count))
+        return false;
     table->entries = table->list.items;
-    char *copy = has_room ? lf_string_copy(name) : NULL;
+    char *copy = lf_string_copy(name);
     if (!copy)
         return false;
     ref = table->kept ? (lf_ref){.value = lf_value_hold(ref.value, LOFT_MEMORY_KEPT)}
                       : lf_ref_retain(ref);
-    table->entries[table->list.count++] = (lf_entry){copy, ref};
-    return lf_dict_put(&table->places, key, table->count++);
+    LF_APPEND(table->list, (lf_entry){copy, ref});
+    lf_dict_put(&table->places, key, table->count);
+    table->count++;
+    return true;
 }
 
 bool lf_table_add(lf_table *table, const char *name, lf_ref ref) {
-    if (!table)
+    if (!table || table->broken)
         return false;
-    table->broken = table->broken || (!ref.value && !ref.node) || !append(table, name, ref);
+    bool is_failure = !ref.value && !ref.node;
+    if (is_failure || !append(table, name, ref))
+        table->broken = true;
     return !table->broken;
 }
 
@@ -93,69 +99,28 @@ bool lf_table_take(lf_table *table, const char *name, loft_tensor x) {
 
 loft_params lf_table_wrap(lf_table *table) {
     if (table && !table->broken)
-        return (loft_params){lf_wrap_object(table, LF_TABLE)};
+        return (loft_params){lf_wrap_object(table, &lf_table_type)};
     lf_object_release(table);
     return LOFT_NO_PARAMS;
 }
 
-/* Matches one alternative. On a mismatch, the last `*` takes one more character. */
-static bool matches_glob(const char *glob, const char *name) {
-    const char *after_star = NULL, *resume = NULL;
-    while (*name) {
-        if (*glob == '*') {
-            after_star = ++glob;
-            resume = name;
-        } else if (*glob == *name && *glob != '|') {
-            glob++;
-            name++;
-        } else if (after_star) {
-            glob = after_star;
-            name = ++resume;
-        } else {
+loft_dims lf_entry_shape(const lf_entry *entry) {
+    return lf_shape_of(&lf_value_of(entry->ref)->array);
+}
+
+bool lf_check_alike(const lf_table *x, const lf_table *y) {
+    for (int i = 0; x && y && i < y->count; i++)
+        if (lf_table_require(x, y->entries[i].name, "the first table's names") < 0)
             return false;
-        }
-    }
-    glob += strspn(glob, "*");
-    return *glob == '\0' || *glob == '|';
-}
-
-bool lf_matches(const char *pattern, const char *name) {
-    if (!pattern)
-        return true;
-    bool negated = *pattern == '!';
-    for (const char *glob = pattern + negated; !matches_glob(glob, name); glob++)
-        if (!(glob = strchr(glob, '|')))
-            return negated;
-    return !negated;
-}
-
-static bool check_alternative(const lf_table *table, const char *glob) {
-    for (int i = 0; i < table->count; i++)
-        if (matches_glob(glob, table->entries[i].name))
-            return true;
-    return LF_REFUSE(ARGUMENT, "the pattern \"%.*s\" matches none of: %s", (int)strcspn(glob, "|"),
-                     glob, lf_table_names(table).text);
-}
-
-bool lf_check_pattern(const lf_table *table, const char *pattern) {
-    for (const char *glob = pattern ? pattern + (*pattern == '!') : NULL; glob;) {
-        if (!check_alternative(table, glob))
+    for (int i = 0; x && y && i < x->count; i++) {
+        int place = lf_table_require(y, x->entries[i].name, "the second table's names");
+        if (place < 0)
             return false;
-        const char *bar = strchr(glob, '|');
-        glob = bar ? bar + 1 : NULL;
+        loft_dims first = lf_entry_shape(&x->entries[i]),
+                  second = lf_entry_shape(&y->entries[place]);
+        if (!lf_dims_equal(first, second))
+            return LF_REFUSE(SHAPE, "\"%s\" has the shapes %s and %s", x->entries[i].name,
+                             lf_dims_text(first).text, lf_dims_text(second).text);
     }
-    for (int i = 0; pattern && i < table->count; i++)
-        if (lf_matches(pattern, table->entries[i].name))
-            return true;
-    if (!pattern)
-        return true;
-    return LF_REFUSE(ARGUMENT, "the pattern \"%s\" matches none of: %s", pattern,
-                     lf_table_names(table).text);
-}
-
-char *lf_string_concat(const char *first, const char *separator, const char *second) {
-    char *name = lf_new(strlen(first) + strlen(separator) + strlen(second) + 1);
-    if (name)
-        stpcpy(stpcpy(stpcpy(name, first), separator), second);
-    return name;
+    return x && y;
 }

@@ -4,6 +4,7 @@
 #define LF_TABLE_H
 
 #include "core/base/dict.h"
+#include "core/base/list.h"
 #include "core/base/pool.h"
 #include "core/graph/handle.h"
 
@@ -16,7 +17,7 @@ typedef struct lf_table {
     lf_object object;
     int count;
     lf_entry *entries; /* list.items, but never null, so that entries + count is defined */
-    lf_list list;
+    LF_LIST(lf_entry) list;
     lf_dict places; /* by the hash of the name */
     bool kept;      /* its values count as kept */
     bool broken;    /* an entry could not be added */
@@ -40,11 +41,18 @@ int lf_table_find(const lf_table *table, const char *name);
 /* The same, but an absent name is an error that lists the names of `what`. */
 int lf_table_require(const lf_table *table, const char *name, const char *what);
 
+loft_dims lf_entry_shape(const lf_entry *entry);
+
 /* For messages. */
 lf_text lf_table_names(const lf_table *table);
 
 static inline lf_table *lf_find_table(loft_params table) {
-    return lf_find_object(table.id, LF_TABLE);
+    return lf_find_object(table.id, &lf_table_type);
+}
+
+/* Another handle to a table, in the innermost scope; the null handle for null. */
+static inline loft_params lf_table_share(lf_table *table) {
+    return lf_table_wrap(lf_object_retain(table));
 }
 
 /* Null if an error is pending. */
@@ -54,14 +62,5 @@ static inline lf_table *lf_use_table(loft_params table) {
 
 /* Fails unless the tables have the same names and shapes; false for a null one. */
 bool lf_check_alike(const lf_table *x, const lf_table *y);
-
-/* The patterns of loft/params.h. */
-bool lf_matches(const char *pattern, const char *name);
-
-/* Fails if the pattern matches no name of the table. */
-bool lf_check_pattern(const lf_table *table, const char *pattern);
-
-/* `first`, `separator` and `second` as one new string; null with the error recorded. */
-char *lf_string_concat(const char *first, const char *separator, const char *second);
 
 #endif

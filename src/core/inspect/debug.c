@@ -1,31 +1,12 @@
 #include "core/inspect/debug.h"
 
 #include "core/base/counters.h"
+#include "core/base/switches.h"
 #include "core/graph/scope.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-
-atomic_uint lf_switches;
-
-static const char *const variables[] = {"LOFT_CHECK_NAN", "LOFT_PROFILE", "LOFT_NO_FUSION",
-                                        "LOFT_LEAKS"};
-
-__attribute__((constructor)) static void read_switches(void) {
-    for (unsigned which = 0; which < sizeof variables / sizeof *variables; which++)
-        lf_switches |= (unsigned)lf_switch_is_on(variables[which], false) << which;
-}
-
-loft_status loft_set_switch(loft_switch which, bool on) {
-    if ((unsigned)which >= sizeof variables / sizeof *variables)
-        return LF_FAIL(ARGUMENT, "%d is not a loft_switch", (int)which);
-    if (on)
-        lf_switches |= 1U << which;
-    else
-        lf_switches &= ~(1U << which);
-    return LOFT_OK;
-}
 
 /* The maximum is NaN if any element is. */
 static bool has_nan(const lf_array *array, int lanes) {
@@ -60,20 +41,23 @@ bool lf_check_no_new_nan(const char *op, const lf_launch *launch) {
     return !lf_status();
 }
 
+static const char *name_of(const lf_scope *scope, const char *owner) {
+    return scope->name ? scope->name : owner;
+}
+
 static void list_leaks(void) {
     const lf_slot *slot;
     for (uint32_t index = 0; (slot = lf_slot_at(index)); index++) {
-        const char *owner = slot->origin ? lf_owner_name(slot->origin) : "no named scope";
-        if (slot->type == LF_SCOPE || slot->type == LF_INNER)
-            fprintf(stderr, "loft: still open: %s \"%s\"\n", lf_type_name(slot->type),
-                    slot->opened->name ? slot->opened->name : owner);
+        const char *owner = slot->owner ? lf_owner_name(slot->owner) : "no named scope";
+        if (slot->type && slot->type->is_scope)
+            fprintf(stderr, "loft: still open: %s \"%s\"\n", slot->type->name,
+                    name_of(slot->opened, owner));
         else if (lf_slot_is_kept(slot) && slot->ref.value)
             fprintf(stderr, "loft: still kept: tensor %s, %" PRId64 " bytes, made in \"%s\"\n",
                     LF_SHAPE_TEXT(&slot->ref.value->array), lf_value_buffer_bytes(slot->ref.value),
                     owner);
         else if (lf_slot_is_kept(slot))
-            fprintf(stderr, "loft: still kept: %s, made in \"%s\"\n", lf_type_name(slot->type),
-                    owner);
+            fprintf(stderr, "loft: still kept: %s, made in \"%s\"\n", slot->type->name, owner);
     }
 }
 

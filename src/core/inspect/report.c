@@ -2,7 +2,6 @@
 #include "core/base/counters.h"
 #include "core/base/error.h"
 #include "core/device/device.h"
-#include "loft/memory.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -98,11 +97,4 @@ loft_status loft_memory_print(const loft_memory_report *report, FILE *stream) {
 
 void loft_memory_reset_peak(void) {
     lf_counters_reset_peaks();
-}
-
-loft_status loft_memory_set_limit(int64_t bytes) {
-    if (bytes < 0)
-        return LF_FAIL(ARGUMENT, "the limit %" PRId64 " is negative", bytes);
-    lf_memory_limit = bytes;
-    return LOFT_OK;
 }

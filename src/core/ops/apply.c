@@ -1,9 +1,11 @@
 #include "core/ops/apply.h"
 
+#include "core/base/switches.h"
 #include "core/device/device.h"
 #include "core/graph/scope.h"
 #include "core/graph/variable.h"
 #include "core/inspect/debug.h"
+#include "loft/scope.h"
 
 typedef struct application {
     lf_op_call plan;
@@ -21,8 +23,8 @@ static bool resolve_inputs(application *app, const loft_tensor *in) {
     for (int i = 0; i < op->inputs; i++) {
         if (!in[i].id && op->optional & IN(i))
             continue;
-        lf_slot *slot = lf_slot_find(in[i].id, LF_TENSOR);
-        if (!slot || (slot->object && !lf_find_ref(in[i])))
+        lf_slot *slot = lf_slot_find(in[i].id, &lf_tensor_type);
+        if (!slot || (lf_deferred_of(slot) && !lf_force(slot)))
             return false;
         if (slot->dying) {
             slot->dying = false;
@@ -183,7 +185,7 @@ void lf_apply_all(const char *function, const lf_op *op, const lf_attrs *attrs,
         app.plan.attrs.map = op->map;
     for (int i = 0; i < app.output_count; i++)
         out[i] = LOFT_NONE;
-    if (!lf_status() && lf_check_scope(lf_thread.scope) && resolve_inputs(&app, in) &&
+    if (!lf_status() && lf_check_scope(lf_thread.now.scope) && resolve_inputs(&app, in) &&
         check_types(&app.plan) && op->shape(&app.plan))
         run_checked(&app, in, out);
     for (int i = 0; i < op->inputs; i++) {
@@ -197,8 +199,45 @@ void lf_apply_all(const char *function, const lf_op *op, const lf_attrs *attrs,
     }
 }
 
+bool lf_can_defer(void) {
+    return lf_thread.now.can_defer && !lf_status() && !lf_is_on(LOFT_SWITCH_NO_FUSION) &&
+           !lf_is_on(LOFT_SWITCH_CHECK_NAN);
+}
+
+/* Offers an op to each of its inputs that is deferred. LOFT_NONE if none absorbs it. */
+static loft_tensor fuse(const char *function, const lf_op_call *call, const loft_tensor *in) {
+    LF_ENTER_AS(function);
+    for (int i = 0; i < call->op->inputs && !lf_status(); i++) {
+        const lf_slot *slot = in[i].id ? lf_slot_find(in[i].id, &lf_tensor_type) : NULL;
+        lf_deferred *deferred = slot ? lf_deferred_of(slot) : NULL;
+        if (!deferred || deferred->result.value)
+            continue;
+        lf_object_retain(deferred); /* its handle lets go of it if it comes to run */
+        loft_tensor fused = deferred->absorb(deferred, call, in, i);
+        lf_object_release(deferred);
+        if (fused.id)
+            return fused;
+    }
+    return LOFT_NONE;
+}
+
+static void release_dying(const loft_tensor *in, int count) {
+    for (int i = 0; i < count; i++) {
+        lf_slot *slot = loft_is_valid(in[i]) ? lf_slot_find(in[i].id, &lf_tensor_type) : NULL;
+        if (slot && slot->dying)
+            lf_slot_free(slot);
+    }
+}
+
 loft_tensor lf_apply(const char *function, const lf_op *op, const lf_attrs *attrs,
                      const loft_tensor *in) {
+    if (lf_thread.deferred && lf_can_defer()) {
+        loft_tensor fused = fuse(function, &(lf_op_call){op, attrs ? *attrs : (lf_attrs){0}}, in);
+        if (fused.id) {
+            release_dying(in, op->inputs);
+            return fused;
+        }
+    }
     loft_tensor out[LF_MAX_OUTPUTS];
     lf_apply_all(function, op, attrs, in, 0, out);
     return out[0];

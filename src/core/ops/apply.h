@@ -83,6 +83,10 @@ void lf_apply_all(const char *function, const lf_op *op, const lf_attrs *attrs,
 loft_tensor lf_apply(const char *function, const lf_op *op, const lf_attrs *attrs,
                      const loft_tensor *in);
 
+/* Whether an op can wait to be fused. A NaN must be traced to the op that made it, so that switch
+ * defers nothing either. */
+bool lf_can_defer(void);
+
 /* LF_APPLY(&op, LF_ATTRS(.a = 2), x, y). Inputs that are left out are LOFT_NONE. */
 #define LF_APPLY(op, attrs, ...)                                                                   \
     lf_apply(__func__, op, attrs, (const loft_tensor[LF_MAX_INPUTS]){__VA_ARGS__})

@@ -1,6 +1,5 @@
 /* Sums, products and quotients of broadcast operands. */
 #include "core/graph/scope.h"
-#include "core/ops/fusion.h"
 #include "core/ops/ops.h"
 #include "loft/ops.h"
 
@@ -165,9 +164,7 @@ loft_tensor lf_div_or_zero(loft_tensor x, loft_tensor y) {
 }
 
 loft_tensor loft_add(loft_tensor x, loft_tensor y) {
-    LF_ENTER();
-    loft_tensor fused = lf_fuse_add(x, y);
-    return fused.id ? fused : lf_add(x, 1, y, 1);
+    return LF_APPLY(&add_op, LF_ATTRS(.a = 1, .b = 1), x, y);
 }
 
 loft_tensor loft_sub(loft_tensor x, loft_tensor y) {

@@ -122,7 +122,7 @@ loft_tensor loft_cast(loft_tensor x, loft_dtype dtype) {
 
 loft_tensor loft_detach(loft_tensor x) {
     LF_ENTER();
-    return lf_status() ? LOFT_NONE : lf_share((lf_ref){.value = lf_resolve(x).value});
+    return lf_status() ? LOFT_NONE : lf_share_value(lf_resolve(x).value);
 }
 
 bool lf_have_same_elements(loft_tensor x, loft_tensor y) {

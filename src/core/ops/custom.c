@@ -1,6 +1,6 @@
 /* The user's own ops. attrs.custom has the descriptor and the user's pointer. */
 #include "loft/custom.h"
-
+#include "core/base/options.h"
 #include "core/graph/scope.h"
 #include "core/ops/apply.h"
 #include "loft/ops.h"
@@ -97,7 +97,7 @@ static void custom_vjp(lf_vjp *vjp) {
 static loft_tensor call_forward(const loft_op *op, const loft_tensor *inputs, int count,
                                 void *user) {
     LF_CALLBACK(frame);
-    frame.records = false;
+    lf_set_recording(false);
     uint64_t read_outs = lf_thread.read_outs;
     loft_tensor result = op->forward(inputs, count, user);
     lf_thread.read_outs = read_outs;

@@ -1,6 +1,5 @@
 /* Elementwise functions of one tensor, and the activations. */
 #include "core/graph/scope.h"
-#include "core/ops/fusion.h"
 #include "core/ops/ops.h"
 #include "loft/ops.h"
 
@@ -156,9 +155,7 @@ loft_tensor loft_softplus(loft_tensor x) {
 }
 
 loft_tensor loft_relu(loft_tensor x) {
-    LF_ENTER();
-    loft_tensor fused = lf_fuse_relu(x);
-    return fused.id ? fused : LF_APPLY(&relu_op, NULL, x);
+    return LF_APPLY(&relu_op, NULL, x);
 }
 
 static loft_tensor is_positive(loft_tensor x) {

@@ -1,60 +1,70 @@
 #include "core/ops/fusion.h"
 
+#include "core/base/pool.h"
 #include "core/graph/scope.h"
-#include "core/inspect/debug.h"
-#include "loft/scope.h"
+#include "core/ops/window.h"
 
 typedef struct deferred_norm {
-    lf_object object;
+    lf_deferred deferred;
     lf_ref in[LF_NORM_INPUTS];
     lf_attrs attrs;
     bool records;  /* as the scope that asked for it did */
     bool bypassed; /* a longer op has been made of it */
-    lf_ref result; /* once it has run, for other handles to it */
 } deferred_norm;
 
-static void destroy_deferred(void *object) {
+static void destroy_norm(void *object) {
     deferred_norm *norm = object;
     for (int i = 0; i < LF_NORM_INPUTS; i++)
         lf_ref_release(norm->in[i]);
-    lf_ref_release(norm->result);
+    lf_ref_release(norm->deferred.result);
     lf_pool_give(norm, sizeof *norm);
     lf_thread.deferred--;
 }
 
+static lf_ref run_norm(lf_deferred *deferred) {
+    const deferred_norm *norm = (deferred_norm *)deferred;
+    LF_FRAME_OR_RETURN(frame, (lf_ref){0});
+    lf_set_recording(norm->records);
+    lf_set_deferring(false);
+    loft_tensor in[LF_NORM_INPUTS];
+    for (int i = 0; i < LF_NORM_INPUTS; i++)
+        in[i] = lf_share(norm->in[i]);
+    lf_ref result = lf_resolve(lf_apply(__func__, &lf_norm_op, &norm->attrs, in));
+    if (result.node)
+        result.node->bypassed = norm->bypassed;
+    return lf_ref_retain(result);
+}
+
+static loft_tensor absorb(lf_deferred *deferred, const lf_op_call *call, const loft_tensor *in,
+                          int input);
+
 static loft_tensor defer(const lf_ref *in, const lf_attrs *attrs) {
-    deferred_norm *norm = lf_status() ? NULL : lf_object_new(sizeof *norm, destroy_deferred);
+    const lf_array *x = &in[LF_NORM_X].value->array;
+    lf_tensor_desc desc;
+    if (lf_status() || !lf_window_desc(&desc, x, x->shape[1], &attrs->window))
+        return LOFT_NONE;
+    desc.device = x->device;
+    deferred_norm *norm = lf_object_new(sizeof *norm, destroy_norm);
     if (!norm)
         return LOFT_NONE;
     lf_thread.deferred++;
+    norm->deferred.desc = desc;
+    norm->deferred.run = run_norm;
+    norm->deferred.absorb = absorb;
     for (int i = 0; i < LF_NORM_INPUTS; i++)
         norm->in[i] = lf_ref_retain(in[i]);
     norm->attrs = *attrs;
     norm->records = lf_is_recording();
-    return (loft_tensor){lf_wrap_object(norm, LF_TENSOR)};
-}
-
-/* A NaN must be traced to the op that made it, so that switch defers nothing either. */
-static bool can_defer(void) {
-    return lf_thread.scope && lf_thread.scope->defers && !lf_status() &&
-           !lf_is_on(LOFT_SWITCH_NO_FUSION) && !lf_is_on(LOFT_SWITCH_CHECK_NAN);
+    return (loft_tensor){lf_wrap_object(norm, &lf_tensor_type)};
 }
 
 loft_tensor lf_defer_norm(const loft_tensor *in, const lf_attrs *attrs) {
-    if (!can_defer())
+    if (!lf_can_defer())
         return lf_apply(__func__, &lf_norm_op, attrs, in);
     lf_ref refs[LF_NORM_INPUTS] = {{0}};
     for (int i = 0; i < LF_NORM_RESIDUAL; i++)
         refs[i] = lf_resolve(in[i]);
-    return defer(refs, attrs);
-}
-
-/* The op behind x, if it can still be made longer. */
-static deferred_norm *open_norm(loft_tensor x) {
-    if (!lf_thread.deferred || !can_defer() || !loft_is_valid(x))
-        return NULL;
-    deferred_norm *norm = lf_find_object(x.id, LF_TENSOR);
-    return norm && !norm->result.value && norm->records == lf_is_recording() ? norm : NULL;
+    return lf_status() ? LOFT_NONE : defer(refs, attrs);
 }
 
 static loft_tensor extend(deferred_norm *norm, const lf_attrs *attrs, lf_ref residual) {
@@ -65,74 +75,51 @@ static loft_tensor extend(deferred_norm *norm, const lf_attrs *attrs, lf_ref res
     return defer(in, attrs);
 }
 
-static loft_tensor fuse_residual(loft_tensor x, loft_tensor residual) {
-    deferred_norm *norm = open_norm(x);
-    if (!norm || norm->attrs.flag || lf_has_pool(&norm->attrs) || norm->in[LF_NORM_RESIDUAL].value)
+static loft_tensor absorb_add(deferred_norm *norm, loft_tensor residual) {
+    if (norm->attrs.flag || lf_has_pool(&norm->attrs) || norm->in[LF_NORM_RESIDUAL].value)
         return LOFT_NONE;
     lf_ref added = lf_resolve(residual);
-    if (!added.value || !open_norm(x)) /* the residual can be that very op */
+    if (!added.value || norm->deferred.result.value) /* the residual can be this very op */
         return LOFT_NONE;
     const lf_array *image = &norm->in[LF_NORM_X].value->array, *other = &added.value->array;
-    bool fits =
-        image->dtype == other->dtype && lf_dims_equal(lf_shape_of(image), lf_shape_of(other));
+    bool fits = image->dtype == other->dtype && image->device == other->device &&
+                lf_dims_equal(lf_shape_of(image), lf_shape_of(other));
     return fits ? extend(norm, &norm->attrs, added) : LOFT_NONE;
 }
 
-loft_tensor lf_fuse_add(loft_tensor x, loft_tensor y) {
-    loft_tensor fused = fuse_residual(x, y);
-    return fused.id ? fused : fuse_residual(y, x);
-}
-
 /* ReLU and max-pool commute, in their gradients too. */
-loft_tensor lf_fuse_pool(loft_tensor x, const lf_window *window) {
-    deferred_norm *norm = open_norm(x);
-    bool fits = norm && !lf_has_pool(&norm->attrs) &&
-                (int64_t)window->size[0] * window->size[1] < LF_NO_WINNER;
-    for (int axis = 0; fits && axis < 2; axis++)
-        fits = window->stride[axis] == window->size[axis] && window->pad[axis] == 0 &&
-               window->size[axis] <= norm->in[LF_NORM_X].value->array.shape[2 + axis];
-    if (!fits)
+static loft_tensor absorb_pool(deferred_norm *norm, const lf_window *window) {
+    if (lf_has_pool(&norm->attrs) || (int64_t)window->size[0] * window->size[1] >= LF_NO_WINNER)
         return LOFT_NONE;
+    for (int axis = 0; axis < 2; axis++)
+        if (window->stride[axis] != window->size[axis] || window->pad[axis] != 0 ||
+            window->size[axis] > norm->deferred.desc.shape.at[2 + axis])
+            return LOFT_NONE;
     lf_attrs attrs = norm->attrs;
     attrs.window = *window;
     return extend(norm, &attrs, norm->in[LF_NORM_RESIDUAL]);
 }
 
-loft_tensor lf_fuse_relu(loft_tensor x) {
-    deferred_norm *norm = open_norm(x);
-    if (!norm)
-        return LOFT_NONE;
+static loft_tensor absorb_relu(deferred_norm *norm) {
     lf_attrs attrs = norm->attrs;
     attrs.flag = true;
     return extend(norm, &attrs, norm->in[LF_NORM_RESIDUAL]);
 }
 
-static bool run_deferred(deferred_norm *norm) {
-    LF_FRAME_OR_RETURN(frame, false);
-    frame.records = norm->records;
-    frame.defers = false;
-    loft_tensor in[LF_NORM_INPUTS];
-    for (int i = 0; i < LF_NORM_INPUTS; i++)
-        in[i] = lf_share(norm->in[i]);
-    norm->result = lf_ref_retain(lf_resolve(lf_apply(__func__, &lf_norm_op, &norm->attrs, in)));
-    if (norm->result.node)
-        norm->result.node->bypassed = norm->bypassed;
-    return norm->result.value;
+static bool is_plain_add(const lf_op_call *call) {
+    return call->op->map == LF_MAP_ADD && call->attrs.a == 1 && call->attrs.b == 1;
 }
 
-bool lf_force(lf_slot *slot) {
-    deferred_norm *norm = slot->object;
-    if (!norm->result.value && !run_deferred(norm))
-        return false;
-    slot->ref = lf_ref_retain(norm->result);
-    slot->object = NULL;
-    lf_object_release(norm);
-    return true;
-}
-
-void lf_force_all(void) {
-    for (lf_scope *scope = lf_thread.scope; scope && lf_thread.deferred; scope = scope->parent)
-        for (lf_slot *slot = scope->handles; slot; slot = slot->next)
-            if (slot->type == LF_TENSOR && slot->object)
-                lf_force(slot);
+static loft_tensor absorb(lf_deferred *deferred, const lf_op_call *call, const loft_tensor *in,
+                          int input) {
+    deferred_norm *norm = (deferred_norm *)deferred;
+    if (norm->records != lf_is_recording())
+        return LOFT_NONE;
+    if (is_plain_add(call))
+        return absorb_add(norm, in[1 - input]);
+    if (call->op->map == LF_MAP_RELU)
+        return absorb_relu(norm);
+    if (call->op->kernel == LF_KERNEL_MAX_POOL)
+        return absorb_pool(norm, &call->attrs.window);
+    return LOFT_NONE;
 }

@@ -84,7 +84,7 @@ loft_tensor loft_index_select(loft_tensor x, int axis, loft_tensor index) {
 
 loft_tensor loft_flip(loft_tensor x, int axis) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    frame.device = loft_device_of(x).id;
+    lf_set_device(loft_device_of(x).id);
     int64_t size = loft_size(x, axis);
     return LF_RESULT(
         frame, loft_index_select(x, axis, lf_affine(loft_arange(size), -1, (double)size - 1)));
@@ -92,7 +92,7 @@ loft_tensor loft_flip(loft_tensor x, int axis) {
 
 loft_tensor loft_one_hot(loft_tensor labels, int64_t classes, loft_dtype dtype) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    frame.device = loft_device_of(labels).id;
+    lf_set_device(loft_device_of(labels).id);
     loft_tensor index = loft_unsqueeze(labels, -1);
     loft_dims shape = loft_shape(index);
     if (lf_status())
@@ -101,4 +101,10 @@ loft_tensor loft_one_hot(loft_tensor labels, int64_t classes, loft_dtype dtype) 
     loft_tensor hot = loft_scatter_add(loft_full(LOFT_I64, shape, 0), -1, index,
                                        loft_full(LOFT_I64, loft_shape(index), 1));
     return LF_RESULT(frame, loft_cast(hot, dtype));
+}
+
+loft_tensor loft_arange(int64_t count) {
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame,
+                     lf_affine(loft_cumsum(loft_full(LOFT_I64, LOFT_DIMS(count), 1), 0), 1, -1));
 }

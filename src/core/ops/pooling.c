@@ -1,6 +1,5 @@
 /* Max-pool and average pool, each with the transpose that is its derivative. */
 #include "core/graph/scope.h"
-#include "core/ops/fusion.h"
 #include "core/ops/window.h"
 
 static bool pool_shape(lf_op_call *call) {
@@ -70,8 +69,7 @@ loft_tensor loft_max_pool2d(loft_tensor x, int kernel, const loft_window_options
     lf_window window;
     if (!lf_read_window(&window, kernel, kernel, true, options))
         return LOFT_NONE;
-    loft_tensor fused = lf_fuse_pool(x, &window);
-    return LF_RESULT(frame, fused.id ? fused : lf_max_pool(x, &window));
+    return LF_RESULT(frame, lf_max_pool(x, &window));
 }
 
 static loft_tensor average_vjp(lf_vjp *vjp, int input);

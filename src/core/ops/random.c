@@ -32,9 +32,9 @@ loft_key loft_key_fold(loft_key key, uint64_t number) {
 loft_key lf_fresh_key(void) {
     static atomic_uint_fast64_t threads_with_keys;
     lf_realm *realm = lf_realm_here();
-    if (!lf_in_task() && !lf_thread.has_key) {
+    if (!realm->has_key) {
         realm->key.state = gettid() == getpid() ? 0 : 1 + atomic_fetch_add(&threads_with_keys, 1);
-        lf_thread.has_key = true;
+        realm->has_key = true;
     }
     return loft_key_fold(realm->key, realm->keys_drawn++);
 }
@@ -118,8 +118,8 @@ static loft_tensor check_draws(loft_tensor draws, int64_t classes) {
 /* The largest logit after adding Gumbel noise, -log(-log u), is a draw from the softmax. */
 loft_tensor loft_categorical(loft_key key, loft_tensor logits) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    frame.records = false;
-    frame.device = loft_device_of(logits).id;
+    lf_set_recording(false);
+    lf_set_device(loft_device_of(logits).id);
     loft_tensor wide = loft_cast(loft_log_softmax(logits, -1), LOFT_F64);
     loft_tensor u = draw(key, LOFT_F64, loft_shape(logits), UNIFORM);
     loft_tensor draws = loft_argmax(loft_sub(wide, loft_log(loft_neg(loft_log(u)))), -1);

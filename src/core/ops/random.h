@@ -5,9 +5,6 @@
 
 #include "loft/random.h"
 
-/* Set in the stream of a key whose lane l has stream + l. */
-#define LF_PER_LANE (UINT64_C(1) << 63)
-
 static inline bool lf_is_default_key(loft_key key) {
     return key.state == 0 && key.stream == 0;
 }

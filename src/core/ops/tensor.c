@@ -1,10 +1,8 @@
 /* Making tensors and reading them. */
 #include "loft/tensor.h"
-
 #include "core/device/device.h"
-#include "core/graph/scope.h"
+#include "core/graph/handle.h"
 #include "core/ops/ops.h"
-#include "loft/ops.h"
 #include "loft/scope.h"
 
 #include <inttypes.h>
@@ -75,16 +73,10 @@ loft_tensor lf_zeros(const lf_tensor_desc *desc) {
     return lf_status() ? LOFT_NONE : lf_wrap_value(lf_value_full(desc, 0));
 }
 
-loft_tensor loft_arange(int64_t count) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    return LF_RESULT(frame,
-                     lf_affine(loft_cumsum(loft_full(LOFT_I64, LOFT_DIMS(count), 1), 0), 1, -1));
-}
-
 loft_dims loft_shape(loft_tensor x) {
     LF_ENTER();
-    const lf_value *value = lf_resolve(x).value;
-    return value ? lf_shape_of(&value->array) : LOFT_SCALAR;
+    lf_tensor_desc desc;
+    return lf_describe(x, &desc) ? desc.shape : LOFT_SCALAR;
 }
 
 int64_t loft_size(loft_tensor x, int axis) {
@@ -95,14 +87,20 @@ int64_t loft_size(loft_tensor x, int axis) {
 
 int64_t loft_numel(loft_tensor x) {
     LF_ENTER();
-    const lf_value *value = lf_resolve(x).value;
-    return value ? lf_array_count(&value->array) : -1;
+    lf_tensor_desc desc;
+    return lf_describe(x, &desc) ? lf_dims_count(desc.shape) : -1;
 }
 
 loft_dtype loft_dtype_of(loft_tensor x) {
     LF_ENTER();
-    const lf_value *value = lf_resolve(x).value;
-    return value ? value->array.dtype : LOFT_F32;
+    lf_tensor_desc desc;
+    return lf_describe(x, &desc) ? desc.dtype : LOFT_F32;
+}
+
+loft_device loft_device_of(loft_tensor x) {
+    LF_ENTER();
+    lf_tensor_desc desc;
+    return (loft_device){lf_describe(x, &desc) ? desc.device : 0};
 }
 
 loft_status loft_read(loft_tensor x, loft_dtype dtype, void *out, int64_t count) {
@@ -136,7 +134,7 @@ double loft_item(loft_tensor x) {
 loft_tensor loft_keep(loft_tensor x) {
     LF_ENTER();
     lf_value *value = lf_status() ? NULL : lf_value_to_keep(lf_resolve(x).value);
-    lf_slot *slot = value ? lf_slot_new(LF_TENSOR, NULL, LF_KEPT) : NULL;
+    lf_slot *slot = value ? lf_slot_new(&lf_tensor_type, NULL, LF_KEPT) : NULL;
     if (slot)
         slot->ref.value = lf_value_hold(value, LOFT_MEMORY_KEPT);
     lf_value_release(value);

@@ -1,5 +1,7 @@
 #include "core/ops/window.h"
 
+#include "core/base/options.h"
+
 #include <inttypes.h>
 
 enum {

@@ -1,7 +1,6 @@
 /* Arithmetic on tables. */
 #include "core/graph/scope.h"
 #include "core/graph/table.h"
-#include "core/graph/variable.h"
 #include "core/ops/ops.h"
 #include "loft/ops.h"
 #include "loft/params.h"
@@ -10,30 +9,11 @@
 #include <inttypes.h>
 #include <math.h>
 
-static loft_dims shape_of(const lf_entry *entry) {
-    return lf_shape_of(&lf_value_of(entry->ref)->array);
-}
-
-bool lf_check_alike(const lf_table *x, const lf_table *y) {
-    for (int i = 0; x && y && i < y->count; i++)
-        if (lf_table_require(x, y->entries[i].name, "the first table's names") < 0)
-            return false;
-    for (int i = 0; x && y && i < x->count; i++) {
-        int place = lf_table_require(y, x->entries[i].name, "the second table's names");
-        if (place < 0)
-            return false;
-        loft_dims first = shape_of(&x->entries[i]), second = shape_of(&y->entries[place]);
-        if (!lf_dims_equal(first, second))
-            return LF_REFUSE(SHAPE, "\"%s\" has the shapes %s and %s", x->entries[i].name,
-                             lf_dims_text(first).text, lf_dims_text(second).text);
-    }
-    return x && y;
-}
-
+/* loft's own functions go on reporting errors under the public function's name. */
 static loft_tensor call_on(const lf_entry *entry, loft_params_fn *f, void *user, bool is_own) {
-    const char *function = lf_errors.function;
     LF_CALLBACK(frame);
-    lf_errors.function = is_own ? function : NULL;
+    if (is_own)
+        lf_enter(frame.outer.function);
     loft_tensor x = lf_share(entry->ref);
     return x.id ? LF_RESULT(frame, f(entry->name, x, user)) : LOFT_NONE;
 }
@@ -156,15 +136,12 @@ loft_params loft_params_clip_norm(loft_params x, double limit) {
 loft_tensor loft_params_flatten(loft_params x) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     const lf_table *table = lf_find_table(x);
-    size_t bytes = table ? (size_t)table->count * sizeof(loft_tensor) : 0;
-    loft_tensor *parts = table ? lf_new(bytes) : NULL;
+    loft_tensor *parts = table ? LF_SCOPED_ARRAY(loft_tensor, table->count) : NULL;
     if (!parts)
         return LOFT_NONE;
     for (int i = 0; i < table->count; i++)
         parts[i] = loft_flatten(lf_share(table->entries[i].ref), 0);
-    loft_tensor flat = loft_concat(parts, table->count, 0);
-    lf_pool_give(parts, bytes);
-    return LF_RESULT(frame, flat);
+    return LF_RESULT(frame, loft_concat(parts, table->count, 0));
 }
 
 loft_params loft_params_unflatten(loft_tensor vector, loft_params like) {
@@ -172,13 +149,13 @@ loft_params loft_params_unflatten(loft_tensor vector, loft_params like) {
     const lf_table *table = lf_find_table(like);
     int64_t end = 0;
     for (int i = 0; table && i < table->count; i++)
-        end += lf_dims_count(shape_of(&table->entries[i]));
+        end += lf_dims_count(lf_entry_shape(&table->entries[i]));
     if (!lf_dims_equal(loft_shape(vector), LOFT_DIMS(end)))
         LF_FAIL(SHAPE, "the vector has the shape %s, but the table has %" PRId64 " elements",
                 lf_dims_text(loft_shape(vector)).text, end);
     lf_table *result = table && !lf_status() ? lf_table_new() : NULL;
     for (int64_t i = 0, start = 0; result && i < table->count; i++, start = end) {
-        loft_dims shape = shape_of(&table->entries[i]);
+        loft_dims shape = lf_entry_shape(&table->entries[i]);
         end = start + lf_dims_count(shape);
         lf_table_take(result, table->entries[i].name,
                       loft_reshape(lf_take(vector, 0, start, end - start, 1), shape));

@@ -1,9 +1,9 @@
 /* Making, reading and rearranging tables, and the parameters in them. */
 #include "loft/params.h"
-
 #include "core/autodiff/pass.h"
-#include "core/graph/journal.h"
-#include "core/graph/table.h"
+#include "core/base/strings.h"
+#include "core/graph/pattern.h"
+#include "core/graph/transaction.h"
 #include "core/graph/variable.h"
 #include "core/ops/ops.h"
 #include "loft/scope.h"
@@ -120,7 +120,7 @@ loft_params loft_params_keep(loft_params table) {
         lf_table_add(kept, source->entries[i].name, (lf_ref){.value = value});
         lf_value_release(value);
     }
-    return kept->broken ? lf_table_wrap(kept) : (loft_params){lf_keep_object(kept, LF_TABLE)};
+    return kept->broken ? lf_table_wrap(kept) : (loft_params){lf_keep_object(kept, &lf_table_type)};
 }
 
 static bool check_switch(loft_grad_switch gradients) {
@@ -149,8 +149,7 @@ static const lf_table *own_parameters(loft_params table) {
     const lf_table *found = lf_use_table(table);
     for (int i = 0; found && i < found->count; i++)
         if (!lf_check_parameter(found->entries[i].ref, found->entries[i].name) ||
-            !lf_check_can_change(found->entries[i].ref.node->realm, found->entries[i].ref.node->seq,
-                                 "a parameter"))
+            !lf_may_change(found->entries[i].ref.node->origin, "a parameter"))
             return NULL;
     return found;
 }
@@ -158,17 +157,20 @@ static const lf_table *own_parameters(loft_params table) {
 loft_status loft_params_set_grad(loft_params table, loft_grad_switch gradients) {
     LF_ENTER();
     const lf_table *found = check_switch(gradients) ? own_parameters(table) : NULL;
+    lf_transaction writes = {0};
     for (int i = 0; found && i < found->count; i++)
-        found->entries[i].ref.node->variable.trainable = gradients == LOFT_WITH_GRAD;
-    return lf_status();
+        LF_STAGE(&writes, found->entries[i].ref.node->variable.trainable,
+                 gradients == LOFT_WITH_GRAD);
+    return lf_commit(&writes);
 }
 
 loft_status loft_params_clear_grads(loft_params table) {
     LF_ENTER();
     const lf_table *found = own_parameters(table);
+    lf_transaction writes = {0};
     for (int i = 0; found && i < found->count; i++)
-        lf_value_store(&found->entries[i].ref.node->variable.grad, NULL, LOFT_MEMORY_GRADIENTS);
-    return lf_status();
+        lf_stage_no_grad(&writes, found->entries[i].ref.node);
+    return lf_commit(&writes);
 }
 
 loft_params loft_params_stored_grads(loft_params table) {
@@ -185,8 +187,7 @@ loft_params loft_params_stored_grads(loft_params table) {
 
 static void check_agree(const lf_entry *first, const lf_entry *second) {
     lf_value *x = lf_value_of(first->ref), *y = lf_value_of(second->ref);
-    if (x != y &&
-        !lf_have_same_elements(lf_share((lf_ref){.value = x}), lf_share((lf_ref){.value = y})))
+    if (x != y && !lf_have_same_elements(lf_share_value(x), lf_share_value(y)))
         LF_FAIL(ARGUMENT, "\"%s\" and \"%s\" are tied, but their new values differ", first->name,
                 second->name);
 }
@@ -194,13 +195,13 @@ static void check_agree(const lf_entry *first, const lf_entry *second) {
 loft_status loft_params_assign(loft_params targets, loft_params values) {
     LF_FRAME_OR_RETURN(frame, lf_status());
     const lf_table *to = lf_use_table(targets), *from = lf_use_table(values);
-    lf_writes writes = {0};
+    lf_transaction writes = {0};
     lf_dict sources = {0}; /* for each target, its first entry in `from` */
     for (int i = 0; to && from && i < from->count && !lf_status(); i++) {
         const lf_entry *entry = &from->entries[i];
         int place = lf_table_require(to, entry->name, "the targets");
-        if (place < 0 ||
-            !lf_writes_add(&writes, to->entries[place].ref, lf_value_of(entry->ref), entry->name))
+        if (place < 0 || !lf_stage_variable(&writes, to->entries[place].ref,
+                                            lf_value_of(entry->ref), entry->name))
             break;
         uintptr_t target = (uintptr_t)to->entries[place].ref.node;
         int64_t earlier = lf_dict_get(&sources, target);
@@ -210,31 +211,27 @@ loft_status loft_params_assign(loft_params targets, loft_params values) {
             check_agree(&from->entries[earlier], entry);
     }
     lf_dict_free(&sources);
-    return lf_writes_finish(&writes);
+    return lf_commit(&writes);
 }
 
 loft_params loft_params_grad_with(loft_tensor output, loft_params inputs,
                                   const loft_grad_options *options) {
     LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
     lf_table *table = lf_find_table(inputs);
-    if (!table || !lf_wrap_object(lf_object_retain(table), LF_TABLE)) /* a hook could release it */
+    if (!table || !lf_pin_object(table))
         return LOFT_NO_PARAMS;
-    size_t count = (size_t)table->count;
-    size_t bytes = count * (sizeof(lf_ref) + sizeof(char *) + sizeof(loft_tensor));
-    lf_ref *refs = lf_new(bytes);
-    if (!refs)
+    lf_ref *refs = LF_SCOPED_ARRAY(lf_ref, table->count);
+    const char **names = LF_SCOPED_ARRAY(const char *, table->count);
+    loft_tensor *grads = LF_SCOPED_ARRAY(loft_tensor, table->count);
+    if (!refs || !names || !grads)
         return LOFT_NO_PARAMS;
-    loft_tensor *grads = (loft_tensor *)(refs + count);
-    const char **names = (const char **)(grads + count);
-    for (size_t i = 0; i < count; i++) {
+    for (int i = 0; i < table->count; i++) {
         refs[i] = table->entries[i].ref;
         names[i] = table->entries[i].name;
     }
-    loft_params result = lf_grad(output, refs, names, table->count, grads, options) == LOFT_OK
-                             ? loft_params_from(names, grads, table->count)
-                             : LOFT_NO_PARAMS;
-    lf_pool_give(refs, bytes);
-    return LF_TABLE_RESULT(frame, result);
+    if (lf_grad(output, refs, names, table->count, grads, options) != LOFT_OK)
+        return LOFT_NO_PARAMS;
+    return LF_TABLE_RESULT(frame, loft_params_from(names, grads, table->count));
 }
 
 loft_params loft_params_grad(loft_tensor output, loft_params inputs) {
@@ -245,7 +242,7 @@ loft_params loft_params_grad(loft_tensor output, loft_params inputs) {
 loft_params loft_params_hvp(loft_tensor loss, loft_params inputs, loft_params vector,
                             bool create_graph) {
     LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
-    frame.records = true;
+    lf_set_recording(true);
     loft_params grads =
         loft_params_grad_with(loss, inputs, LOFT_OPTIONS(loft_grad_options, .create_graph = true));
     if (!lf_check_alike(lf_use_table(grads), lf_use_table(vector)))

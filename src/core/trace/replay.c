@@ -5,6 +5,8 @@
 #include "core/graph/table.h"
 #include "core/graph/variable.h"
 
+static const lf_type replay_type = {"replay"};
+
 typedef struct recording {
     lf_object object;
     lf_backend *backend;
@@ -70,72 +72,92 @@ static void give_back(const loan *loans, int count) {
     }
 }
 
+/* Returns copies of the step's results, or null with the error recorded. */
 static lf_table *run_step(const recording *r, loft_replay_fn *step, const lf_table *given,
                           void *user) {
-    size_t bytes = (size_t)given->count * sizeof(loan);
-    loan *loans = lf_status() ? NULL : lf_new(bytes);
-    if (!loans)
+    if (lf_status())
         return NULL;
     LF_CALLBACK(frame);
-    frame.device = r->backend->device;
+    loan *loans = LF_SCOPED_ARRAY(loan, given->count);
+    if (!loans)
+        return NULL;
+    lf_set_device(r->backend->device);
     loft_params inputs = lend(r, given, loans);
-    lf_recording_since = lf_thread.seq + 1;
+    lf_thread.now.frozen_below = lf_thread.seq + 1;
     lf_table *results = inputs.id ? copies_of(lf_use_table(step(inputs, user))) : NULL;
-    lf_recording_since = 0;
     give_back(loans, given->count);
-    lf_pool_give(loans, bytes);
     return results;
 }
 
+static int device_of(const lf_entry *entry) {
+    return lf_value_of(entry->ref)->array.device;
+}
+
+/* Null with the error recorded. */
 static lf_backend *gpu_of(const lf_table *inputs) {
-    int device = inputs->count > 0 ? lf_value_of(inputs->entries[0].ref)->array.device : 0;
-    for (int i = 0; i < inputs->count; i++)
-        device = lf_value_of(inputs->entries[i].ref)->array.device == device ? device : 0;
-    if (device == 0)
-        LF_FAIL(DEVICE, "a replay needs inputs that are all on one GPU");
-    return lf_backend_of(device);
+    bool is_on_one_gpu = inputs->count > 0 && device_of(&inputs->entries[0]) != 0;
+    for (int i = 1; is_on_one_gpu && i < inputs->count; i++)
+        is_on_one_gpu = device_of(&inputs->entries[i]) == device_of(&inputs->entries[0]);
+    if (is_on_one_gpu)
+        return lf_backend_of(device_of(&inputs->entries[0]));
+    LF_FAIL(DEVICE, "a replay needs inputs that are all on one GPU");
+    return NULL;
+}
+
+/* The step runs twice: for real, to take the memory that the graph will use, and then recorded. */
+static void record(recording *r, loft_replay_fn *step, const lf_table *given, void *user) {
+    lf_backend *gpu = r->backend;
+    r->inputs = copies_of(given);
+    if (!r->inputs)
+        return;
+    lf_object_release(run_step(r, step, given, user));
+    if (!lf_status() && lf_check_backend(gpu, gpu->graph_begin(gpu)))
+        r->outputs = run_step(r, step, given, user);
 }
 
 loft_replay loft_replay_record(loft_replay_fn *step, loft_params inputs, void *user) {
     LF_FRAME_OR_RETURN(frame, (loft_replay){0});
-    if (!step || lf_in_task())
+    if (!step || lf_in_task()) {
         LF_FAIL(ARGUMENT, "it needs a function, and cannot be called in a task");
-    lf_table *given = lf_use_table(inputs);
-    recording *r =
-        lf_table_wrap(lf_object_retain(given)).id ? lf_object_new(sizeof *r, destroy_replay) : NULL;
-    uint64_t id = lf_wrap_object(r, LF_REPLAY);
-    if (!id || !r || !step || !(r->backend = gpu_of(given))->device ||
-        !lf_check_backend(r->backend, r->backend->graph_new(r->backend, &r->graph)))
         return (loft_replay){0};
-    r->inputs = copies_of(given);
-    if (r->inputs && !lf_status())
-        lf_object_release(run_step(r, step, given, user));
-    if (r->inputs && !lf_status() &&
-        lf_check_backend(r->backend, r->backend->graph_begin(r->backend)))
-        r->outputs = run_step(r, step, given, user);
-    lf_check_backend(r->backend, r->backend->graph_end(r->backend));
+    }
+    lf_table *given = lf_use_table(inputs);
+    if (!given || !lf_pin_object(given))
+        return (loft_replay){0};
+    lf_backend *gpu = gpu_of(given);
+    recording *r = gpu ? lf_object_new(sizeof *r, destroy_replay) : NULL;
+    uint64_t id = lf_wrap_object(r, &replay_type);
+    if (!r || !id)
+        return (loft_replay){0};
+    r->backend = gpu;
+    if (!lf_check_backend(gpu, gpu->graph_new(gpu, &r->graph)))
+        return (loft_replay){0};
+    record(r, step, given, user);
+    lf_check_backend(gpu, gpu->graph_end(gpu));
     return (loft_replay){lf_hand_out(&frame, id)};
+}
+
+static void copy_input(const recording *r, const lf_entry *entry) {
+    const lf_value *fixed = r->inputs->entries[lf_table_find(r->inputs, entry->name)].ref.value;
+    lf_tensor_desc desc = lf_desc_of(&fixed->array);
+    lf_value *value = lf_value_of(entry->ref);
+    if (!lf_check_new_value(&desc, value, entry->name) || !lf_check_no_lanes(value, "replayed"))
+        return;
+    lf_value *on_gpu =
+        value->array.device == desc.device ? lf_value_retain(value) : lf_value_as(value, &desc);
+    if (on_gpu)
+        copy_into(fixed, on_gpu);
+    lf_value_release(on_gpu);
 }
 
 loft_params loft_replay_run(loft_replay replay, loft_params inputs) {
     LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
-    const recording *r = lf_find_object(replay.id, LF_REPLAY);
+    const recording *r = lf_find_object(replay.id, &replay_type);
     const lf_table *given = lf_use_table(inputs);
     if (!r || !given || !lf_check_alike(r->inputs, given))
         return LOFT_NO_PARAMS;
-    for (const lf_entry *entry = given->entries; entry < given->entries + given->count; entry++) {
-        const lf_value *fixed = r->inputs->entries[lf_table_find(r->inputs, entry->name)].ref.value;
-        lf_tensor_desc desc = lf_desc_of(&fixed->array);
-        lf_value *value = lf_value_of(entry->ref);
-        bool fits =
-            lf_check_new_value(&desc, value, entry->name) && lf_check_no_lanes(value, "replayed");
-        value = !fits                                ? NULL
-                : value->array.device == desc.device ? lf_value_retain(value)
-                                                     : lf_value_as(value, &desc);
-        if (value)
-            copy_into(fixed, value);
-        lf_value_release(value);
-    }
+    for (int i = 0; i < given->count; i++)
+        copy_input(r, &given->entries[i]);
     if (!lf_status())
         lf_check_backend(r->backend, r->backend->graph_run(r->backend, r->graph));
     return LF_TABLE_RESULT(frame, lf_table_wrap(copies_of(r->outputs)));

@@ -87,7 +87,7 @@ bool lf_check_shape(loft_dims shape) {
 }
 
 bool lf_check_dtype(loft_dtype dtype) {
-    if ((unsigned)dtype <= LOFT_BOOL)
+    if (lf_is_dtype(dtype))
         return true;
     return LF_REFUSE(DTYPE, "%d is not a loft_dtype", (int)dtype);
 }

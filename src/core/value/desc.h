@@ -41,13 +41,13 @@ static inline lf_tensor_desc lf_desc_in(lf_layout layout, loft_dtype dtype, loft
     return desc;
 }
 
-/* The dense form whose order is nearest to the array's. */
+/* The dense tensor whose order is nearest to the array's. */
 lf_tensor_desc lf_desc_of(const lf_array *array);
 
-/* Makes an array of that form, without data. */
+/* Makes an array of that description, without data. */
 void lf_lay_out(lf_array *array, const lf_tensor_desc *desc);
 
-/* Whether an array of the form's shape is dense in the form's order. */
+/* Whether an array of that shape is dense in that order. */
 bool lf_lies_in(const lf_array *array, const lf_tensor_desc *desc);
 
 /* Size by size: a copy as bytes goes through the stack, and stalls every op. */
@@ -87,10 +87,6 @@ bool lf_check_axis(int *axis, loft_dims shape);
 
 /* The axes as a bit set, or -1. The empty list is all of them. */
 int lf_axis_set(loft_dims axes, loft_dims shape);
-
-static inline bool lf_is_float_type(loft_dtype dtype) {
-    return dtype == LOFT_F32 || dtype == LOFT_F64;
-}
 
 /* For messages. */
 #define LF_SHAPE_TEXT(array) (lf_dims_text(lf_shape_of(array)).text)

@@ -15,15 +15,6 @@ typedef struct lf_buffer {
     void *data;
 } lf_buffer;
 
-_Thread_local int lf_current_owner;
-
-void *lf_object_new(size_t bytes, void (*destroy)(void *object)) {
-    lf_object *object = lf_new(bytes);
-    if (object)
-        *object = (lf_object){1, destroy};
-    return object;
-}
-
 static void count_buffer(const lf_buffer *buffer, int sign) {
     lf_count_block(buffer->device, buffer->bytes, sign);
     lf_count_bytes(LF_COUNTER_OWNERS + buffer->owner, buffer->bytes, sign);
@@ -35,7 +26,7 @@ static lf_buffer *new_buffer(int device, int64_t bytes) {
         return NULL;
     *buffer = (lf_buffer){.refs = 1,
                           .kind = LOFT_MEMORY_TEMPORARY,
-                          .owner = lf_current_owner,
+                          .owner = lf_thread.now.owner,
                           .device = device,
                           .bytes = bytes};
     lf_backend *backend = lf_backend_of(device);

@@ -17,9 +17,6 @@ typedef struct lf_value {
     lf_array array;
 } lf_value;
 
-/* The number of the owner that this thread's new buffers are counted under. */
-extern _Thread_local int lf_current_owner;
-
 /* The elements are not initialised. */
 lf_value *lf_value_new(const lf_tensor_desc *desc, int lanes);
 lf_value *lf_value_full(const lf_tensor_desc *desc, double number);

@@ -1,6 +1,6 @@
 /* Fused batch norm and its two derivatives, in core/backend/backend.h's letters.
  *
- * Each is one or two sweeps over the image. A sweep goes strip by strip: a row of pooling windows,
+ * Each is one or two scans over the image. A scan goes strip by strip: a row of pooling windows,
  * or some pixels if there is no pool. Within a strip, which stays in the L1 cache, it takes one
  * vector of channels at a time, so that their coefficients and sums are registers. */
 #include "core/backend/scratch.h"
@@ -14,14 +14,14 @@ enum {
     MOST_PARTS = 16
 };
 
-/* With d = x - mean, and g = spread(gy), the sweeps are: */
-typedef enum sweep_kind {
+/* With d = x - mean, and g = unpool(gy), the scans are: */
+typedef enum scan_kind {
     MEASURE,   /* the sums of x - MEAN and its square, where MEAN is any pixel */
     NORMALISE, /* y = pool(OF_D d + PLUS + residual) */
     CORRELATE, /* the sums of g and g d, and with u those of u, u d and u g */
     COMBINE    /* image = OF_G g + OF_U u + OF_D d + PLUS + addend
                   y = pick(PICK_U u + PICK_D d + PICK_PLUS) */
-} sweep_kind;
+} scan_kind;
 
 enum {
     MEAN,
@@ -43,8 +43,8 @@ enum {
     SUMS
 };
 
-typedef struct sweep {
-    sweep_kind kind;
+typedef struct scan {
+    scan_kind kind;
     int64_t M, C, H, W, R, S, P, Q;
     int64_t strips, parts, padded_c;
     int64_t ahead; /* from a strip to the next */
@@ -55,7 +55,7 @@ typedef struct sweep {
     real *coefficients; /* [COEFFICIENTS][padded_c] */
     double *sums;       /* [parts][SUMS][padded_c]; the first part ends with the total */
     size_t bytes;
-} sweep;
+} scan;
 
 /* One vector of channels in one strip. Offsets include the first channel. */
 typedef struct strip {
@@ -65,12 +65,12 @@ typedef struct strip {
 } strip;
 
 /* A strip is read in several strided passes, which the hardware does not foresee. */
-INLINE vec load_pixel(const sweep *w, const strip *t, const real *image, int64_t at) {
+INLINE vec load_pixel(const scan *w, const strip *t, const real *image, int64_t at) {
     __builtin_prefetch(image + at + w->ahead, 0, 2);
     return load_some(image + at, t->count);
 }
 
-INLINE void visit_pixel(const sweep *w, sweep_kind kind, strip *t, int64_t at, vec g, vec_mask won,
+INLINE void visit_pixel(const scan *w, scan_kind kind, strip *t, int64_t at, vec g, vec_mask won,
                         vec *picked) {
     vec d = load_pixel(w, t, w->x, at) - t->k[MEAN];
     vec u = w->u ? load_pixel(w, t, w->u, at) : (vec){0};
@@ -96,7 +96,7 @@ INLINE void visit_pixel(const sweep *w, sweep_kind kind, strip *t, int64_t at, v
             vec_only(won, vec_fma(t->k[PICK_U], u, vec_fma(t->k[PICK_D], d, t->k[PICK_PLUS])));
 }
 
-INLINE void differentiate_window(const sweep *w, sweep_kind kind, strip *t, int64_t R, int64_t S) {
+INLINE void differentiate_window(const scan *w, scan_kind kind, strip *t, int64_t R, int64_t S) {
     vec g = load_some(w->gy + t->out, t->count), picked = {0};
     vec_mask winner = w->winners ? load_bytes(w->winners + t->out, t->count) : (vec_mask){0};
     if (kind == CORRELATE)
@@ -109,7 +109,7 @@ INLINE void differentiate_window(const sweep *w, sweep_kind kind, strip *t, int6
         store_some(w->y + t->out, picked, t->count);
 }
 
-INLINE void normalise_window(const sweep *w, const strip *t, int64_t R, int64_t S) {
+INLINE void normalise_window(const scan *w, const strip *t, int64_t R, int64_t S) {
     vec best = {0};
     vec_mask winner = {0};
     for (int64_t r = 0; r < R; r++) {
@@ -130,7 +130,7 @@ INLINE void normalise_window(const sweep *w, const strip *t, int64_t R, int64_t 
 }
 
 /* Sums about a pixel of the strip lose few digits. They are moved to MEAN in double. */
-INLINE void measure_strip(const sweep *w, const strip *t, double *sums) {
+INLINE void measure_strip(const scan *w, const strip *t, double *sums) {
     const real *x = w->x + t->in;
     vec pivot = load_some(x, t->count), sum[2] = {{0}}, squares[2] = {{0}};
     for (int64_t i = t->windows % 2; i < t->windows; i += 2) {
@@ -152,7 +152,7 @@ INLINE void measure_strip(const sweep *w, const strip *t, double *sums) {
 }
 
 /* Pixels that are in no window: the last columns of a strip, and an image's last rows. */
-INLINE void visit_margin(const sweep *w, sweep_kind kind, strip *t, int64_t start, int64_t rows) {
+INLINE void visit_margin(const scan *w, scan_kind kind, strip *t, int64_t start, int64_t rows) {
     vec unused = {0};
     for (int64_t r = 0; r < rows; r++)
         for (int64_t s = r < w->R ? w->Q * w->S : 0; s < w->W; s++)
@@ -160,8 +160,8 @@ INLINE void visit_margin(const sweep *w, sweep_kind kind, strip *t, int64_t star
                         &unused);
 }
 
-INLINE void sweep_channels(const sweep *w, sweep_kind kind, int64_t R, int64_t S, int64_t number,
-                           int64_t c, int count, double *sums) {
+INLINE void scan_channels(const scan *w, scan_kind kind, int64_t R, int64_t S, int64_t number,
+                          int64_t c, int count, double *sums) {
     strip t = {number * STRIP_PIXELS * w->C + c, number * STRIP_PIXELS * w->C + c,
                smaller(STRIP_PIXELS, w->M - number * STRIP_PIXELS), count};
     int64_t rows = 0;
@@ -189,7 +189,7 @@ INLINE void sweep_channels(const sweep *w, sweep_kind kind, int64_t R, int64_t S
         add_wide(sums + i * w->padded_c + c, t.sum[i]);
 }
 
-INLINE void sweep_strips(const sweep *w, sweep_kind kind, int64_t R, int64_t S, int64_t part) {
+INLINE void scan_strips(const scan *w, scan_kind kind, int64_t R, int64_t S, int64_t part) {
     double *sums = w->sums + part * SUMS * w->padded_c;
     if (kind == MEASURE || kind == CORRELATE)
         memset(sums, 0, (size_t)(SUMS * w->padded_c) * sizeof *sums);
@@ -197,37 +197,37 @@ INLINE void sweep_strips(const sweep *w, sweep_kind kind, int64_t R, int64_t S, 
          number++) {
         int64_t c = 0;
         for (; c + VEC_SIZE <= w->C; c += VEC_SIZE)
-            sweep_channels(w, kind, R, S, number, c, VEC_SIZE, sums);
+            scan_channels(w, kind, R, S, number, c, VEC_SIZE, sums);
         if (c < w->C)
-            sweep_channels(w, kind, w->R, w->S, number, c, (int)((w->C - c) % VEC_SIZE), sums);
+            scan_channels(w, kind, w->R, w->S, number, c, (int)((w->C - c) % VEC_SIZE), sums);
     }
 }
 
 /* The common windows are constants. The copy tells the compiler that no store changes it. */
-INLINE void sweep_windows(sweep w, sweep_kind kind, int64_t part) {
+INLINE void scan_windows(scan w, scan_kind kind, int64_t part) {
     if (w.R * w.S == 1)
-        sweep_strips(&w, kind, 1, 1, part);
+        scan_strips(&w, kind, 1, 1, part);
     else if (w.R == 2 && w.S == 2)
-        sweep_strips(&w, kind, 2, 2, part);
+        scan_strips(&w, kind, 2, 2, part);
     else
-        sweep_strips(&w, kind, w.R, w.S, part);
+        scan_strips(&w, kind, w.R, w.S, part);
 }
 
-static void sweep_part(void *context, int64_t part) {
-    const sweep *w = context;
+static void scan_part(void *context, int64_t part) {
+    const scan *w = context;
     if (w->kind == MEASURE)
-        sweep_strips(w, MEASURE, 1, 1, part);
+        scan_strips(w, MEASURE, 1, 1, part);
     else if (w->kind == NORMALISE)
-        sweep_windows(*w, NORMALISE, part);
+        scan_windows(*w, NORMALISE, part);
     else if (w->kind == CORRELATE)
-        sweep_windows(*w, CORRELATE, part);
+        scan_windows(*w, CORRELATE, part);
     else
-        sweep_windows(*w, COMBINE, part);
+        scan_windows(*w, COMBINE, part);
 }
 
-static void run_sweep(sweep *w, sweep_kind kind) {
+static void run_scan(scan *w, scan_kind kind) {
     w->kind = kind;
-    lf_parallel_for(w->parts, sweep_part, w);
+    lf_parallel_for(w->parts, scan_part, w);
     int64_t size = SUMS * w->padded_c;
     for (int64_t part = 1; part < w->parts && (kind == MEASURE || kind == CORRELATE); part++)
         for (int64_t i = 0; i < size; i++)
@@ -239,15 +239,15 @@ static void *data_of(const lf_array *array) {
 }
 
 /* `mean` is [C]. After success, give the workspace back with finish. */
-static loft_status start(sweep *w, const lf_array *x, const int32_t *window, const real *mean) {
+static loft_status start(scan *w, const lf_array *x, const int32_t *window, const real *mean) {
     if (lf_array_count(x) == 0)
         return LF_DECLINED;
-    *w = (sweep){.C = x->shape[1],
-                 .H = x->shape[2],
-                 .W = x->shape[3],
-                 .R = window[0],
-                 .S = window[1],
-                 .x = x->data};
+    *w = (scan){.C = x->shape[1],
+                .H = x->shape[2],
+                .W = x->shape[3],
+                .R = window[0],
+                .S = window[1],
+                .x = x->data};
     w->M = x->shape[0] * w->H * w->W;
     w->P = w->H / w->R;
     w->Q = w->W / w->S;
@@ -265,16 +265,16 @@ static loft_status start(sweep *w, const lf_array *x, const int32_t *window, con
     return LOFT_OK;
 }
 
-static loft_status finish(const sweep *w) {
+static loft_status finish(const scan *w) {
     lf_scratch_give(w->sums, w->bytes);
     return LOFT_OK;
 }
 
-INLINE void set(const sweep *w, int coefficient, int64_t c, double value) {
+INLINE void set(const scan *w, int coefficient, int64_t c, double value) {
     w->coefficients[coefficient * w->padded_c + c] = (real)value;
 }
 
-INLINE double mean_of(const sweep *w, int sum, int64_t c) {
+INLINE double mean_of(const scan *w, int sum, int64_t c) {
     return w->sums[sum * w->padded_c + c] * (1 / (double)w->M);
 }
 
@@ -284,11 +284,11 @@ INLINE double inverse_deviation(const real *stats, int64_t C, int64_t c, double 
 }
 
 loft_status TUNED(norm_stats)(const lf_launch *launch) {
-    sweep w;
+    scan w;
     loft_status status = start(&w, launch->in[0], (const int32_t[]){1, 1}, launch->in[0]->data);
     if (status != LOFT_OK)
         return status;
-    run_sweep(&w, MEASURE);
+    run_scan(&w, MEASURE);
     real *stats = launch->out[0]->data;
     for (int64_t c = 0; c < w.C; c++) {
         double shift = mean_of(&w, 0, c), variance = mean_of(&w, 1, c) - shift * shift;
@@ -301,7 +301,7 @@ loft_status TUNED(norm_stats)(const lf_launch *launch) {
 loft_status TUNED(norm)(const lf_launch *launch) {
     const real *stats = launch->in[1]->data, *gamma = launch->in[2]->data,
                *beta = launch->in[3]->data;
-    sweep w;
+    scan w;
     loft_status status = start(&w, launch->in[0], launch->attrs->window.size, stats);
     if (status != LOFT_OK)
         return status;
@@ -313,7 +313,7 @@ loft_status TUNED(norm)(const lf_launch *launch) {
     w.addend = data_of(launch->in[4]);
     w.y = launch->out[0]->data;
     w.winners = data_of(launch->out[1]);
-    run_sweep(&w, NORMALISE);
+    run_scan(&w, NORMALISE);
     return finish(&w);
 }
 
@@ -326,7 +326,7 @@ static bool is_image_like(const lf_array *array, const lf_array *image) {
 }
 
 /* Starts either derivative, and finds its sums. */
-static loft_status correlate(sweep *w, const lf_launch *launch) {
+static loft_status correlate(scan *w, const lf_launch *launch) {
     const lf_array *addend = launch->out[0] ? launch->in[5] : NULL;
     if (addend && !is_image_like(addend, launch->out[0])) {
         loft_status copied = TUNED(copy)(addend, launch->out[0], 1);
@@ -342,12 +342,12 @@ static loft_status correlate(sweep *w, const lf_launch *launch) {
     w->addend = data_of(addend);
     w->u = data_of(launch->in[6]);
     w->image = data_of(launch->out[0]);
-    run_sweep(w, CORRELATE);
+    run_scan(w, CORRELATE);
     return LOFT_OK;
 }
 
 loft_status TUNED(norm_grad)(const lf_launch *launch) {
-    sweep w;
+    scan w;
     loft_status status = correlate(&w, launch);
     if (status != LOFT_OK)
         return status;
@@ -363,12 +363,12 @@ loft_status TUNED(norm_grad)(const lf_launch *launch) {
         set(&w, PLUS, c, -gamma[c] * r * g);
     }
     if (w.image)
-        run_sweep(&w, COMBINE);
+        run_scan(&w, COMBINE);
     return finish(&w);
 }
 
 loft_status TUNED(norm_grad2)(const lf_launch *launch) {
-    sweep w;
+    scan w;
     loft_status status = correlate(&w, launch);
     if (status != LOFT_OK)
         return status;
@@ -393,6 +393,6 @@ loft_status TUNED(norm_grad2)(const lf_launch *launch) {
     }
     w.y = data_of(launch->out[1]);
     if (w.image || w.y)
-        run_sweep(&w, COMBINE);
+        run_scan(&w, COMBINE);
     return finish(&w);
 }

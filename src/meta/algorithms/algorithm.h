@@ -43,6 +43,10 @@ void lf_adapt(lf_episode *e, int64_t steps);
 /* One row of each entry. */
 loft_params lf_rows_at(loft_params table, int64_t row);
 
+/* The context's model, with `in_place` for the weights that it has. */
+loft_tensor lf_episode_forward(const lf_episode *e, loft_tensor x, loft_norm_mode norm);
+
+loft_tensor lf_predict_queries(const lf_episode *e);
 loft_tensor lf_support_loss(const lf_episode *e);
 loft_meta_result lf_score_queries(const lf_episode *e);
 

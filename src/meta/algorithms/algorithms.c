@@ -1,4 +1,5 @@
 /* The MAML family. Each algorithm says how it steps and what it differentiates. */
+#include "core/base/strings.h"
 #include "core/ops/ops.h"
 #include "loft/ops.h"
 #include "loft/tensor.h"
@@ -196,7 +197,7 @@ static loft_tensor imaml_outer(loft_params weights, void *user) {
     lf_episode e = *state->episode;
     e.in_place = loft_params_merge(loft_module_params(e.model), weights);
     loft_meta_result result = lf_score_queries(&e);
-    const lf_slot *slot = lf_status() ? NULL : lf_slot_find(result.prediction.id, LF_TENSOR);
+    const lf_slot *slot = lf_status() ? NULL : lf_slot_find(result.prediction.id, &lf_tensor_type);
     state->prediction.id = slot ? lf_slot_copy(slot, state->owner) : 0;
     return result.loss;
 }
@@ -209,7 +210,7 @@ static loft_tensor same_name_in(const char *name, loft_tensor x, void *table) {
 static loft_meta_result train_imaml(lf_episode *e) {
     lf_adapt(e, e->steps);
     loft_params all = loft_inner_params(e->inner);
-    imaml state = {e, .owner = lf_thread.scope};
+    imaml state = {e, .owner = lf_thread.now.scope};
     loft_meta_result result;
     result.loss = loft_implicit_loss(
         LOFT_OPTIONS(loft_implicit, .weights = loft_params_map(e->adapted, same_name_in, &all),

@@ -1,4 +1,6 @@
 /* The meta-learner: it holds what an algorithm learns, and runs the algorithm on a task. */
+#include "core/base/options.h"
+#include "core/base/strings.h"
 #include "loft/losses.h"
 #include "meta/algorithms/algorithm.h"
 #include "nn/module/module.h"
@@ -14,9 +16,11 @@ enum {
 
 #define PROXIMITY 2.0
 
+static const lf_type learner_type = {"meta-learner"};
+
 typedef struct meta_learner {
     lf_object object;
-    uint32_t realm;
+    lf_origin origin;
     lf_episode plain; /* without its handles, which stand for these */
     lf_module *model;
     uint64_t model_edits;
@@ -106,14 +110,14 @@ loft_meta loft_meta_new(const char *algorithm, loft_module model, int64_t steps,
     if (!meta)
         return (loft_meta){0};
     e.options.adapt = e.options.rule = NULL;
-    meta->realm = lf_realm_here()->id;
+    meta->origin = lf_origin_new();
     meta->plain = (lf_episode){e.algorithm, e.options, .steps = steps};
     meta->model = lf_object_retain(lf_use_module(model));
     meta->model_edits = meta->model->edits;
     meta->optimizer = lf_object_retain(lf_use_optimizer(optim));
     meta->rates = hold_table(e.rates);
     meta->per_step = hold_table(e.per_step);
-    return (loft_meta){lf_hand_out(&frame, lf_wrap_object(meta, LF_META))};
+    return (loft_meta){lf_hand_out(&frame, lf_wrap_object(meta, &learner_type))};
 }
 
 static void add_with_prefix(lf_table *table, const char *prefix, const lf_table *more) {
@@ -125,7 +129,7 @@ static void add_with_prefix(lf_table *table, const char *prefix, const lf_table 
 }
 
 static loft_params list(loft_meta handle, lf_listing kind) {
-    const meta_learner *meta = lf_find_object(handle.id, LF_META);
+    const meta_learner *meta = lf_find_object(handle.id, &learner_type);
     lf_table *own = meta ? lf_module_table(meta->model, kind) : NULL;
     if (!own)
         return LOFT_NO_PARAMS;
@@ -151,15 +155,12 @@ loft_params loft_meta_state(loft_meta meta) {
 }
 
 static meta_learner *use_learner(loft_meta meta) {
-    return lf_status() ? NULL : lf_find_object(meta.id, LF_META);
+    return lf_status() ? NULL : lf_find_object(meta.id, &learner_type);
 }
 
 loft_meta loft_meta_keep(loft_meta meta) {
     LF_ENTER();
-    meta_learner *found = use_learner(meta);
-    if (found && lf_realm_here()->lanes > 1)
-        LF_FAIL(SCOPE, "a meta-learner cannot be kept from lanes");
-    return (loft_meta){lf_status() ? 0 : lf_keep_object(lf_object_retain(found), LF_META)};
+    return (loft_meta){lf_keep_shared(meta.id, &learner_type, "a meta-learner")};
 }
 
 loft_status loft_meta_set_progress(loft_meta meta, double progress) {
@@ -167,7 +168,7 @@ loft_status loft_meta_set_progress(loft_meta meta, double progress) {
     meta_learner *found = use_learner(meta);
     if (!(progress >= 0 && progress <= 1))
         LF_FAIL(ARGUMENT, "the progress %g is outside 0 to 1", progress);
-    else if (found && lf_check_inside(found->realm, "a meta-learner"))
+    else if (found && lf_may_change(found->origin, "a meta-learner"))
         found->plain.progress = progress;
     return lf_status();
 }
@@ -184,11 +185,11 @@ static bool open_episode(lf_episode *e, loft_meta handle, bool is_training) {
     if (!meta || !lf_check_unedited(meta->model, meta->model_edits, "the meta-learner"))
         return false;
     *e = meta->plain;
-    e->model.id = lf_wrap_object(lf_object_retain(meta->model), LF_MODULE);
-    e->optim.id = lf_wrap_object(lf_object_retain(meta->optimizer), LF_OPTIMIZER);
-    e->adapted = lf_table_wrap(lf_object_retain(meta->optimizer->params));
-    e->rates = lf_table_wrap(lf_object_retain(meta->rates));
-    e->per_step = lf_table_wrap(lf_object_retain(meta->per_step));
+    e->model.id = lf_wrap_object(lf_object_retain(meta->model), &lf_module_type);
+    e->optim.id = lf_wrap_object(lf_object_retain(meta->optimizer), &lf_optimizer_type);
+    e->adapted = lf_table_share(meta->optimizer->params);
+    e->rates = lf_table_share(meta->rates);
+    e->per_step = lf_table_share(meta->per_step);
     loft_inner_mode mode = is_training ? e->algorithm->mode : LOFT_ADAPT_ONLY;
     mode = mode == LOFT_SECOND_ORDER && e->options.first_order ? LOFT_FIRST_ORDER : mode;
     e->inner = loft_inner_open(
@@ -200,56 +201,16 @@ static bool open_episode(lf_episode *e, loft_meta handle, bool is_training) {
     return e->inner.id;
 }
 
-static void take_step(lf_episode *e) {
-    LF_CALLBACK(frame);
-    lf_errors.function = frame.outer_function;
-    loft_params before = e->in_place;
-    e->algorithm->step(e);
-    e->in_place = LF_TABLE_RESULT(frame, e->in_place);
-    loft_release(before);
-}
-
-void lf_adapt(lf_episode *e, int64_t steps) {
-    for (int64_t step = 0; step < steps && !lf_status(); step++)
-        take_step(e);
-}
-
-static loft_tensor forward(const lf_episode *e, loft_tensor x, loft_norm_mode norm) {
-    return loft_inner_forward_with(
-        e->inner, &x, 1, LOFT_OPTIONS(loft_forward_options, .params = e->in_place, .norm = norm));
-}
-
-static loft_tensor loss_of(const lf_episode *e, loft_tensor prediction, loft_tensor target) {
-    LF_CALLBACK(frame);
-    return lf_status() ? LOFT_NONE : LF_RESULT(frame, e->options.loss(prediction, target));
-}
-
-loft_tensor lf_support_loss(const lf_episode *e) {
-    return loss_of(e, forward(e, e->support_x, LOFT_NORM_BATCH), e->support_y);
-}
-
-static loft_tensor forward_queries(const lf_episode *e) {
-    if (e->options.norm != LOFT_QUERY_NORM_SUPPORT)
-        return forward(e, e->query_x, LOFT_NORM_BATCH);
-    loft_release(forward(e, e->support_x, LOFT_NORM_SUPPORT));
-    return forward(e, e->query_x, LOFT_NORM_FROZEN);
-}
-
-loft_meta_result lf_score_queries(const lf_episode *e) {
-    loft_tensor prediction = forward_queries(e);
-    return (loft_meta_result){prediction, loss_of(e, prediction, e->query_y)};
-}
-
 static loft_tensor hand_out_value(const lf_scope *frame, loft_tensor x) {
     lf_value *value = x.id && !lf_status() ? lf_resolve(x).value : NULL;
-    return (loft_tensor){lf_hand_out(frame, lf_share((lf_ref){.value = value}).id)};
+    return (loft_tensor){lf_hand_out(frame, lf_share_value(value).id)};
 }
 
 loft_meta_result loft_meta_train(loft_meta meta, loft_tensor support_x, loft_tensor support_y,
                                  loft_tensor query_x, loft_tensor query_y) {
     LF_FRAME_OR_RETURN(frame, (loft_meta_result){0});
     lf_episode e;
-    if (!lf_check_scope(frame.parent) || !open_episode(&e, meta, true))
+    if (!lf_check_scope(lf_parent_of(&frame)) || !open_episode(&e, meta, true))
         return (loft_meta_result){0};
     e.support_x = support_x;
     e.support_y = support_y;
@@ -273,7 +234,7 @@ static bool adapt_for_test(lf_episode *e, loft_meta meta, loft_tensor x, loft_te
     if (e->per_step.id) /* with no step, the first one's */
         e->in_place = lf_rows_at(e->per_step, 0);
     lf_adapt(e, steps);
-    lf_thread.scope->records = false;
+    lf_set_recording(false);
     return !lf_status();
 }
 
@@ -291,9 +252,9 @@ loft_tensor loft_meta_predict(loft_meta meta, loft_tensor support_x, loft_tensor
         return LOFT_NONE;
     e.query_x = query_x;
     if (e.options.norm != LOFT_QUERY_NORM_RUNNING)
-        return hand_out_value(&frame, forward_queries(&e));
+        return hand_out_value(&frame, lf_predict_queries(&e));
     use_model_buffers(&e);
-    return hand_out_value(&frame, forward(&e, query_x, LOFT_NORM_RUNNING));
+    return hand_out_value(&frame, lf_episode_forward(&e, query_x, LOFT_NORM_RUNNING));
 }
 
 loft_status loft_meta_calibrate(loft_meta meta, loft_tensor support_x, loft_tensor support_y,
@@ -301,10 +262,10 @@ loft_status loft_meta_calibrate(loft_meta meta, loft_tensor support_x, loft_tens
     LF_FRAME_OR_RETURN(frame, lf_status());
     const meta_learner *found = use_learner(meta);
     lf_episode e;
-    if (!found || !lf_check_inside(found->model->realm, "the statistics of a model") ||
+    if (!found || !lf_check_inside(found->model->origin, "the statistics of a model") ||
         !adapt_for_test(&e, meta, support_x, support_y, steps))
         return lf_status();
     use_model_buffers(&e);
-    forward(&e, query_x, LOFT_NORM_BATCH);
+    lf_episode_forward(&e, query_x, LOFT_NORM_BATCH);
     return lf_status();
 }

@@ -1,5 +1,5 @@
 #include "loft/reweight.h"
-
+#include "core/base/options.h"
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
 #include "loft/inner.h"

@@ -2,11 +2,15 @@
 #include "meta/context/context.h"
 
 #include "core/autodiff/pass.h"
+#include "core/base/options.h"
+#include "core/graph/pattern.h"
 #include "core/graph/variable.h"
 #include "core/ops/random.h"
 #include "nn/module/forward.h"
 
 #include <inttypes.h>
+
+static const lf_type context_type = {"context", .is_scope = true};
 
 static size_t weight_count(const lf_context *context) {
     return context->weights ? (size_t)context->weights->count : 0;
@@ -46,26 +50,24 @@ static void destroy_context(lf_scope *scope) {
 }
 
 static lf_context *find_context(loft_inner inner) {
-    lf_slot *slot = lf_slot_find(inner.id, LF_INNER);
+    lf_slot *slot = lf_slot_find(inner.id, &context_type);
     return slot ? (lf_context *)slot->opened : NULL;
 }
 
 lf_context *lf_use_context(loft_inner inner) {
     lf_context *context = lf_status() ? NULL : find_context(inner);
-    return context && (!context->model ||
-                       lf_check_unedited(context->model, context->model_edits, "the context"))
-               ? context
-               : NULL;
+    if (!context || !context->model)
+        return context;
+    return lf_check_unedited(context->model, context->model_edits, "the context") ? context : NULL;
 }
 
+/* The steps of an unroll change their own context, which its snapshots restore. */
 lf_context *lf_own_context(loft_inner inner) {
     lf_context *context = lf_use_context(inner);
-    if (!context || !lf_check_inside(context->realm, "a context"))
+    if (!context || !lf_check_inside(context->origin, "a context"))
         return NULL;
-    return context->is_unrolling ||
-                   lf_check_can_change(context->realm, context->scope.opened_at, "another context")
-               ? context
-               : NULL;
+    return context->is_unrolling || lf_may_change(context->origin, "another context") ? context
+                                                                                      : NULL;
 }
 
 loft_tensor lf_fast_weight(const lf_context *context, loft_tensor weight, bool cut,
@@ -108,7 +110,8 @@ static void enrol(lf_context *context, int index) {
     const lf_optimizer *optimizer = context->optimizer;
     const lf_entry *entry = &context->weights->entries[index];
     lf_weight_state *own = &context->weight_states[index];
-    int place = own->in_optimizer = place_in_optimizer(context, entry);
+    int place = place_in_optimizer(context, entry);
+    own->in_optimizer = place;
     const lf_node *parameter = lf_is_variable(entry->ref) ? entry->ref.node
                                : place >= 0 ? optimizer->params->entries[place].ref.node
                                             : NULL;
@@ -135,7 +138,7 @@ static void start_weight(lf_context *context, int index, lf_ref source) {
         LF_FAIL(DTYPE, "\"%s\" is %s, not a float", context->weights->entries[index].name,
                 lf_dtype_name(source.value->array.dtype));
     else if (context->weight_states[index].adapts || (source.node && is_cut))
-        weight = lf_fast_weight(context, weight, is_detached, context->scope.opened_at);
+        weight = lf_fast_weight(context, weight, is_detached, context->origin.seq);
     context->now[index] = lf_ref_retain(lf_resolve(weight));
 }
 
@@ -201,7 +204,7 @@ static loft_inner open_context(lf_module *model, lf_table *weights, lf_table *bu
         lf_object_release(buffers);
         return (loft_inner){0};
     }
-    context->realm = lf_realm_here()->id;
+
     context->model = lf_object_retain(model);
     context->model_edits = outer ? outer->model_edits : model ? model->edits : 0;
     context->optimizer = lf_object_retain(optimizer);
@@ -211,10 +214,11 @@ static loft_inner open_context(lf_module *model, lf_table *weights, lf_table *bu
     read_options(&context->options, options);
     const char *name = context->options.name ? context->options.name : "inner context";
     loft_inner inner = {
-        lf_scope_open(&context->scope, LF_INNER, name, context->name, destroy_context)};
+        lf_scope_open(&context->scope, &context_type, name, context->name, destroy_context)};
     if (!inner.id)
         return inner;
-    context->scope.records = true;
+    context->origin = lf_origin_now();
+    lf_set_recording(true);
     if (populate(context) == LOFT_OK)
         return inner;
     loft_inner_close(inner);
@@ -246,7 +250,7 @@ loft_inner loft_inner_open_nested(loft_inner outer, loft_optim optim,
 
 loft_status loft_inner_close(loft_inner inner) {
     LF_ENTER();
-    return lf_scope_close(inner.id, LF_INNER);
+    return lf_scope_close(inner.id, &context_type);
 }
 
 void loft_inner_cleanup(const loft_inner *inner) {
@@ -269,8 +273,8 @@ loft_tensor loft_inner_forward_with(loft_inner inner, const loft_tensor *inputs,
     if (!context)
         return LOFT_NONE;
     loft_key key = loft_key_fold(context->key, (uint64_t)context->steps);
-    key = lf_is_outside(context->realm) ? loft_key_fold(lf_fresh_key(), key.state)
-                                        : loft_key_fold(key, context->forwards++);
+    key = lf_is_outside(context->origin) ? loft_key_fold(lf_fresh_key(), key.state)
+                                         : loft_key_fold(key, context->forwards++);
     lf_forward forward = {&(lf_binding){&context->places, context->now},
                           context->options.norm,
                           context->options.dropout,
@@ -278,11 +282,10 @@ loft_tensor loft_inner_forward_with(loft_inner inner, const loft_tensor *inputs,
                           key,
                           context->support,
                           .in_context = true};
-    lf_table_wrap(
-        lf_object_retain(context->support)); /* a forward within this one can replace it */
+    lf_pin_object(context->support); /* a forward within this one can replace it */
     loft_tensor output = lf_run_forward(&forward, context->model, inputs, count, options);
     if (forward.found && !lf_status() &&
-        lf_check_inside(context->realm, "the statistics of a context")) {
+        lf_check_inside(context->origin, "the statistics of a context")) {
         lf_object_release(context->support);
         context->support = lf_object_retain(forward.found);
     }

@@ -17,7 +17,7 @@ typedef struct lf_weight_state {
 typedef struct lf_context {
     lf_scope scope;
     char name[LF_SCOPE_NAME_SIZE];
-    uint32_t realm;
+    lf_origin origin; /* the moment when it opened */
     loft_inner_options options;
     lf_module *model; /* null for a context on a table */
     uint64_t model_edits;

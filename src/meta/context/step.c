@@ -20,7 +20,7 @@ static change *begin(const lf_context *context) {
 static loft_status finish(lf_context *context, change *changes, bool is_step, bool cut) {
     int count = context->weights->count;
     uint64_t cut_at = lf_thread.seq;
-    lf_thread.scope->records = true;
+    lf_set_recording(true);
     for (int i = 0; i < count && !lf_status(); i++) {
         loft_tensor next = changes[i].next;
         if (context->weight_states[i].adapts || next.id)
@@ -100,7 +100,7 @@ static bool check_any_grad(const lf_context *context, const change *changes) {
 }
 
 static loft_status descend(lf_context *context, change *changes) {
-    lf_thread.scope->records = context->options.mode != LOFT_ADAPT_ONLY;
+    lf_set_recording(context->options.mode != LOFT_ADAPT_ONLY);
     if (check_any_grad(context, changes))
         edit_grads(context, changes);
     check_any_grad(context, changes); /* the editor can drop them */

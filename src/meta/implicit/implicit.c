@@ -1,10 +1,8 @@
 /* At a minimum w of the inner loss f, the outer loss L has the hypergradient dL - x . d(df/dw),
  * where H x = dL/dw. That is the gradient of L - x . df/dw, with w and x held fixed. */
-#include "loft/implicit.h"
-
 #include "core/autodiff/pass.h"
+#include "core/base/options.h"
 #include "core/graph/table.h"
-#include "core/ops/random.h"
 #include "loft/ops.h"
 #include "loft/tensor.h"
 #include "meta/implicit/solver.h"
@@ -48,7 +46,7 @@ static bool read_problem(loft_implicit *given, const loft_implicit *problem) {
         LF_FAIL(ARGUMENT, "the damping or the tolerance is negative or not finite");
     else if (given->solver == LOFT_NEUMANN && !(given->rate > 0 && isfinite(given->rate)))
         LF_FAIL(ARGUMENT, "the Neumann series needs a finite rate above 0, not %g", given->rate);
-    else if (!given->lenient && lf_realm_here()->key.stream & LF_PER_LANE)
+    else if (!given->lenient && lf_in_lanes())
         LF_FAIL(SCOPE, "a solver in lanes must be lenient, since one lane cannot fail alone");
     else if (loft_params_count(given->weights) == 0)
         LF_FAIL(ARGUMENT, "the table of weights is empty");
@@ -63,7 +61,7 @@ static loft_tensor as_leaf(const char *name, loft_tensor x, void *user) {
 
 static loft_tensor call_objective(loft_objective_fn *objective, const loft_implicit *problem) {
     LF_CALLBACK(frame);
-    loft_params own = lf_table_wrap(lf_object_retain(lf_use_table(problem->weights)));
+    loft_params own = lf_table_share(lf_use_table(problem->weights));
     return own.id ? LF_RESULT(frame, objective(own, problem->user)) : LOFT_NONE;
 }
 
@@ -71,7 +69,7 @@ static bool depends_on_any(loft_tensor loss, const lf_table *weights) {
     lf_ref root = lf_resolve(loss);
     lf_walk walk;
     bool found = false;
-    if (lf_walk_graph(&walk, &root, 1, weights->entries[0].ref.node->seq, false))
+    if (lf_walk_graph(&walk, &root, 1, weights->entries[0].ref.node->origin.seq, false))
         for (int i = 0; i < weights->count; i++)
             found |= lf_dict_get(&walk.places, (uintptr_t)weights->entries[i].ref.node) >= 0;
     lf_walk_free(&walk);
@@ -95,15 +93,15 @@ loft_tensor loft_implicit_loss(const loft_implicit *problem, loft_solver_report 
         *report = (loft_solver_report){0};
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_implicit given;
-    if (!lf_check_scope(frame.parent) || !read_problem(&given, problem))
+    if (!lf_check_scope(lf_parent_of(&frame)) || !read_problem(&given, problem))
         return LOFT_NONE;
-    frame.records = true;
+    lf_set_recording(true);
     given.weights = loft_params_map(given.weights, as_leaf, NULL);
     loft_tensor inner, outer;
     loft_params slopes = slopes_of(&inner, &given, true);
     loft_solver_report found = {0};
     loft_params x = lf_solve(&given, slopes, slopes_of(&outer, &given, false), &found);
-    frame.records = frame.parent->records;
+    lf_set_recording(!frame.outer.no_grad);
     loft_tensor correction = loft_cast(loft_params_dot(slopes, x), loft_dtype_of(outer));
     loft_tensor loss = LF_APPLY(&implicit_op, NULL, loft_reshape(outer, LOFT_SCALAR), correction);
     if (report)

@@ -7,7 +7,6 @@
 #include "loft/scope.h"
 #include "loft/tensor.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -21,6 +20,8 @@ typedef struct solving {
     loft_tensor active, moved, negative, diverged; /* masks */
 } solving;
 
+/* The solver decides with bool tensors, never on the host, so that each lane stops on its own. */
+
 static loft_tensor both(loft_tensor x, loft_tensor y) {
     return loft_minimum(x, y);
 }
@@ -31,6 +32,16 @@ static loft_tensor either(loft_tensor x, loft_tensor y) {
 
 static loft_tensor unless(loft_tensor x, loft_tensor y) {
     return loft_greater(x, y);
+}
+
+/* False, on the device of `like`. */
+static loft_tensor never(loft_tensor like) {
+    loft_tensor zero = lf_scalar_like(like, 0);
+    return loft_not_equal(zero, zero);
+}
+
+static loft_tensor negation(loft_tensor mask) {
+    return loft_equal(mask, never(mask));
 }
 
 static loft_tensor exceeds(loft_tensor x, double limit) {
@@ -167,19 +178,19 @@ static loft_tensor wide_norm(loft_params x) {
 loft_params lf_solve(const loft_implicit *problem, loft_params slopes, loft_params b,
                      loft_solver_report *report) {
     LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
-    frame.records = false;
+    lf_set_recording(false);
     loft_tensor norm = wide_norm(b), zero = lf_scalar_like(norm, 0);
     loft_tensor inverse = loft_div(lf_scalar_like(norm, 1), norm);
     inverse = loft_where(loft_isfinite(inverse), inverse, zero); /* a subnormal b counts as 0 */
-    solving s = {problem, slopes, loft_dtype_of(norm) == LOFT_F32 ? FLT_EPSILON : DBL_EPSILON};
+    solving s = {problem, slopes, lf_dtypes[loft_dtype_of(norm)].epsilon};
     s.x = loft_params_scale(b, zero);
     s.residual = loft_params_scale(b, inverse);
     s.direction = loft_params_detach(s.residual);
     s.square = loft_params_dot(s.residual, s.residual);
     s.active = exceeds(s.square, 0);
-    s.moved = exceeds(zero, 0);
-    s.negative = exceeds(zero, 0);
-    s.diverged = loft_equal(loft_isfinite(loft_add(norm, s.square)), s.moved);
+    s.moved = never(norm);
+    s.negative = never(norm);
+    s.diverged = negation(loft_isfinite(loft_add(norm, s.square)));
     int64_t done = 0;
     for (; done < problem->iterations && !lf_status(); done++) {
         if (!problem->lenient && loft_item(s.active) != 1)

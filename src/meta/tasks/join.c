@@ -1,7 +1,5 @@
 #include "meta/tasks/join.h"
 
-#include "core/autodiff/pass.h"
-
 #include <inttypes.h>
 
 lf_array lf_rows_as_lanes(const lf_array *stacked, int64_t first, int lanes) {
@@ -18,7 +16,7 @@ lf_array lf_rows_as_lanes(const lf_array *stacked, int64_t first, int lanes) {
 }
 
 static bool is_own_input(const lf_outcome *outcome, const lf_ref *deposit) {
-    return deposit->node->op == &lf_task_input_op && deposit->node->realm == outcome->realm;
+    return deposit->node->op == &lf_task_input_op && deposit->node->origin.realm == outcome->realm;
 }
 
 /* A gradient without lanes is the same in each of them. */

@@ -2,13 +2,13 @@
 #ifndef LF_JOIN_H
 #define LF_JOIN_H
 
-#include "core/graph/scope.h"
+#include "core/autodiff/pass.h"
 
 /* What one run of the task function leaves, for `lanes` tasks from `first` on. */
 typedef struct lf_outcome {
     int64_t first;
     int lanes;
-    uint32_t realm;
+    uint64_t realm;
     lf_value *output; /* or null */
     lf_deposits deposits;
 } lf_outcome;

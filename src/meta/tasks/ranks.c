@@ -3,6 +3,7 @@
 
 #include "core/base/error.h"
 #include "core/base/plugin.h"
+#include "core/base/switches.h"
 #include "loft/threads.h"
 #include "mpi/plugin.h"
 
@@ -27,7 +28,7 @@ static long number_in(const char *variable) {
 
 /* As the launcher says: Open MPI's, MPICH's or srun with PMI-2, and srun with PMIx. */
 static long ranks_started(void) {
-    if (!lf_switch_is_on("LOFT_MPI", true))
+    if (!lf_environment_switch("LOFT_MPI", true))
         return 1;
     long count = number_in("OMPI_COMM_WORLD_SIZE");
     count = count ? count : number_in("PMI_SIZE");
@@ -84,7 +85,7 @@ void lf_sum_over_ranks(loft_dtype dtype, void *elements, int64_t count) {
 static void fetch_error(loft_error *error, int rank) {
     int64_t words[sizeof *error / sizeof(int64_t) + 1] = {0};
     if (rank == world.ranks.rank)
-        memcpy(words, &lf_errors.pending, sizeof *error);
+        memcpy(words, &lf_thread.error, sizeof *error);
     lf_sum_over_ranks(LOFT_I64, words, sizeof words / sizeof *words);
     loft_error own;
     memcpy(&own, words, sizeof own);
@@ -94,7 +95,7 @@ static void fetch_error(loft_error *error, int rank) {
 
 static bool refuse(lf_meeting *meeting, const char *cause) {
     meeting->error = (loft_error){LOFT_ERROR_SCOPE};
-    snprintf(meeting->error.function, sizeof meeting->error.function, "%s", lf_errors.function);
+    snprintf(meeting->error.function, sizeof meeting->error.function, "%s", lf_thread.now.function);
     snprintf(meeting->error.message, sizeof meeting->error.message, "%s", cause);
     return false;
 }

@@ -1,9 +1,8 @@
 #include "meta/tasks/spread.h"
 
-#include "core/autodiff/pass.h"
+#include "core/device/device.h"
 #include "core/graph/table.h"
 #include "core/graph/variable.h"
-#include "loft/device.h"
 #include "loft/ops.h"
 #include "loft/tensor.h"
 #include "meta/tasks/ranks.h"
@@ -63,31 +62,28 @@ static size_t bytes_of(const message *m) {
  * GPU in one read-out. */
 static void pack_gradients(message *m, const lf_join *join) {
     LF_FRAME_OR_RETURN(frame, );
-    loft_tensor *parts = lf_new(join->listed * sizeof *parts);
+    loft_tensor *parts = LF_SCOPED_ARRAY(loft_tensor, join->listed);
     int count = 0;
     for (size_t i = 0; parts && i < join->listed; i++) {
         const lf_tensor_desc *desc = desc_at(join, i);
         lf_value *grad = total_at(join, i)->value;
         if (desc->dtype != m->dtype)
             continue;
-        frame.device = count ? frame.device : desc->device;
-        loft_tensor part =
-            grad ? lf_share((lf_ref){.value = grad}) : loft_full(m->dtype, desc->shape, 0);
+        if (count == 0) /* the first one's device gathers them */
+            lf_set_device(desc->device);
+        loft_tensor part = grad ? lf_share_value(grad) : loft_full(m->dtype, desc->shape, 0);
         parts[count++] = loft_to(loft_reshape(part, LOFT_DIMS(lf_dims_count(desc->shape))),
-                                 (loft_device){frame.device});
+                                 (loft_device){lf_device_here()});
         m->count += lf_dims_count(desc->shape) + 1;
     }
-    if (count > 0 && (m->elements = lf_new(bytes_of(m))))
+    m->elements = count > 0 ? lf_new(bytes_of(m)) : NULL;
+    if (m->elements)
         loft_read(loft_concat(parts, count, 0), m->dtype, m->elements, m->count - count);
-    lf_pool_give(parts, join->listed * sizeof *parts);
+
     int64_t mark = m->count - count;
-    for (size_t i = 0; m->elements && i < join->listed; i++) {
-        bool has = total_at(join, i)->value;
-        if (desc_at(join, i)->dtype == m->dtype && m->dtype == LOFT_F32)
-            ((float *)m->elements)[mark++] = has;
-        else if (desc_at(join, i)->dtype == m->dtype)
-            ((double *)m->elements)[mark++] = has;
-    }
+    for (size_t i = 0; m->elements && i < join->listed; i++)
+        if (desc_at(join, i)->dtype == m->dtype)
+            lf_store_float(m->dtype, m->elements, mark++, total_at(join, i)->value != NULL);
 }
 
 /* From the end, where the marks are. A tensor that no task has reached still has no gradient. */
@@ -96,7 +92,7 @@ static void unpack_gradients(const message *m, lf_join *join) {
     int64_t mark = m->count, end = 0;
     for (size_t i = 0; i < join->listed; i++) {
         if (desc_at(join, i)->dtype == m->dtype) {
-            frame.device = desc_at(join, i)->device;
+            lf_set_device(desc_at(join, i)->device);
             end += lf_dims_count(desc_at(join, i)->shape);
         }
     }
@@ -109,8 +105,7 @@ static void unpack_gradients(const message *m, lf_join *join) {
         loft_tensor sum = loft_reshape(loft_slice(all, 0, end - count, end, 1), desc->shape);
         end -= count;
         mark--;
-        if ((m->dtype == LOFT_F32 ? ((float *)m->elements)[mark] : ((double *)m->elements)[mark]) ==
-            0)
+        if (lf_load_float(m->dtype, m->elements, mark) == 0)
             continue;
         lf_value *placed = lf_value_compact(lf_resolve(sum).value, desc);
         lf_value_store(&total_at(join, i)->value, placed, LOFT_MEMORY_GRADIENTS);
@@ -145,17 +140,20 @@ static void pack_outputs(message *m, const lf_join *join,
     lf_tensor_desc desc = desc_in(agreed);
     int64_t row = lf_dims_count(desc.shape) / join->count, size = lf_dtype_size(desc.dtype);
     m->count = desc.shape.count > 0 ? join->count * row * size / 8 + 1 : 0;
-    if (m->count == 0 || lf_status() || !(m->elements = lf_new(bytes_of(m))) || !join->outputs)
+    if (m->count == 0 || lf_status())
         return;
-    loft_tensor rows =
-        loft_slice(lf_share((lf_ref){.value = join->outputs}), 0, join->first, join->end, 1);
+    m->elements = lf_new(bytes_of(m));
+    if (!m->elements || !join->outputs)
+        return;
+    loft_tensor rows = loft_slice(lf_share_value(join->outputs), 0, join->first, join->end, 1);
     loft_read(rows, desc.dtype, m->elements + join->first * row * size,
               (join->end - join->first) * row);
 }
 
 static void unpack_outputs(const message *m, lf_join *join, lf_tensor_desc desc) {
     LF_FRAME_OR_RETURN(frame, );
-    frame.device = join->outputs ? join->outputs->array.device : frame.device;
+    if (join->outputs)
+        lf_set_device(join->outputs->array.device);
     loft_tensor all = loft_from_data(desc.dtype, desc.shape, m->elements);
     lf_value_release(join->outputs);
     join->outputs = all.id ? lf_value_retain(lf_resolve(all).value) : NULL;
@@ -188,5 +186,5 @@ void lf_spread_finish(lf_join *join, loft_key key) {
     check_all_are_listed(join);
     lf_meeting meeting = {subject_of(join, key)};
     if (lf_ranks().count > 1 && !exchange(join, &meeting))
-        lf_errors.pending = meeting.error;
+        lf_thread.error = meeting.error;
 }

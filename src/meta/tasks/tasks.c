@@ -1,10 +1,7 @@
 /* Task batches: running the task function on threads, each run in a realm of its own. */
 #include "loft/tasks.h"
-
-#include "core/autodiff/pass.h"
+#include "core/base/options.h"
 #include "core/base/threads.h"
-#include "core/graph/variable.h"
-#include "core/ops/fusion.h"
 #include "core/ops/random.h"
 #include "meta/tasks/spread.h"
 
@@ -19,8 +16,7 @@ enum {
 
 typedef struct launch {
     loft_batch batch;
-    const lf_scope *scope; /* the launcher's */
-    lf_realm *realm;
+    lf_execution execution; /* the launcher's */
     uint64_t seq;
     lf_join join;
 
@@ -57,39 +53,37 @@ static void make_inputs(loft_task *task, int lanes) {
 static lf_value *call_task(loft_task *task, int lanes) {
     const launch *l = task->launch;
     LF_CALLBACK(frame);
-    frame.name = l->scope->name;
-    frame.owner = l->scope->owner;
-    frame.device = l->scope->device;
-    frame.records = l->scope->records;
-    lf_scope_switch(&frame);
-    size_t bytes = (size_t)l->join.input_count * sizeof(lf_ref);
-    if (!(task->inputs = lf_new(bytes)))
+    task->inputs = LF_SCOPED_ARRAY(lf_ref, l->join.input_count);
+    if (!task->inputs)
         return NULL;
     make_inputs(task, lanes);
     loft_tensor output = lf_status() ? LOFT_NONE : l->batch.run(task, l->batch.user);
-    lf_pool_give(task->inputs, bytes);
     return output.id ? lf_value_retain(lf_resolve(output).value) : NULL;
 }
 
+/* A run has a realm of its own, and no scope around its frame. */
 static lf_outcome run_task(const launch *l, int64_t run) {
     int64_t first = l->join.first + run * l->batch.lanes, left = l->join.end - first;
     int lanes = left < l->batch.lanes ? (int)left : l->batch.lanes;
     loft_key key = {loft_key_fold(l->batch.key, l->batch.key.stream).state,
                     (uint64_t)first | (l->batch.lanes > 1 ? LF_PER_LANE : 0)};
-    lf_realm realm = {lf_new_realm_id(), l->realm, lanes, loft_key_fold(key, 1),
+    lf_outcome outcome = {first, lanes, lf_new_realm_id()};
+    lf_overlay private_buffers;
+    lf_overlay_init(&private_buffers, LOFT_MEMORY_BUFFERS);
+    lf_realm realm = {.id = outcome.realm,
+                      .launcher = l->execution.realm,
+                      .lanes = lanes,
+                      .has_key = true,
+                      .key = loft_key_fold(key, 1),
+                      .private_buffers = &private_buffers,
+                      .deposits = &outcome.deposits,
                       .stacked = l->join.inputs};
-    lf_realm *own_realm = lf_realm_here();
-    lf_scope *own_scope = lf_thread.scope;
-    lf_thread.realm = &realm;
-    lf_thread.scope = NULL;
-    lf_thread.seq = lf_thread.seq > l->seq ? lf_thread.seq : l->seq;
-    lf_outcome outcome = {first, lanes, realm.id,
-                          call_task(&(loft_task){l, first, loft_key_fold(key, 0)}, lanes)};
-    outcome.deposits = realm.deposits;
-    lf_drop_private_buffers(&realm.private_buffers);
-    lf_thread.realm = own_realm;
-    lf_scope_switch(own_scope);
-    lf_current_owner = l->scope->owner;
+    lf_execution before = lf_execution_save();
+    lf_thread.now.realm = &realm;
+    lf_thread.now.scope = NULL;
+    outcome.output = call_task(&(loft_task){l, first, loft_key_fold(key, 0)}, lanes);
+    lf_execution_restore(&before);
+    lf_overlay_free(&private_buffers);
     lf_outcome_sum_lanes(&outcome);
     return outcome;
 }
@@ -98,7 +92,7 @@ static lf_outcome run_task(const launch *l, int64_t run) {
 static void note_failure(launch *l, int64_t run) {
     if (lf_status() && run < l->failed) {
         l->failed = run;
-        l->error = lf_errors.pending;
+        l->error = lf_thread.error;
     }
     loft_clear_error();
 }
@@ -108,13 +102,16 @@ static void join_what_is_ready(launch *l) {
     if (l->is_joining)
         return;
     l->is_joining = true;
-    for (lf_outcome *next;
-         l->joined < l->failed && (next = &l->outcomes[l->joined % l->window])->lanes;) {
+    while (l->joined < l->failed) {
+        lf_outcome *next = &l->outcomes[l->joined % l->window];
+        if (!next->lanes)
+            break;
         pthread_mutex_unlock(&l->lock);
         lf_join_add(&l->join, next);
         lf_outcome_free(next);
         pthread_mutex_lock(&l->lock);
-        note_failure(l, l->joined++);
+        note_failure(l, l->joined);
+        l->joined++;
         pthread_cond_broadcast(&l->progress);
     }
     l->is_joining = false;
@@ -123,9 +120,12 @@ static void join_what_is_ready(launch *l) {
 static void work(void *context, int64_t worker) {
     (void)worker;
     launch *l = context;
-    bool was_silent = lf_errors.silent;
-    LF_ENTER_AS("loft_run_tasks");
-    lf_errors.silent = true;
+    lf_execution own = lf_execution_save();
+    lf_execution_restore(&l->execution);
+    lf_thread.now.scope = NULL; /* the launcher's scopes are not this thread's to use */
+    lf_thread.now.is_silent = true;
+    if (lf_thread.seq < l->seq)
+        lf_thread.seq = l->seq;
     pthread_mutex_lock(&l->lock);
     while (l->started < l->failed) {
         if (l->started >= l->joined + l->window) {
@@ -143,7 +143,7 @@ static void work(void *context, int64_t worker) {
             pthread_cond_broadcast(&l->progress);
     }
     pthread_mutex_unlock(&l->lock);
-    lf_errors.silent = was_silent;
+    lf_execution_restore(&own);
 }
 
 static void report_failure(const launch *l) {
@@ -159,12 +159,13 @@ static void report_failure(const launch *l) {
 }
 
 static void run_all(launch *l) {
-    l->failed = l->runs = (l->join.end - l->join.first - 1) / l->batch.lanes + 1;
+    l->runs = (l->join.end - l->join.first - 1) / l->batch.lanes + 1;
+    l->failed = l->runs;
     int64_t workers = l->runs > 1 ? lf_thread_count() : 1;
     workers = workers < l->runs ? workers : l->runs;
     l->window = AHEAD * workers;
-    size_t bytes = (size_t)l->window * sizeof(lf_outcome);
-    if (!(l->outcomes = lf_new(bytes)))
+    l->outcomes = LF_SCOPED_ARRAY(lf_outcome, l->window);
+    if (!l->outcomes)
         return;
     pthread_mutex_init(&l->lock, NULL);
     pthread_cond_init(&l->progress, NULL);
@@ -173,7 +174,7 @@ static void run_all(launch *l) {
     pthread_mutex_destroy(&l->lock);
     for (int64_t i = 0; i < l->window; i++)
         lf_outcome_free(&l->outcomes[i]);
-    lf_pool_give(l->outcomes, bytes);
+
     if (l->failed < l->runs)
         report_failure(l);
 }
@@ -187,7 +188,7 @@ static bool read_batch(loft_batch *given, const loft_batch *batch, loft_key defa
         return LF_REFUSE(ARGUMENT, "it needs an array of %d inputs", given->input_count);
     if (given->lanes < 0 || given->lanes > MOST_LANES)
         return LF_REFUSE(ARGUMENT, "%d lanes is outside 0 to %d", given->lanes, MOST_LANES);
-    if (lf_realm_here()->key.stream & LF_PER_LANE)
+    if (lf_in_lanes())
         return LF_REFUSE(SCOPE, "a task in lanes cannot launch a batch");
     given->lanes = given->lanes ? given->lanes : 1;
     given->key = lf_is_default_key(given->key) ? default_key : given->key;
@@ -196,10 +197,14 @@ static bool read_batch(loft_batch *given, const loft_batch *batch, loft_key defa
 
 /* The innermost scope holds what the join borrows. */
 static bool read_inputs(launch *l) {
+    l->join.inputs = LF_SCOPED_ARRAY(lf_ref, l->batch.input_count);
+    if (!l->join.inputs)
+        return false;
+    l->join.input_count = l->batch.input_count;
     for (int i = 0; i < l->join.input_count; i++) {
         lf_ref input = lf_resolve(l->batch.inputs[i]);
         input.node = lf_is_recording() ? input.node : NULL;
-        if (!input.value || !lf_share(input).id)
+        if (!input.value || !lf_pin(input))
             return false;
         const lf_array *array = &input.value->array;
         if (i == 0 && l->batch.count == 0 && array->rank > 0)
@@ -210,7 +215,8 @@ static bool read_inputs(launch *l) {
                              i, LF_SHAPE_TEXT(array), l->batch.count);
         l->join.inputs[i] = input;
     }
-    l->join.end = l->join.count = l->batch.count;
+    l->join.count = l->batch.count;
+    l->join.end = l->batch.count;
     if (l->batch.count > 0)
         return true;
     return LF_REFUSE(ARGUMENT, "a batch needs at least one task, not %" PRId64, l->batch.count);
@@ -224,47 +230,51 @@ static bool is_spread(const loft_batch *batch) {
 /* The handler hears of no error until the ranks have agreed on one. A rank that has an error
  * already comes only to tell the others. */
 static void run_spread(launch *l) {
-    loft_error error = lf_errors.pending;
-    bool was_silent = lf_errors.silent;
-    lf_errors.silent = true;
+    loft_error error = lf_thread.error;
+    lf_execution before = lf_execution_save();
+    lf_thread.now.is_silent = true;
     if (!lf_status())
         lf_spread_start(&l->join, l->batch.spread);
     if (!lf_status() && l->join.end > l->join.first)
         run_all(l);
     lf_spread_finish(&l->join, l->batch.key);
-    lf_errors.silent = was_silent;
+    lf_execution_restore(&before);
     if (error.status) {
-        lf_errors.pending = error;
+        lf_thread.error = error;
     } else if (lf_status()) {
-        error = lf_errors.pending;
+        error = lf_thread.error;
         loft_clear_error();
         lf_adopt_error(&error);
     }
+}
+
+static bool has_own_key(const loft_batch *batch) {
+    return batch && batch->size >= offsetof(loft_batch, spread) && !lf_is_default_key(batch->key);
+}
+
+static bool prepare(launch *l, const loft_batch *batch, const lf_scope *frame) {
+    /* It is drawn even after a failure, so that ranks stay in step or find that they are not. */
+    loft_key default_key = has_own_key(batch) ? (loft_key){0} : lf_fresh_key();
+    if (lf_status() || !lf_check_scope(lf_parent_of(frame)))
+        return false;
+    return read_batch(&l->batch, batch, default_key) && read_inputs(l);
 }
 
 loft_tensor loft_run_tasks(const loft_batch *batch) {
     LF_GUARDED_FRAME(frame);
     if (lf_frame_open(&frame, __func__))
         lf_force_all();
-    launch l = {.scope = &frame, .realm = lf_realm_here(), .seq = lf_thread.seq};
-    /* It is drawn even after a failure, so that ranks stay in step or find that they are not. */
-    bool has_key =
-        batch && batch->size >= offsetof(loft_batch, spread) && !lf_is_default_key(batch->key);
-    loft_key default_key = has_key ? (loft_key){0} : lf_fresh_key();
-    bool is_fine =
-        !lf_status() && lf_check_scope(frame.parent) && read_batch(&l.batch, batch, default_key);
-    l.join.input_count = is_fine ? l.batch.input_count : 0;
-    size_t bytes = (size_t)l.join.input_count * sizeof(lf_ref);
-    is_fine = is_fine && (l.join.inputs = lf_new(bytes)) && read_inputs(&l);
+    launch l = {.seq = lf_origin_now().seq};
+    l.execution = lf_execution_save();
+    bool is_ready = prepare(&l, batch, &frame);
     if (is_spread(batch))
         run_spread(&l);
-    else if (is_fine)
+    else if (is_ready)
         run_all(&l);
     loft_tensor outputs = lf_wrap_value(l.join.outputs);
     if (!lf_status())
         lf_join_backward(&l.join, l.batch.average ? 1 / (double)l.batch.count : 1);
     lf_deposits_free(&l.join.totals);
-    lf_pool_give(l.join.inputs, bytes);
     return LF_RESULT(frame, outputs);
 }
 

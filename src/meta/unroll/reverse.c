@@ -3,7 +3,6 @@
  *
  * Each must end in the state that the one after it was reversed from. If all do, the steps that
  * were differentiated form one run from the first state to the last, so that is the whole check. */
-#include "core/autodiff/pass.h"
 #include "loft/ops.h"
 #include "loft/tensor.h"
 #include "meta/unroll/sweep.h"
@@ -44,7 +43,7 @@ static bool compare(reversal *r, const lf_snapshot *after) {
     loft_tensor zero = loft_scalar(LOFT_F64, 0);
     loft_tensor culprit =
         loft_where(loft_greater(difference, zero), loft_scalar(LOFT_F64, (double)after->index),
-                   r->culprit ? lf_share((lf_ref){.value = r->culprit}) : zero);
+                   r->culprit ? lf_share_value(r->culprit) : zero);
     lf_value_release(r->culprit);
     r->culprit = culprit.id ? lf_value_retain(lf_resolve(culprit).value) : NULL;
     return !lf_status();
@@ -106,7 +105,7 @@ static void differentiate(reversal *r, lf_step_run *run, lf_ref *targets, loft_t
 
 static void reverse_step(reversal *r, lf_snapshot *from) {
     LF_FRAME_OR_RETURN(frame, );
-    frame.opened_at = lf_thread.seq;
+    lf_thread.now.scope_start = lf_thread.seq;
     lf_step_run run = {0};
     bool repeats = lf_run_step(r->unroll, from, &run, true) && compare(r, run.after);
     lf_object_release(r->expected);
@@ -160,7 +159,7 @@ static void derive_unroll(const lf_wide_step *step) {
     if (!can_replay(unroll))
         return;
     LF_FRAME_OR_RETURN(frame, );
-    frame.device = unroll->device;
+    lf_set_device(unroll->device);
     lf_snapshot *present = lf_snapshot_take(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
     if (present && lf_enter_steps(unroll)) {
         reversal r = {unroll, step->wanted, lf_object_retain(unroll->last)};
@@ -179,7 +178,7 @@ static void derive_unroll(const lf_wide_step *step) {
     lf_object_release(present);
     for (int i = 0; i < step->node->input_count; i++) {
         lf_ref *input = (lf_ref *)unroll->inputs.list.items + i;
-        step->grad_in[i] = LF_RESULT(frame, lf_share((lf_ref){.value = input->value}));
+        step->grad_in[i] = LF_RESULT(frame, lf_share_value(input->value));
         lf_value_store(&input->value, NULL, LOFT_MEMORY_GRADIENTS);
     }
 }

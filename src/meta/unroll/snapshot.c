@@ -92,7 +92,7 @@ lf_snapshot *lf_snapshot_take(const lf_stage *stage, int64_t index, uint64_t sin
     }
     add_support(&c, context->support);
     for (size_t i = 0; i < stage->journal.notes.count; i++) {
-        lf_note *note = ((lf_note **)stage->journal.notes.items)[i];
+        lf_note *note = stage->journal.notes.items[i];
         if (lf_note_has_changed(note))
             add(&c, (item){.count = note->word, .ref.value = note->value, .note = note});
     }
@@ -157,7 +157,7 @@ void lf_snapshot_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *
     lf_table *support = take_support(&r, snapshot->support);
     lf_object_release(context->support);
     context->support = support;
-    lf_journal_rewind(&stage->journal);
+    lf_overlay_rewind(&stage->journal);
     for (; r.next < items_of(snapshot) + snapshot->items.count; r.next++) {
         lf_value_store(&r.next->note->value, r.next->ref.value, LOFT_MEMORY_SAVED);
         r.next->note->word = r.next->count;
@@ -178,17 +178,17 @@ static bool are_alike(const item *x, const item *y) {
 
 static loft_tensor squared_distance(lf_value *x, lf_value *y) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    loft_tensor a = lf_share((lf_ref){.value = x}), b = lf_share((lf_ref){.value = y});
+    loft_tensor a = lf_share_value(x), b = lf_share_value(y);
     loft_tensor gap = lf_is_float_type(x->array.dtype) ? loft_sub(a, b)
                                                        : loft_cast(loft_not_equal(a, b), LOFT_F64);
     loft_tensor sum =
         loft_cast(lf_sum_axes(1, gap, gap, (1 << x->array.rank) - 1, false), LOFT_F64);
-    return LF_RESULT(frame, loft_to(sum, (loft_device){frame.device}));
+    return LF_RESULT(frame, loft_to(sum, (loft_device){lf_device_here()}));
 }
 
 loft_tensor lf_snapshot_difference(const lf_snapshot *x, const lf_snapshot *y) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    frame.device = lf_device_here();
+
     if (x->items.count != y->items.count)
         return LOFT_NONE;
     loft_tensor sum = loft_scalar(LOFT_F64, 0);

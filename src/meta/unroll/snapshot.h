@@ -7,7 +7,7 @@
 /* Where that state lives while steps run. */
 typedef struct lf_stage {
     lf_context *context;
-    lf_journal journal;
+    lf_overlay journal;
     lf_ref sum; /* of the steps' losses; empty if there is none yet */
 } lf_stage;
 

@@ -1,6 +1,5 @@
 #include "meta/unroll/sweep.h"
 
-#include "core/autodiff/pass.h"
 #include "loft/ops.h"
 
 /* Going back over `length` steps with `states` states, the present one included, is cheapest if
@@ -22,14 +21,14 @@ static int64_t best_stride(int64_t length, int64_t states) {
 
 static loft_tensor call_user(const lf_unroll *unroll, int64_t index) {
     LF_CALLBACK(frame);
-    frame.records = true;
-    frame.device = unroll->device;
+    lf_set_recording(true);
+    lf_set_device(unroll->device);
     return LF_RESULT(frame, unroll->options.step(unroll->inner, index, unroll->options.user));
 }
 
 void lf_call_step(lf_unroll *unroll, int64_t index) {
     LF_FRAME_OR_RETURN(frame, );
-    frame.records = true;
+    lf_set_recording(true);
     loft_tensor loss = call_user(unroll, index);
     if (loss.id && unroll->stage.context->options.mode == LOFT_ADAPT_ONLY)
         loss = loft_detach(loss);
@@ -60,11 +59,11 @@ static void note_reads(lf_step_run *run) {
 static void check_support(const lf_context *context, uint64_t edge) {
     uint64_t newest = edge;
     for (int i = 0; i < context->weights->count; i++)
-        if (context->weight_states[i].adapts && context->now[i].node->seq > newest)
-            newest = context->now[i].node->seq;
+        if (context->weight_states[i].adapts && context->now[i].node->origin.seq > newest)
+            newest = context->now[i].node->origin.seq;
     for (int i = 0; context->support && i < context->support->count; i++) {
         const lf_node *node = context->support->entries[i].ref.node;
-        if (node && node->seq > newest)
+        if (node && node->origin.seq > newest)
             LF_FAIL(ARGUMENT, "under a budget, a pass with LOFT_NORM_SUPPORT must come before the "
                               "update in its step, not after it");
     }
@@ -134,14 +133,13 @@ bool lf_enter_steps(lf_unroll *unroll) {
     if (lf_in_journal())
         return LF_REFUSE(SCOPE, "the step of an unroll under a budget cannot run or differentiate "
                                 "another");
-    unroll->stage.journal.since = lf_thread.seq++; /* below the opened_at of a step's scopes */
-    lf_realm_here()->journal = &unroll->stage.journal;
+    lf_journal_enter(&unroll->stage.journal);
     unroll->stage.context->is_unrolling = true;
     return true;
 }
 
 void lf_leave_steps(lf_unroll *unroll) {
-    lf_realm_here()->journal = NULL;
+    lf_journal_leave();
     unroll->stage.context->is_unrolling = false;
     lf_ref_store(&unroll->stage.sum, (lf_ref){0});
 }

@@ -6,7 +6,7 @@
 #ifndef LF_SWEEP_H
 #define LF_SWEEP_H
 
-#include "core/ops/apply.h"
+#include "core/autodiff/pass.h"
 #include "loft/unroll.h"
 #include "meta/unroll/snapshot.h"
 

@@ -1,13 +1,9 @@
 /* An unroll's first sweep, which finds what its steps read and leaves them in the graph. */
-#include "loft/unroll.h"
-
-#include "core/autodiff/pass.h"
+#include "core/base/options.h"
 #include "core/device/device.h"
-#include "core/ops/fusion.h"
 #include "meta/unroll/sweep.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 /* The room to work on a step, beside the stored states. The graphs are the last step's, the one
  * being reversed, and the temporaries of that. The states are the final one, the one before it, the
@@ -29,7 +25,7 @@ static void destroy_unroll(void *object) {
         lf_ref_release(((lf_ref *)unroll->past.items)[i]);
     lf_list_free(&unroll->past);
     lf_ref_release(unroll->stage.sum);
-    lf_journal_free(&unroll->stage.journal);
+    lf_overlay_free(&unroll->stage.journal);
     if (unroll->options.user_size)
         lf_pool_give(unroll->options.user, unroll->options.user_size);
     lf_pool_give(unroll, sizeof *unroll);
@@ -174,11 +170,11 @@ loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll) {
                          : NULL;
     if (!own)
         return LOFT_NONE;
-    lf_journal_init(&own->stage.journal);
+    lf_overlay_init(&own->stage.journal, LOFT_MEMORY_SAVED);
     own->stage.context = context;
     own->options = given;
-    if (given.user_size && (own->options.user = lf_new(given.user_size)))
-        memcpy(own->options.user, given.user, given.user_size);
+    if (given.user_size)
+        own->options.user = lf_new_copy(given.user, given.user_size);
     own->inner = inner;
     own->device = lf_device_here();
     loft_tensor sum;

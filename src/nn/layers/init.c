@@ -1,5 +1,5 @@
 #include "loft/init.h"
-
+#include "core/base/options.h"
 #include "core/value/desc.h"
 #include "loft/tensor.h"
 

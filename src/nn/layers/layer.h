@@ -2,6 +2,7 @@
 #ifndef LF_LAYER_H
 #define LF_LAYER_H
 
+#include "core/base/options.h"
 #include "nn/module/module.h"
 
 /* A module with its own copy of `settings`, which is an lvalue. The second takes one input. */

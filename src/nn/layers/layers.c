@@ -1,6 +1,5 @@
 /* Layers with a weight matrix or filter, and the container. */
 #include "loft/layers.h"
-
 #include "core/ops/window.h"
 #include "loft/init.h"
 #include "loft/scope.h"
@@ -37,7 +36,7 @@ static loft_tensor run_in_turn(loft_call *call, void *user) {
     (void)user;
     loft_tensor input = loft_call_input(call, 0), x = input;
     for (size_t i = 0; i < call->module->members.count; i++) {
-        const lf_member *member = &lf_members(call->module)[i];
+        const lf_member *member = &call->module->members.items[i];
         if (!member->child)
             continue;
         loft_tensor next = lf_call_member(call, member, &x, 1);

@@ -1,5 +1,4 @@
 #include "loft/models.h"
-
 #include "loft/layers.h"
 #include "nn/layers/layer.h"
 

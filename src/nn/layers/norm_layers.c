@@ -1,5 +1,5 @@
 /* Batch, group, instance and layer norm. */
-#include "core/graph/variable.h"
+#include "core/graph/transaction.h"
 #include "core/ops/ops.h"
 #include "loft/layers.h"
 #include "loft/tensor.h"
@@ -65,27 +65,27 @@ static loft_tensor normalise_with(loft_call *call, loft_tensor x, loft_tensor me
                            lf_call_get_optional(call, "bias"), rank);
 }
 
-static void write_buffer(lf_writes *writes, loft_tensor buffer, loft_tensor value) {
+static void write_buffer(lf_transaction *writes, loft_tensor buffer, loft_tensor value) {
     const lf_ref *target = lf_status() ? NULL : lf_find_ref(buffer);
     if (target && lf_is_variable(*target)) /* a forward can be given constants in their place */
-        lf_writes_add(writes, *target, lf_resolve(value).value, NULL);
+        lf_stage_variable(writes, *target, lf_resolve(value).value, NULL);
 }
 
 /* The running variance is the unbiased one, as in PyTorch. */
 static loft_status update_running(loft_call *call, loft_tensor stats, double count,
                                   double momentum) {
     LF_FRAME_OR_RETURN(frame, lf_status());
-    frame.records = false;
+    lf_set_recording(false);
     loft_tensor mean = loft_call_get(call, "running_mean"),
                 var = loft_call_get(call, "running_var");
     loft_tensor batches = loft_call_get(call, "num_batches_tracked");
-    lf_writes writes = {0};
+    lf_transaction writes = {0};
     write_buffer(&writes, mean, lf_add(mean, 1 - momentum, loft_select(stats, 0, 0), momentum));
     write_buffer(
         &writes, var,
         lf_add(var, 1 - momentum, loft_select(stats, 0, 1), momentum * count / (count - 1)));
     write_buffer(&writes, batches, loft_add_scalar(batches, 1));
-    return lf_writes_finish(&writes);
+    return lf_commit(&writes);
 }
 
 static lf_text name_of_call(loft_call *call) {

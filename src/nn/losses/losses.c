@@ -1,5 +1,5 @@
 #include "loft/losses.h"
-
+#include "core/base/options.h"
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
 #include "loft/ops.h"

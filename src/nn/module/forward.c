@@ -1,20 +1,22 @@
 #include "nn/module/forward.h"
 
+#include "core/base/options.h"
 #include "core/graph/variable.h"
 #include "core/ops/ops.h"
 #include "loft/device.h"
 #include "loft/ops.h"
 #include "loft/scope.h"
 #include "loft/tensor.h"
+#include "nn/module/hooks.h"
 
-loft_tensor lf_call_plain(loft_call *call) {
+static loft_tensor call_forward(loft_call *call) {
     const loft_module_def *def = &call->module->def;
     if (!def->forward)
         LF_FAIL(ARGUMENT, "the %s has no forward function", def->kind);
     if (!def->forward || lf_status())
         return LOFT_NONE;
-    LF_CALLBACK(frame);
-    frame.defers = frame.is_forward = true;
+    LF_MODULE_CALLBACK(frame);
+    lf_set_deferring(true);
     loft_tensor output = def->forward(call, def->user);
     if (!output.id)
         loft_fail(LOFT_ERROR_ARGUMENT, "loft_forward", "the %s returned nothing", def->kind);
@@ -25,7 +27,7 @@ static bool check_inputs(const lf_module *module, const loft_tensor *inputs, int
     if (count < 0 || (count > 0 && !inputs))
         return LF_REFUSE(ARGUMENT, "it needs an array of %d inputs", count);
     for (int i = 0; i < count; i++) {
-        if ((i == 0 || inputs[i].id) && !lf_slot_find(inputs[i].id, LF_TENSOR))
+        if ((i == 0 || inputs[i].id) && !lf_slot_find(inputs[i].id, &lf_tensor_type))
             return false;
         if (inputs[i].id && module->most_inputs > 0 && i >= module->most_inputs)
             return LF_REFUSE(ARGUMENT, "the %s got %d inputs, and takes at most %d",
@@ -50,7 +52,7 @@ static loft_tensor run_call(loft_call call) {
         !check_same_hooks(call.module))
         return LOFT_NONE;
     bool hooked = call.module->forward_hooks || call.module->backward_hooks;
-    return hooked ? lf_call_hooked(&call) : lf_call_plain(&call);
+    return hooked ? lf_call_hooked(&call, call_forward) : call_forward(&call);
 }
 
 bool lf_check_modes(loft_norm_mode norm, loft_dropout_mode dropout) {
@@ -98,7 +100,7 @@ loft_tensor lf_run_forward(lf_forward *forward, lf_module *module, const loft_te
                            int count, const loft_forward_options *options) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_forward_options given;
-    if (!lf_check_scope(frame.parent) ||
+    if (!lf_check_scope(lf_parent_of(&frame)) ||
         !lf_read_options(&given, sizeof given, options, __func__) ||
         !lf_check_modes(given.norm, given.dropout))
         return LOFT_NONE;
@@ -107,12 +109,10 @@ loft_tensor lf_run_forward(lf_forward *forward, lf_module *module, const loft_te
     if (forward->norm >= LOFT_NORM_SUPPORT && !forward->in_context)
         LF_FAIL(ARGUMENT, "only a context has statistics of a support set");
 
-    /* The frame holds the module and the table, whatever the user's code releases. */
+    LF_PIN_MODULE(module);
     lf_table *table = given.params.id ? lf_find_table(given.params) : NULL;
-    lf_module_pin(module, &frame);
-    lf_wrap_object(lf_object_retain(table), LF_TABLE);
-    size_t bytes = table ? (size_t)table->count * sizeof(lf_ref) : 0;
-    lf_ref *refs = table ? lf_new(bytes) : NULL;
+    lf_pin_object(table);
+    lf_ref *refs = table ? LF_SCOPED_ARRAY(lf_ref, table->count) : NULL;
     lf_dict places = {0};
     lf_binding by_name = {&places, refs, forward->binding};
     if (refs) {
@@ -120,14 +120,14 @@ loft_tensor lf_run_forward(lf_forward *forward, lf_module *module, const loft_te
         forward->binding = &by_name;
     }
     if (count > 0 && inputs && loft_is_valid(inputs[0]))
-        frame.device = loft_device_of(inputs[0]).id;
+        lf_set_device(loft_device_of(inputs[0]).id);
     loft_tensor output = run_call((loft_call){forward, module, 0, inputs, count});
     if (output.id)
         lf_find_ref(output); /* no deferred op leaves a pass */
     forward->binding = by_name.next;
     lf_dict_free(&places);
     lf_dict_free(&forward->counts);
-    lf_pool_give(refs, bytes);
+
     return LF_RESULT(frame, output);
 }
 
@@ -158,8 +158,8 @@ loft_tensor loft_call_input(loft_call *call, int index) {
         return LOFT_NONE;
     if (call->module->most_inputs > 0) /* stock layers never release it */
         return call->inputs[index];
-    const lf_slot *slot = lf_slot_find(call->inputs[index].id, LF_TENSOR);
-    return (loft_tensor){slot ? lf_slot_copy(slot, lf_thread.scope) : 0};
+    const lf_slot *slot = lf_slot_find(call->inputs[index].id, &lf_tensor_type);
+    return (loft_tensor){slot ? lf_slot_copy(slot, lf_thread.now.scope) : 0};
 }
 
 static const lf_member *require_member(const loft_call *call, const char *name, bool is_child) {

@@ -27,7 +27,7 @@ struct loft_call {
     int input_count;
 };
 
-/* The options override what `pass` has. The caller releases forward->found. */
+/* The options override what `forward` has. The caller releases forward->found. */
 loft_tensor lf_run_forward(lf_forward *forward, lf_module *module, const loft_tensor *inputs,
                            int count, const loft_forward_options *options);
 
@@ -41,9 +41,5 @@ loft_tensor lf_call_get_optional(loft_call *call, const char *name);
 
 loft_tensor lf_call_member(loft_call *call, const lf_member *child, const loft_tensor *inputs,
                            int count);
-
-/* Runs a call's forward function, and the same between its module's hooks. */
-loft_tensor lf_call_plain(loft_call *call);
-loft_tensor lf_call_hooked(loft_call *call);
 
 #endif

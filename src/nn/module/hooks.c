@@ -3,8 +3,9 @@
  * A backward hook needs two gradients that a pass finds at different times. The call's input goes
  * through an entry node, whose second output is a token for the call's exit node. The exit sends
  * the output's gradient down to the token, so the entry gets both, and nothing is stored. */
+#include "nn/module/hooks.h"
+
 #include "core/ops/apply.h"
-#include "nn/module/forward.h"
 
 enum {
     TENSOR,
@@ -12,8 +13,7 @@ enum {
 };
 
 static loft_tensor call_hook(const lf_hook *hook, loft_tensor first, loft_tensor second) {
-    LF_CALLBACK(frame);
-    frame.is_forward = true;
+    LF_MODULE_CALLBACK(frame);
     loft_tensor x = first.id ? lf_share(lf_resolve(first)) : first;
     loft_tensor y = second.id ? lf_share(lf_resolve(second)) : second;
     return lf_status() ? LOFT_NONE
@@ -61,11 +61,10 @@ static loft_tensor pass_through(lf_node **node, const lf_op *op, const lf_module
     return result;
 }
 
-loft_tensor lf_call_hooked(loft_call *call) {
+loft_tensor lf_call_hooked(loft_call *call, loft_tensor (*run)(loft_call *call)) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     const lf_module *module = call->module;
-    size_t bytes = (size_t)(call->input_count + 1) * sizeof(loft_tensor);
-    loft_tensor *inputs = lf_new(bytes);
+    loft_tensor *inputs = LF_SCOPED_ARRAY(loft_tensor, call->input_count + 1); /* never empty */
     if (!inputs)
         return LOFT_NONE;
     for (int i = 0; i < call->input_count; i++)
@@ -75,7 +74,7 @@ loft_tensor lf_call_hooked(loft_call *call) {
         inputs[0] = pass_through(&entry, &entry_op, module, inputs[0]);
     lf_node_retain(entry);
     loft_call inner = {call->forward, module, call->path, inputs, call->input_count};
-    loft_tensor output = lf_call_plain(&inner);
+    loft_tensor output = run(&inner);
     for (lf_hook *hook = lf_object_retain(module->forward_hooks); hook; hook = lf_next_hook(hook)) {
         loft_tensor returned = call_hook(hook, inputs[0], output);
         output = returned.id ? returned : output;
@@ -87,18 +86,18 @@ loft_tensor lf_call_hooked(loft_call *call) {
         lf_node_link(exit, TOKEN, entry, TOKEN);
     }
     lf_node_release(entry);
-    lf_pool_give(inputs, bytes);
+
     return LF_RESULT(frame, output);
 }
 
 static loft_hook add_hook(loft_module handle, bool backward, loft_forward_hook *hook, void *user) {
     lf_module *module = lf_use_module(handle);
-    if (!module || !lf_check_inside(module->realm, "the hooks of a module"))
+    if (!module || !lf_check_inside(module->origin, "the hooks of a module"))
         return (loft_hook){0};
     loft_hook added = lf_hook_add(backward ? &module->backward_hooks : &module->forward_hooks,
                                   (lf_ref){0}, module, (lf_any_function *)hook, user);
     if (added.id && !lf_in_journal()) /* a step adds its own again in each run */
-        lf_hook_mark(lf_find_object(added.id, LF_HOOK), &module->hook_marks);
+        lf_hook_mark(lf_find_object(added.id, &lf_hook_type), &module->hook_marks);
     return added;
 }
 

@@ -1,7 +1,10 @@
 /* Building a module's tree, and finding things in it. */
 #include "nn/module/module.h"
 
+#include "core/base/options.h"
+#include "core/base/strings.h"
 #include "core/device/device.h"
+#include "core/graph/transaction.h"
 #include "core/graph/variable.h"
 #include "core/ops/random.h"
 
@@ -11,6 +14,8 @@ enum {
     DEEPEST = 100 /* trees are walked recursively */
 };
 
+const lf_type lf_module_type = {"module"};
+
 static void clear_member(const lf_member *member) {
     lf_node_release(member->variable);
     lf_object_release(member->child);
@@ -19,10 +24,10 @@ static void clear_member(const lf_member *member) {
 static void destroy_module(void *object) {
     lf_module *module = object;
     for (size_t i = 0; i < module->members.count; i++) {
-        lf_string_free(lf_members(module)[i].name);
-        clear_member(&lf_members(module)[i]);
+        lf_string_free(module->members.items[i].name);
+        clear_member(&module->members.items[i]);
     }
-    lf_list_free(&module->members);
+    LF_LIST_FREE(module->members);
     lf_string_free((char *)module->def.kind);
     if (module->def.user_size)
         lf_pool_give(module->def.user, module->def.user_size);
@@ -33,13 +38,12 @@ lf_module *lf_module_new(const loft_module_def *def) {
     lf_module *module = lf_status() ? NULL : lf_object_new(sizeof *module, destroy_module);
     if (!module)
         return NULL;
-    module->realm = lf_realm_here()->id;
-    module->seq = ++lf_thread.seq;
+    module->origin = lf_origin_new();
     module->training = true;
     module->def = *def;
     module->def.kind = lf_string_copy(def->kind ? def->kind : "module");
-    if (def->user && def->user_size && (module->def.user = lf_new(def->user_size)))
-        memcpy(module->def.user, def->user, def->user_size);
+    if (def->user && def->user_size)
+        module->def.user = lf_new_copy(def->user, def->user_size);
     if (!lf_status())
         return module;
     destroy_module(module);
@@ -54,7 +58,7 @@ loft_module loft_module_new(const loft_module_def *def) {
     lf_module *module = lf_module_new(&given);
     if (module)
         module->seed = lf_fresh_key();
-    return (loft_module){lf_wrap_object(module, LF_MODULE)};
+    return (loft_module){lf_wrap_object(module, &lf_module_type)};
 }
 
 loft_module lf_layer_new(const loft_module_def *def, int most_inputs) {
@@ -66,15 +70,12 @@ loft_module lf_layer_new(const loft_module_def *def, int most_inputs) {
 
 loft_module loft_module_keep(loft_module module) {
     LF_ENTER();
-    lf_module *found = lf_use_module(module);
-    if (found && lf_realm_here()->lanes > 1)
-        LF_FAIL(SCOPE, "a module cannot be kept from lanes");
-    return (loft_module){lf_status() ? 0 : lf_keep_object(lf_object_retain(found), LF_MODULE)};
+    return (loft_module){lf_keep_shared(module.id, &lf_module_type, "a module")};
 }
 
 static lf_member *find_own(const lf_module *module, const char *name, size_t length) {
     for (size_t i = 0; i < module->members.count; i++) {
-        lf_member *member = &lf_members(module)[i];
+        lf_member *member = &module->members.items[i];
         if (!strncmp(member->name, name, length) && member->name[length] == '\0')
             return member;
     }
@@ -98,29 +99,36 @@ loft_module loft_module_child(loft_module module, const char *path) {
     const lf_module *parent = lf_use_module(module);
     const lf_member *member = lf_module_find(parent, path);
     if (member && member->child)
-        return (loft_module){lf_wrap_object(lf_object_retain(member->child), LF_MODULE)};
+        return (loft_module){lf_wrap_object(lf_object_retain(member->child), &lf_module_type)};
     if (parent)
         LF_FAIL(ARGUMENT, "the %s has no child \"%s\"", parent->def.kind, path ? path : "");
     return LF_NO_MODULE;
 }
 
+/* With a name, but nothing in it; null with the error recorded. */
+static lf_member *append_member(lf_module *module, const char *name) {
+    if (!LF_RESERVE(module->members, module->members.count + 1))
+        return NULL;
+    char *copy = lf_string_copy(name);
+    if (!copy)
+        return NULL;
+    LF_APPEND(module->members, (lf_member){copy});
+    return &LF_LAST(module->members);
+}
+
 bool lf_module_put(lf_module *module, lf_member added) {
-    lf_member *member = find_own(module, added.name, strlen(added.name)), old = {0};
+    lf_member *member = find_own(module, added.name, strlen(added.name));
+    if (!member)
+        member = append_member(module, added.name);
+    if (!member)
+        return false;
+    lf_member old = *member;
     lf_module *child = added.child;
-    if (member) {
-        old = *member;
-    } else {
-        old.name = lf_string_copy(added.name);
-        if (!old.name || !(member = lf_list_push(&module->members, sizeof *member))) {
-            lf_string_free(old.name);
-            return false;
-        }
-    }
     *member = (lf_member){old.name, lf_node_retain(added.variable), lf_object_retain(child),
                           added.is_given};
     module->edits++;
     clear_member(&old);
-    if (child && !child->sealed)
+    if (child && !child->sealed) /* other threads can be reading a sealed one */
         child->sealed = true;
     if (child && child->depth >= module->depth)
         module->depth = child->depth + 1;
@@ -134,28 +142,26 @@ bool lf_check_unedited(const lf_module *module, uint64_t edits, const char *user
                      module->def.kind, user);
 }
 
-void lf_module_pin(lf_module *module, lf_scope *frame) {
-    frame->pinned = module;
-    lf_wrap_object(lf_object_retain(module), LF_MODULE);
+lf_module *lf_module_pin(lf_module *module) {
+    atomic_fetch_add_explicit(&module->pins, 1, memory_order_relaxed);
+    return lf_object_retain(module);
 }
 
-static bool is_pinned(const lf_module *module) {
-    const lf_scope *scope = lf_thread.scope;
-    while (scope && scope->pinned != module)
-        scope = scope->parent;
-    return scope;
+void lf_module_unpin(lf_module *const *module) {
+    atomic_fetch_sub_explicit(&(*module)->pins, 1, memory_order_relaxed);
+    lf_object_release(*module);
 }
 
 static lf_module *open_for(loft_module handle, const char *name) {
     lf_module *module = lf_use_module(handle);
-    if (!module || !lf_check_can_change(module->realm, module->seq, "a module"))
+    if (!module || !lf_may_change(module->origin, "a module"))
         return NULL;
     if (!name || !*name || strchr(name, '.'))
         LF_FAIL(ARGUMENT, "the name \"%s\" is empty or has a dot", name ? name : "");
     else if (module->sealed)
         LF_FAIL(ARGUMENT, "the %s is another module's child: add \"%s\" before that",
                 module->def.kind, name);
-    else if (is_pinned(module))
+    else if (module->pins > 0)
         LF_FAIL(SCOPE, "the %s is running or being initialised: add \"%s\" before that",
                 module->def.kind, name);
     else
@@ -167,9 +173,9 @@ loft_tensor lf_module_draw(const lf_module *module, const lf_member *member, lof
     if (!module->def.init || member->is_given || lf_status())
         return LOFT_NONE;
     LF_CALLBACK(frame);
-    frame.records = false;
-    frame.device = member->variable->outputs[0].desc.device;
-    loft_tensor present = lf_share((lf_ref){.value = lf_variable_value(member->variable)});
+    lf_set_recording(false);
+    lf_set_device(member->variable->outputs[0].desc.device);
+    loft_tensor present = lf_share_value(lf_variable_value(member->variable));
     return LF_RESULT(frame, module->def.init(member->name, present,
                                              loft_key_fold(key, lf_hash_text(0, member->name)),
                                              module->def.user));
@@ -180,11 +186,11 @@ static void add_variable(lf_module *module, lf_member member, lf_value *value,
                          const lf_tensor_desc *desc, loft_memory_kind kind) {
     member.variable = lf_variable_new(value, desc, kind, kind == LOFT_MEMORY_PARAMETERS);
     loft_tensor drawn = lf_module_draw(module, &member, module->seed);
-    lf_writes writes = {0};
+    lf_transaction writes = {0};
     if (drawn.id)
-        lf_writes_add(&writes, (lf_ref){.node = member.variable}, lf_resolve(drawn).value,
-                      member.name);
-    if (lf_writes_finish(&writes) == LOFT_OK)
+        lf_stage_variable(&writes, (lf_ref){.node = member.variable}, lf_resolve(drawn).value,
+                          member.name);
+    if (lf_commit(&writes) == LOFT_OK)
         lf_module_put(module, member);
     lf_node_release(member.variable);
 }
@@ -198,7 +204,7 @@ static loft_status add_tensor(loft_module handle, const char *name, loft_tensor 
         return lf_status();
     lf_value *present = lf_value_of(*ref);
     lf_tensor_desc desc = lf_desc_of(&present->array);
-    lf_module_pin(module, &frame);
+    LF_PIN_MODULE(module);
     bool is_given = module->most_inputs > 0;
     if (kind == LOFT_MEMORY_PARAMETERS && !lf_is_float_type(desc.dtype))
         LF_FAIL(DTYPE, "the parameter \"%s\" is %s, not a float", name, lf_dtype_name(desc.dtype));
@@ -252,7 +258,7 @@ loft_status loft_module_add_child(loft_module module, const char *name, loft_mod
         return LF_FAIL(ARGUMENT, "a module cannot be its own child");
     if (added->depth >= DEEPEST)
         return LF_FAIL(ARGUMENT, "modules nest at most %d deep", DEEPEST);
-    if (added->sealed || lf_check_inside(added->realm, "the parent of a module"))
+    if (added->sealed || lf_check_inside(added->origin, "the parent of a module"))
         lf_module_put(parent, (lf_member){(char *)name, .child = added});
     return lf_status();
 }
@@ -268,14 +274,15 @@ static void list_variable(listing *list, const char *prefix, const lf_member *me
     if (list->kind != LF_LIST_STATE && lf_dict_get(&list->seen, address) >= 0)
         return;
     char *name = lf_string_concat(prefix, "", member->name);
-    list->table->broken |= !name || !lf_dict_put(&list->seen, address, 0);
+    if (!name || !lf_dict_put(&list->seen, address, 0))
+        list->table->broken = true;
     lf_table_add(list->table, name, (lf_ref){.node = member->variable});
     lf_string_free(name);
 }
 
 /* In PyTorch's order: a module's parameters, its buffers, its children. */
 static void list_module(listing *list, const lf_module *module, const char *prefix) {
-    const lf_member *members = lf_members(module);
+    const lf_member *members = module->members.items;
     for (loft_memory_kind kind = LOFT_MEMORY_PARAMETERS; kind <= LOFT_MEMORY_BUFFERS; kind++) {
         if (list->kind == (kind == LOFT_MEMORY_BUFFERS ? LF_LIST_PARAMETERS : LF_LIST_BUFFERS))
             continue;
@@ -308,17 +315,20 @@ lf_table *lf_module_table(const lf_module *module, lf_listing kind) {
 
 loft_params loft_module_params(loft_module module) {
     LF_ENTER();
-    return lf_table_wrap(lf_module_table(lf_find_object(module.id, LF_MODULE), LF_LIST_PARAMETERS));
+    return lf_table_wrap(
+        lf_module_table(lf_find_object(module.id, &lf_module_type), LF_LIST_PARAMETERS));
 }
 
 loft_params loft_module_buffers(loft_module module) {
     LF_ENTER();
-    return lf_table_wrap(lf_module_table(lf_find_object(module.id, LF_MODULE), LF_LIST_BUFFERS));
+    return lf_table_wrap(
+        lf_module_table(lf_find_object(module.id, &lf_module_type), LF_LIST_BUFFERS));
 }
 
 loft_params loft_module_state(loft_module module) {
     LF_ENTER();
-    return lf_table_wrap(lf_module_table(lf_find_object(module.id, LF_MODULE), LF_LIST_STATE));
+    return lf_table_wrap(
+        lf_module_table(lf_find_object(module.id, &lf_module_type), LF_LIST_STATE));
 }
 
 lf_ref lf_bound(const lf_binding *binding, lf_node *variable) {
@@ -331,11 +341,14 @@ lf_ref lf_bound(const lf_binding *binding, lf_node *variable) {
 }
 
 loft_key lf_module_key(lf_module *module) {
-    atomic_uint_fast64_t *drawn = lf_module_word(module, &module->keys_drawn);
+    lf_word *drawn = lf_module_word(module, &module->keys_drawn);
     if (!lf_in_task())
         return loft_key_fold(module->seed, atomic_fetch_add(drawn, 1));
-    /* A seed's stream is the task that made it, which for this task's own can be several lanes. */
-    uint64_t maker = lf_is_outside(module->realm) ? module->seed.stream : 0;
-    return loft_key_fold(lf_fresh_key(),
-                         module->seed.state + (maker << 32) + (*drawn >> LF_COPY_BIT));
+    /* Tasks run in any order, so they count their own draws, and mix in what tells this module from
+     * others: its seed, the task that made it and its clone tag. The seed's stream is that task,
+     * which for the present task's own module can be several lanes, and is left out. */
+    uint64_t maker = lf_is_outside(module->origin) ? module->seed.stream : 0;
+    uint64_t clone_tag = *drawn >> LF_DRAW_BITS;
+    uint64_t identity = module->seed.state + (maker << (LF_CLONE_TAG_BITS + 1)) + clone_tag;
+    return loft_key_fold(lf_fresh_key(), identity);
 }

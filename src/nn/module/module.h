@@ -4,13 +4,19 @@
 
 #include "core/autodiff/hook.h"
 #include "core/graph/journal.h"
+#include "core/graph/scope.h"
 #include "core/graph/table.h"
 #include "loft/module.h"
 
-/* A clone keeps its source's seed, since a checkpoint has only the count of keys. The bits of that
- * count from this one up tell it from other copies. */
+extern const lf_type lf_module_type;
+
+/* A module's count of keys has two fields. The low bits count its draws. The bits above them are 0
+ * in an original and a random tag in a clone, which so gets masks of its own: a clone cannot have
+ * another seed, since a checkpoint holds only the count. The tag leaves the top bits clear, so that
+ * the count stays a positive int64. */
 enum {
-    LF_COPY_BIT = 30
+    LF_DRAW_BITS = 30,
+    LF_CLONE_TAG_BITS = 31
 };
 
 /* A parameter, a buffer or a child. */
@@ -23,37 +29,31 @@ typedef struct lf_member {
 
 typedef struct lf_module {
     lf_object object;
-    uint32_t realm;
-    uint64_t seq;        /* as a node's */
+    lf_origin origin;
     loft_module_def def; /* it owns `kind`, and `user` if that has a size */
-    lf_list members;
+    LF_LIST(lf_member) members;
     int most_inputs; /* of a stock layer; 0 for a module of the user's */
     int depth;       /* of the tree below it */
     uint64_t edits;  /* of its members */
     bool sealed;     /* it is a child, so its members are fixed, and no tree can contain itself */
+    atomic_int pins; /* while it has any, its members are fixed too */
     lf_hook *forward_hooks, *backward_hooks;
     loft_key seed;
     /* These are used through lf_module_word. The last is the sum of its hooks' marks. */
-    atomic_uint_fast64_t training, keys_drawn, hook_marks;
+    lf_word training, keys_drawn, hook_marks;
 } lf_module;
 
-static inline atomic_uint_fast64_t *lf_module_word(const lf_module *module,
-                                                   const atomic_uint_fast64_t *word) {
-    return lf_journal_word((atomic_uint_fast64_t *)word, (lf_module *)module, module->realm,
-                           module->seq);
+static inline lf_word *lf_module_word(const lf_module *module, const lf_word *word) {
+    return lf_journal_word((lf_word *)word, (lf_module *)module, module->origin);
 }
 
 static inline bool lf_is_training(const lf_module *module) {
     return *lf_module_word(module, &module->training);
 }
 
-static inline lf_member *lf_members(const lf_module *module) {
-    return module->members.items;
-}
-
 /* Null if an error is pending. */
 static inline lf_module *lf_use_module(loft_module module) {
-    return lf_status() ? NULL : lf_find_object(module.id, LF_MODULE);
+    return lf_status() ? NULL : lf_find_object(module.id, &lf_module_type);
 }
 
 #define LF_NO_MODULE ((loft_module){0})
@@ -73,9 +73,12 @@ void lf_module_add_weight(loft_module module, const char *name, lf_layout layout
 void lf_module_add_statistic(loft_module module, const char *name, loft_dtype dtype,
                              loft_dims shape);
 
-/* Until `frame`, the innermost, ends, the user's callbacks can neither free nor edit the module. */
-void lf_module_pin(lf_module *module, lf_scope *frame);
-
+/* Until the end of the block, the user's callbacks can neither free nor edit the module. */
+#define LF_PIN_MODULE(module)                                                                      \
+    __attribute__((cleanup(lf_module_unpin), unused)) lf_module *const pinned =                    \
+        lf_module_pin(module)
+lf_module *lf_module_pin(lf_module *module);
+void lf_module_unpin(lf_module *const *module);
 /* Fails if members have changed since the module had this count of edits, when `user` was made. */
 bool lf_check_unedited(const lf_module *module, uint64_t edits, const char *user);
 

@@ -1,5 +1,8 @@
 /* Changing or copying all of a model at once: each does all of its change or none. */
+#include "core/base/options.h"
 #include "core/device/device.h"
+#include "core/graph/pattern.h"
+#include "core/graph/transaction.h"
 #include "core/graph/variable.h"
 #include "core/ops/ops.h"
 #include "nn/module/module.h"
@@ -7,14 +10,15 @@
 /* For changes that no journal takes. */
 static lf_module *changeable_module(loft_module handle) {
     lf_module *module = lf_use_module(handle);
-    return module && lf_check_can_change(module->realm, module->seq, "a module") ? module : NULL;
+    return module && lf_may_change(module->origin, "a module") ? module : NULL;
 }
 
 /* A task's own module can have children from outside. */
 static bool check_tree_inside(const lf_module *module) {
-    bool is_inside = lf_check_inside(module->realm, "a module");
+    bool is_inside = lf_check_inside(module->origin, "a module");
     for (size_t i = 0; is_inside && lf_in_task() && i < module->members.count; i++)
-        is_inside = !lf_members(module)[i].child || check_tree_inside(lf_members(module)[i].child);
+        is_inside =
+            !module->members.items[i].child || check_tree_inside(module->members.items[i].child);
     return is_inside;
 }
 
@@ -23,26 +27,28 @@ static loft_key child_key(loft_key key, const lf_member *member) {
 }
 
 /* A tied weight is drawn by the first module that has it. */
-static void draw_all(const lf_module *module, loft_key key, lf_writes *writes, lf_dict *seen) {
+static void draw_all(const lf_module *module, loft_key key, lf_transaction *writes, lf_dict *seen) {
     for (size_t i = 0; i < module->members.count && !lf_status(); i++) {
-        const lf_member *member = &lf_members(module)[i];
+        const lf_member *member = &module->members.items[i];
         if (member->child) {
             draw_all(member->child, child_key(key, member), writes, seen);
         } else if (lf_dict_get(seen, (uintptr_t)member->variable) < 0) {
             loft_tensor drawn = lf_module_draw(module, member, key);
             if (drawn.id && lf_dict_put(seen, (uintptr_t)member->variable, 0))
-                lf_writes_add(writes, (lf_ref){.node = member->variable}, lf_resolve(drawn).value,
-                              member->name);
+                lf_stage_variable(writes, (lf_ref){.node = member->variable},
+                                  lf_resolve(drawn).value, member->name);
         }
     }
 }
 
-static void reseed(lf_module *module, loft_key key) {
-    module->seed = key;
-    module->keys_drawn = 0;
-    for (size_t i = 0; i < module->members.count; i++)
-        if (lf_members(module)[i].child)
-            reseed(lf_members(module)[i].child, child_key(key, &lf_members(module)[i]));
+static void stage_seeds(lf_transaction *writes, lf_module *module, loft_key key) {
+    LF_STAGE(writes, module->seed, key);
+    lf_stage_word(writes, &module->keys_drawn, 0);
+    for (size_t i = 0; i < module->members.count; i++) {
+        const lf_member *member = &module->members.items[i];
+        if (member->child)
+            stage_seeds(writes, member->child, child_key(key, member));
+    }
 }
 
 loft_status loft_module_init(loft_module module, loft_key key) {
@@ -50,57 +56,56 @@ loft_status loft_module_init(loft_module module, loft_key key) {
     lf_module *found = changeable_module(module);
     if (!found || !check_tree_inside(found))
         return lf_status();
-    lf_module_pin(found, &frame);
-    lf_writes writes = {0};
+    LF_PIN_MODULE(found);
+    lf_transaction writes = {0};
     lf_dict seen = {0};
     draw_all(found, key, &writes, &seen);
     lf_dict_free(&seen);
-    if (lf_writes_finish(&writes) == LOFT_OK)
-        reseed(found, loft_key_fold(key, 0));
-    return lf_status();
+    stage_seeds(&writes, found, loft_key_fold(key, 0));
+    return lf_commit(&writes);
 }
 
-static void set_training(lf_module *module, bool training) {
-    *lf_module_word(module, &module->training) = training;
+static void stage_training(lf_transaction *writes, lf_module *module, bool training) {
+    lf_stage_word(writes, lf_module_word(module, &module->training), training);
     for (size_t i = 0; i < module->members.count; i++)
-        if (lf_members(module)[i].child)
-            set_training(lf_members(module)[i].child, training);
+        if (module->members.items[i].child)
+            stage_training(writes, module->members.items[i].child, training);
 }
 
 loft_status loft_module_set_training(loft_module module, bool training) {
     LF_ENTER();
     lf_module *found = lf_use_module(module);
+    lf_transaction writes = {0};
     if (found && check_tree_inside(found))
-        set_training(found, training);
-    return lf_status();
+        stage_training(&writes, found, training);
+    return lf_commit(&writes);
+}
+
+static void stage_conversion(lf_transaction *writes, lf_node *node, const lf_tensor_desc *desc) {
+    lf_value *value = lf_value_as(node->variable.value, desc);
+    lf_stage_unguarded(writes, &node->variable.value, value, node->variable.kind);
+    lf_value_release(value);
+    lf_stage_no_grad(writes, node);
+    LF_STAGE(writes, node->outputs[0].desc.dtype, desc->dtype);
+    LF_STAGE(writes, node->outputs[0].desc.device, desc->device);
 }
 
 /* Either argument can be null, for no change. */
 static loft_status convert(loft_module module, const loft_dtype *dtype, const loft_device *device) {
-    LF_FRAME_OR_RETURN(frame, lf_status());
     lf_table *state = lf_module_table(changeable_module(module), LF_LIST_STATE);
-    lf_table *converted = lf_table_wrap(state).id ? lf_table_new() : NULL;
-    for (int i = 0; converted && i < state->count; i++) {
+    lf_transaction writes = {0};
+    for (int i = 0; state && i < state->count && !lf_status(); i++) {
         lf_node *variable = state->entries[i].ref.node;
         lf_tensor_desc desc = variable->outputs[0].desc;
-        desc.dtype = dtype && lf_is_float_type(desc.dtype) ? *dtype : desc.dtype;
-        desc.device = device ? device->id : desc.device;
-        lf_value *value = lf_check_can_change(variable->realm, variable->seq, "a model")
-                              ? lf_value_as(variable->variable.value, &desc)
-                              : NULL;
-        lf_table_add(converted, state->entries[i].name, (lf_ref){.value = value});
-        lf_value_release(value);
+        if (dtype && lf_is_float_type(desc.dtype))
+            desc.dtype = *dtype;
+        if (device)
+            desc.device = device->id;
+        if (lf_may_change(variable->origin, "a model"))
+            stage_conversion(&writes, variable, &desc);
     }
-    if (!lf_table_wrap(converted).id || !converted)
-        return lf_status();
-    for (int i = 0; i < state->count; i++) {
-        lf_node *node = state->entries[i].ref.node;
-        lf_value_store(&node->variable.value, converted->entries[i].ref.value, node->variable.kind);
-        lf_value_store(&node->variable.grad, NULL, LOFT_MEMORY_GRADIENTS);
-        node->outputs[0].desc.dtype = node->variable.value->array.dtype;
-        node->outputs[0].desc.device = node->variable.value->array.device;
-    }
-    return LOFT_OK;
+    lf_object_release(state);
+    return lf_commit(&writes);
 }
 
 loft_status loft_module_cast(loft_module module, loft_dtype dtype) {
@@ -139,16 +144,20 @@ static lf_node *clone_variable(cloning *c, lf_node *original) {
 
 static lf_module *clone_tree(cloning *c, const lf_module *original) {
     lf_module *copy = lf_object_retain(copy_made(c, original));
-    if (copy || !(copy = lf_module_new(&original->def)))
+    if (copy)
         return copy;
+    copy = lf_module_new(&original->def);
+    if (!copy)
+        return NULL;
     copy->training = lf_is_training(original);
     copy->most_inputs = original->most_inputs;
     copy->seed = original->seed;
     c->key = loft_key_fold(c->key, 0);
-    copy->keys_drawn = c->key.state >> (3 + LF_COPY_BIT) << LF_COPY_BIT;
+    uint64_t clone_tag = c->key.state >> (64 - LF_CLONE_TAG_BITS);
+    copy->keys_drawn = clone_tag << LF_DRAW_BITS;
     lf_dict_put(&c->copies, (uintptr_t)original, (int64_t)(uintptr_t)copy);
     for (size_t i = 0; i < original->members.count && !lf_status(); i++) {
-        const lf_member *member = &lf_members(original)[i];
+        const lf_member *member = &original->members.items[i];
         lf_node *variable = member->variable ? clone_variable(c, member->variable) : NULL;
         lf_module *child = member->child ? clone_tree(c, member->child) : NULL;
         if (!lf_status())
@@ -164,7 +173,7 @@ loft_module lf_module_clone(const lf_module *module, const lf_binding *binding, 
     cloning c = {binding, key};
     lf_module *copy = clone_tree(&c, module);
     lf_dict_free(&c.copies);
-    return LF_MODULE_RESULT(frame, (loft_module){lf_wrap_object(copy, LF_MODULE)});
+    return LF_MODULE_RESULT(frame, (loft_module){lf_wrap_object(copy, &lf_module_type)});
 }
 
 loft_module loft_module_clone(loft_module module) {
@@ -177,7 +186,7 @@ typedef struct loading {
     const lf_table *own, *given;
     lf_table *missing, *extra, *misshapen;
     lf_dict sources; /* for each variable, its first entry in `given` */
-    lf_writes writes;
+    lf_transaction writes;
 } loading;
 
 static void load_entry(loading *l, int index) {
@@ -197,7 +206,7 @@ static void load_entry(loading *l, int index) {
         lf_table_add(l->misshapen, entry->name, entry->ref);
     } else if (earlier < 0) {
         lf_value *converted = lf_value_as(value, desc);
-        if (lf_writes_add(&l->writes, target, converted, entry->name))
+        if (lf_stage_variable(&l->writes, target, converted, entry->name))
             lf_dict_put(&l->sources, (uintptr_t)target.node, index);
         lf_value_release(converted);
     } else if (!lf_have_same_elements(lf_share(l->given->entries[earlier].ref),
@@ -255,5 +264,5 @@ loft_status loft_module_load(loft_module module, loft_params state,
                                      LF_TABLE_RESULT(frame, left.extra),
                                      LF_TABLE_RESULT(frame, left.misshapen)};
     lf_dict_free(&l.sources);
-    return lf_writes_finish(&l.writes);
+    return lf_commit(&l.writes);
 }

@@ -3,8 +3,11 @@
 #define LF_OPTIM_H
 
 #include "core/graph/table.h"
+#include "core/graph/transaction.h"
 #include "loft/optim.h"
 #include "nn/optim/term.h"
+
+extern const lf_type lf_optimizer_type;
 
 /* Every rule has the first three settings, and its own after them. */
 enum {
@@ -55,34 +58,41 @@ typedef struct lf_rule_state {
     lf_number_or_tensor slots[LOFT_MAX_STATE];
 } lf_rule_state;
 
-/* Copies a state, or clears it if `from` is null. The optimizer's own has no graph, and counts in
- * the memory report. */
+/* Copies a state, or clears it if `from` is null. */
 void lf_rule_state_store(lf_rule_state *to, const lf_rule_state *from);
-void lf_state_store_live(lf_rule_state *to, const lf_rule_state *from);
 
-/* Prepares `next` to replace the live state `old`: see lf_value_unless_faulted. */
-void lf_state_guard(lf_rule_state *next, const lf_rule_state *old);
+/* Replaces an optimizer's own state, which has no graph and counts in the memory report. */
+void lf_stage_rule_state(lf_transaction *writes, lf_rule_state *live, const lf_rule_state *next);
+
+/* One setting, for the weights that match a pattern. */
+typedef struct lf_group {
+    char *pattern; /* null for all */
+    int setting;
+    lf_number_or_tensor value;
+} lf_group;
 
 typedef struct lf_optimizer {
     lf_object object;
-    uint32_t realm;
-    uint64_t seq; /* as a node's */
+    lf_origin origin;
     lf_rule rule;
-    loft_rule custom;      /* zero unless the rule is the user's */
-    lf_table *params;      /* null if it serves only in contexts */
-    lf_dict places;        /* of the parameters, by address */
-    lf_rule_state *states; /* one for each of them */
-    lf_list groups;        /* settings by pattern, in the order given */
+    loft_rule custom;         /* zero unless the rule is the user's */
+    lf_table *params;         /* null if it serves only in contexts */
+    lf_dict places;           /* of the parameters, by address */
+    lf_rule_state *states;    /* one for each of them */
+    LF_LIST(lf_group) groups; /* in the order given */
     loft_schedule schedule;
     int64_t steps;
 } lf_optimizer;
 
 static inline lf_optimizer *lf_use_optimizer(loft_optim optim) {
-    return lf_status() ? NULL : lf_find_object(optim.id, LF_OPTIMIZER);
+    return lf_status() ? NULL : lf_find_object(optim.id, &lf_optimizer_type);
 }
 
-/* The same, but it fails in a task for an optimizer from outside. */
-lf_optimizer *lf_own_optimizer(loft_optim optim);
+/* The same, for an optimizer that is about to change. */
+static inline lf_optimizer *lf_own_optimizer(loft_optim optim) {
+    lf_optimizer *optimizer = lf_use_optimizer(optim);
+    return optimizer && lf_may_change(optimizer->origin, "an optimizer") ? optimizer : NULL;
+}
 
 /* The number of a setting, or -1 with an error that lists the names. */
 int lf_find_setting(const lf_rule *rule, const char *name);
@@ -99,7 +109,7 @@ void lf_resolve_settings(const lf_optimizer *optimizer, const char *weight,
 
 /* Fails if a group's pattern matches none of these weights. */
 bool lf_check_groups(const lf_optimizer *optimizer, const lf_table *weights);
-void lf_free_groups(lf_list *groups);
+void lf_free_groups(lf_optimizer *optimizer);
 
 /* The multiplier of lr after this many steps. */
 double lf_schedule_factor(const loft_schedule *schedule, int64_t steps);

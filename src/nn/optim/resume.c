@@ -1,4 +1,5 @@
 /* Putting an optimizer and a module back where a stopped run left them. */
+#include "core/base/strings.h"
 #include "core/graph/variable.h"
 #include "loft/tensor.h"
 #include "nn/module/module.h"
@@ -9,7 +10,7 @@
 
 int64_t loft_module_draws(loft_module module) {
     LF_ENTER();
-    const lf_module *found = lf_find_object(module.id, LF_MODULE);
+    const lf_module *found = lf_find_object(module.id, &lf_module_type);
     return found ? (int64_t)found->keys_drawn : -1;
 }
 
@@ -25,14 +26,15 @@ static bool check_count(int64_t count) {
 loft_status loft_module_set_draws(loft_module module, int64_t count) {
     LF_ENTER();
     lf_module *found = lf_use_module(module);
-    if (found && lf_check_can_change(found->realm, found->seq, "a module") && check_count(count))
-        found->keys_drawn = (uint64_t)count;
-    return lf_status();
+    lf_transaction writes = {0};
+    if (found && lf_may_change(found->origin, "a module") && check_count(count))
+        lf_stage_word(&writes, &found->keys_drawn, (uint64_t)count);
+    return lf_commit(&writes);
 }
 
 int64_t loft_optim_steps(loft_optim optim) {
     LF_ENTER();
-    const lf_optimizer *optimizer = lf_find_object(optim.id, LF_OPTIMIZER);
+    const lf_optimizer *optimizer = lf_find_object(optim.id, &lf_optimizer_type);
     return optimizer ? optimizer->steps : -1;
 }
 
@@ -44,7 +46,7 @@ static lf_value *find_entry(const lf_table *given, const char *weight, const cha
 }
 
 static double number_in(lf_value *value) {
-    return loft_item(lf_share((lf_ref){.value = value}));
+    return loft_item(lf_share_value(value));
 }
 
 /* loft's own rules hold a number as such, and list it as a float64 scalar. A user's rule can hold
@@ -74,7 +76,7 @@ static void read_state(lf_rule_state *state, const lf_optimizer *optimizer, cons
     LF_FRAME_OR_RETURN(frame, );
     lf_value *step = find_entry(given, weight->name, "step");
     if (step && step->array.dtype == LOFT_I64 && step->array.rank == 0)
-        loft_read(lf_share((lf_ref){.value = step}), LOFT_I64, &state->step, 1);
+        loft_read(lf_share_value(step), LOFT_I64, &state->step, 1);
     bool has_any = step;
     for (int i = 0; i < LOFT_MAX_STATE && optimizer->rule.state[i] && !lf_status(); i++) {
         lf_value *value = find_entry(given, weight->name, optimizer->rule.state[i]);
@@ -115,16 +117,13 @@ loft_status loft_optim_load(loft_optim optim, loft_params state, int64_t steps) 
         if (!is_known(optimizer, given->entries[i].name))
             return LF_FAIL(ARGUMENT, "\"%s\" is not among the state of this %s",
                            given->entries[i].name, optimizer->rule.name);
-    int count = optimizer->params ? optimizer->params->count : 0;
-    lf_rule_state *next = lf_new((size_t)count * sizeof *next);
-    for (int i = 0; next && i < count; i++)
-        read_state(&next[i], optimizer, &optimizer->params->entries[i], given);
-    for (int i = 0; next && i < count; i++) {
-        if (!lf_status())
-            lf_state_store_live(&optimizer->states[i], &next[i]);
-        lf_rule_state_store(&next[i], NULL);
+    lf_transaction writes = {0};
+    for (int i = 0; optimizer->params && i < optimizer->params->count && !lf_status(); i++) {
+        lf_rule_state next = {0};
+        read_state(&next, optimizer, &optimizer->params->entries[i], given);
+        lf_stage_rule_state(&writes, &optimizer->states[i], &next);
+        lf_rule_state_store(&next, NULL);
     }
-    optimizer->steps = lf_status() ? optimizer->steps : steps;
-    lf_pool_give(next, (size_t)count * sizeof *next);
-    return lf_status();
+    LF_STAGE(&writes, optimizer->steps, steps);
+    return lf_commit(&writes);
 }

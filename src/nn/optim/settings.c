@@ -1,15 +1,14 @@
 /* An optimizer's settings, their groups and its schedule. */
+#include "core/base/options.h"
+#include "core/base/strings.h"
+#include "core/graph/pattern.h"
 #include "core/graph/variable.h"
 #include "nn/optim/optim.h"
 
 #include <math.h>
 #include <string.h>
 
-typedef struct group {
-    char *pattern; /* null for all */
-    int setting;
-    lf_number_or_tensor value;
-} group;
+const lf_type lf_optimizer_type = {"optimizer"};
 
 static const lf_setting *setting_at(const lf_rule *rule, int index) {
     static const lf_setting common[] = {
@@ -64,45 +63,49 @@ void lf_resolve_settings(const lf_optimizer *optimizer, const char *weight,
                          lf_number_or_tensor *settings) {
     for (int i = 0; i < LF_MAX_SETTINGS; i++)
         settings[i] = (lf_number_or_tensor){true, setting_at(&optimizer->rule, i)->initial};
-    const group *groups = optimizer->groups.items;
+    const lf_group *groups = optimizer->groups.items;
     for (size_t i = 0; i < optimizer->groups.count; i++)
         if (lf_matches(groups[i].pattern, weight))
             settings[groups[i].setting] = groups[i].value;
 }
 
 bool lf_check_groups(const lf_optimizer *optimizer, const lf_table *weights) {
-    const group *groups = optimizer->groups.items;
+    const lf_group *groups = optimizer->groups.items;
     for (size_t i = 0; i < optimizer->groups.count; i++)
         if (!lf_check_pattern(weights, groups[i].pattern))
             return false;
     return true;
 }
 
-static void free_group(const group *old) {
+static void free_group(const lf_group *old) {
     lf_string_free(old->pattern);
     lf_ref_release(old->value.ref);
 }
 
-void lf_free_groups(lf_list *groups) {
-    for (size_t i = 0; i < groups->count; i++)
-        free_group((group *)groups->items + i);
-    lf_list_free(groups);
+void lf_free_groups(lf_optimizer *optimizer) {
+    for (size_t i = 0; i < optimizer->groups.count; i++)
+        free_group(&optimizer->groups.items[i]);
+    LF_LIST_FREE(optimizer->groups);
 }
 
-/* Drops the groups that the new one hides, so that setting lr at every step takes no memory. */
-static void add_group(lf_list *list, group added) {
-    group *groups = list->items;
-    size_t kept = 0;
-    for (size_t i = 0; i < list->count; i++) {
-        bool is_covered =
-            !added.pattern || (groups[i].pattern && !strcmp(groups[i].pattern, added.pattern));
-        if (groups[i].setting == added.setting && is_covered)
+static bool hides(const lf_group *newer, const lf_group *older) {
+    bool covers = !newer->pattern || (older->pattern && !strcmp(older->pattern, newer->pattern));
+    return newer->setting == older->setting && covers;
+}
+
+/* Drops the groups that the new one hides, so that setting lr at every step takes no memory. There
+ * is room for it. */
+static void add_group(lf_optimizer *optimizer, lf_group added) {
+    lf_group *groups = optimizer->groups.items;
+    size_t count = optimizer->groups.count;
+    optimizer->groups.count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (hides(&added, &groups[i]))
             free_group(&groups[i]);
         else
-            groups[kept++] = groups[i];
+            LF_APPEND(optimizer->groups, groups[i]);
     }
-    groups[kept] = added;
-    list->count = kept + 1;
+    LF_APPEND(optimizer->groups, added);
 }
 
 static loft_status set(loft_optim optim, const char *pattern, const char *name,
@@ -116,12 +119,12 @@ static loft_status set(loft_optim optim, const char *pattern, const char *name,
         if (lf_matches(pattern, params->entries[i].name))
             lf_check_setting_fits(name, value, &params->entries[i]);
     if (lf_status() || (params && !lf_check_pattern(params, pattern)) ||
-        !lf_list_reserve(&optimizer->groups, optimizer->groups.count + 1, sizeof(group)))
+        !LF_RESERVE(optimizer->groups, optimizer->groups.count + 1))
         return lf_status();
     char *copy = pattern ? lf_string_copy(pattern) : NULL;
     if (copy || !pattern)
-        add_group(&optimizer->groups,
-                  (group){copy, setting, {true, value.number, lf_ref_retain(value.ref)}});
+        add_group(optimizer,
+                  (lf_group){copy, setting, {true, value.number, lf_ref_retain(value.ref)}});
     return lf_status();
 }
 

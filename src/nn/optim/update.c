@@ -1,4 +1,5 @@
 /* One weight's step, and what a rule sees of it. */
+#include "core/base/strings.h"
 #include "core/device/device.h"
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
@@ -20,24 +21,16 @@ void lf_rule_state_store(lf_rule_state *to, const lf_rule_state *from) {
         lf_number_or_tensor_store(&to->slots[i], from ? from->slots[i] : (lf_number_or_tensor){0});
 }
 
-void lf_state_store_live(lf_rule_state *to, const lf_rule_state *from) {
-    to->step = from ? from->step : 0;
+void lf_stage_rule_state(lf_transaction *writes, lf_rule_state *live, const lf_rule_state *next) {
+    LF_STAGE(writes, live->step, next->step);
     for (int i = 0; i < LOFT_MAX_STATE; i++) {
-        lf_number_or_tensor held = from ? from->slots[i] : (lf_number_or_tensor){0},
-                            *slot = &to->slots[i];
-        lf_value_store(&slot->ref.value, held.ref.value, LOFT_MEMORY_OPTIMIZER_STATE);
-        slot->is_set = held.is_set;
-        slot->number = held.number;
-    }
-}
-
-void lf_state_guard(lf_rule_state *next, const lf_rule_state *old) {
-    for (int i = 0; i < LOFT_MAX_STATE && !lf_status(); i++) {
-        lf_value *guarded =
-            lf_value_unless_faulted(next->slots[i].ref.value, old->slots[i].ref.value);
-        if (guarded)
-            lf_ref_store(&next->slots[i].ref, (lf_ref){.value = guarded});
-        lf_value_release(guarded);
+        lf_number_or_tensor *slot = &live->slots[i];
+        if (!slot->is_set && !next->slots[i].is_set)
+            continue;
+        LF_STAGE(writes, slot->is_set, next->slots[i].is_set);
+        LF_STAGE(writes, slot->number, next->slots[i].number);
+        lf_stage_value(writes, &slot->ref.value, next->slots[i].ref.value,
+                       LOFT_MEMORY_OPTIMIZER_STATE);
     }
 }
 
@@ -167,7 +160,7 @@ loft_tensor lf_update_weight(loft_update *update, loft_tensor grad) {
     if (!check_like_weight(update, grad, "gradient") ||
         (update->settings[LF_REFUSE_NONFINITE].number != 0 && !check_finite(update, grad)))
         return LOFT_NONE;
-    frame.device = loft_device_of(update->weight).id;
+    lf_set_device(loft_device_of(update->weight).id);
     update->state->step++;
     grad = update->settings[LF_MAXIMIZE].number != 0 ? loft_neg(grad) : grad;
     const lf_rule *rule = &update->optimizer->rule;

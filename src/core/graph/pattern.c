@@ -1,0 +1,67 @@
+#include "core/graph/pattern.h"
+
+#include <string.h>
+
+/* Matches one alternative. On a mismatch, the last `*` takes one more character. */
+static bool matches_glob(const char *glob, const char *name) {
+    const char *after_star = NULL, *resume = NULL;
+    while (*name) {
+        if (*glob == '*') {
+            glob++;
+            after_star = glob;
+            resume = name;
+        } else if (*glob == *name && *glob != '|') {
+            glob++;
+            name++;
+        } else if (after_star) {
+            glob = after_star;
+            resume++;
+            name = resume;
+        } else {
+            return false;
+        }
+    }
+    glob += strspn(glob, "*");
+    return *glob == '\0' || *glob == '|';
+}
+
+static const char *first_alternative(const char *pattern) {
+    return *pattern == '!' ? pattern + 1 : pattern;
+}
+
+/* Null after the last. */
+static const char *next_alternative(const char *glob) {
+    const char *bar = strchr(glob, '|');
+    return bar ? bar + 1 : NULL;
+}
+
+bool lf_matches(const char *pattern, const char *name) {
+    if (!pattern)
+        return true;
+    bool negated = *pattern == '!';
+    for (const char *glob = first_alternative(pattern); glob; glob = next_alternative(glob))
+        if (matches_glob(glob, name))
+            return !negated;
+    return negated;
+}
+
+static bool check_alternative(const lf_table *table, const char *glob) {
+    for (int i = 0; i < table->count; i++)
+        if (matches_glob(glob, table->entries[i].name))
+            return true;
+    return LF_REFUSE(ARGUMENT, "the pattern \"%.*s\" matches none of: %s", (int)strcspn(glob, "|"),
+                     glob, lf_table_names(table).text);
+}
+
+bool lf_check_pattern(const lf_table *table, const char *pattern) {
+    if (!pattern)
+        return true;
+    for (const char *glob = first_alternative(pattern); glob; glob = next_alternative(glob))
+        if (!check_alternative(table, glob))
+            return false;
+    for (int i = 0; i < table->count; i++)
+        if (lf_matches(pattern, table->entries[i].name))
+            return true;
+    return LF_REFUSE(ARGUMENT, "the pattern \"%s\" matches none of: %s", pattern,
+                     lf_table_names(table).text);
+}
