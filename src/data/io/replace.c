@@ -37,6 +37,36 @@ static void sync_folder_of(place file) {
     }
 }
 
+/* A process without a standard error would otherwise print its log into the draft. Another thread
+ * may have done so already, so the draft is emptied. Returns -1, with errno set, on failure. */
+static int move_past_standard_streams(int descriptor) {
+    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(descriptor);
+    if (moved >= 0 && (ftruncate(moved, 0) != 0 || lseek(moved, 0, SEEK_SET) != 0)) {
+        close(moved);
+        return -1;
+    }
+    return moved;
+}
+
+/* Null, with errno set and no draft left, on failure. */
+static FILE *open_draft(const char *path) {
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return NULL;
+    if (descriptor <= STDERR_FILENO)
+        descriptor = move_past_standard_streams(descriptor);
+    FILE *draft = descriptor >= 0 ? fdopen(descriptor, "wb") : NULL;
+    if (!draft) {
+        int cause = errno;
+        if (descriptor >= 0)
+            close(descriptor);
+        unlink(path);
+        errno = cause;
+    }
+    return draft;
+}
+
 /* Returns null, or the cause of its failure. */
 static const char *write_and_sync(FILE *draft, lf_draft_fn *write_draft, void *user) {
     if (!write_draft(draft, user))
@@ -61,7 +91,7 @@ const char *lf_replace_file(const char *path, lf_draft_fn *write_draft, void *us
         snprintf(draft.path, sizeof draft.path, DRAFT_FORMAT, target.path, (long)getpid(), number);
     if (length >= (int)sizeof draft.path)
         return strerror(ENAMETOOLONG);
-    FILE *file = fopen(draft.path, "wbe");
+    FILE *file = open_draft(draft.path);
     if (!file)
         return strerror(errno);
     if (exists)
