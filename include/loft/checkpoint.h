@@ -45,12 +45,13 @@ loft_status loft_checkpoint_add_setting(loft_checkpoint *checkpoint, const char 
                                         const char *text);
 
 /* Replaces the file all at once and syncs it, or leaves it as it was. Only one process may save to
- * a path. It works while an error is pending, and returns LOFT_OK if it has saved. */
+ * a path. It works while an error is pending, and returns LOFT_OK if it has saved. NaN is saved as
+ * any number is, so check a run that can diverge first. */
 loft_status loft_checkpoint_save(const loft_checkpoint *checkpoint, const char *path);
 
-/* Restores all the parts or none; the file can have others too. Fails for a file that is cut short
- * or malformed, a newer format, a part that is missing or does not fit, and settings that differ,
- * naming each. */
+/* Restores all the parts or none; the file can have others too. Fails for a file that is cut short,
+ * malformed or damaged, a newer format, a part that is missing or does not fit, and settings that
+ * differ, naming each. */
 loft_status loft_checkpoint_load(const loft_checkpoint *checkpoint, const char *path);
 
 LOFT_END_API_

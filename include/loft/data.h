@@ -9,11 +9,11 @@
 LOFT_BEGIN_API_
 
 /* The tensors of a safetensors file, in the order of its header. Half floats become float32, and
- * integers int64. */
+ * integers int64. Fails for a file that has loft's checksum and does not match it. */
 loft_params loft_safetensors_load(const char *path);
 
 /* Copies the text under `key` in the file's metadata to `text`, or "" if there is none. Fails if
- * it does not fit in `size` bytes. */
+ * it does not fit in `size` bytes. It reads the header alone, and so finds damage only there. */
 loft_status loft_safetensors_metadata(const char *path, const char *key, char *text, size_t size);
 
 typedef struct loft_save_options {
@@ -21,8 +21,9 @@ typedef struct loft_save_options {
     const char *const *metadata; /* key, text, key, text, ..., null; UTF-8 */
 } loft_save_options;
 
-/* Replaces the file all at once, or leaves it as it was. It works while an error is pending, and
- * returns LOFT_OK if it has saved. */
+/* Replaces the file all at once, or leaves it as it was. The metadata gets a checksum, under the
+ * reserved key "loft.checksum". It works while an error is pending, and returns LOFT_OK if it has
+ * saved. */
 loft_status loft_safetensors_save(const char *path, loft_params tensors,
                                   const loft_save_options *options);
 

@@ -16,6 +16,8 @@ void read_input(const char *path, const uint8_t *bytes, size_t size);
 
 /* For them to call. */
 void write_seed(const char *path, const void *bytes, size_t size);
+/* Blanks a seed's checksum, which would keep every mutant of it from the parser. */
+void drop_checksum(const char *path);
 loft_params table_of_every_type(void);
 
 static inline void require(bool holds) {

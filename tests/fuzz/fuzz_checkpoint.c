@@ -37,8 +37,11 @@ void write_seeds(void) {
     run r;
     loft_checkpoint *parts = start(&r);
     loft_checkpoint_save(parts, "corpus/fresh");
+    drop_checksum("corpus/fresh");
     step(&r);
     loft_checkpoint_save(parts, "corpus/stepped");
+    drop_checksum("corpus/stepped");
+    loft_checkpoint_save(parts, "corpus/with-checksum");
     loft_checkpoint_free(parts);
 }
 

@@ -10,6 +10,9 @@ void write_seeds(void) {
     loft_safetensors_save(
         "corpus/wide", table_of_every_type(),
         LOFT_OPTIONS(loft_save_options, .metadata = (const char *[]){"key", "text", NULL}));
+    drop_checksum("corpus/wide");
+    loft_safetensors_load("corpus/wide");
+    loft_safetensors_save("corpus/with-checksum", table_of_every_type(), NULL);
 }
 
 void read_input(const char *path, const uint8_t *bytes, size_t size) {

@@ -1,6 +1,7 @@
 /* libFuzzer's entry points. */
 #include "fuzz/fuzz.h"
 
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -13,6 +14,19 @@ static char input_path[32];
 void write_seed(const char *path, const void *bytes, size_t size) {
     FILE *file = fopen(path, "wbe");
     require(file && fwrite(bytes, 1, size, file) == size && fclose(file) == 0);
+}
+
+void drop_checksum(const char *path) {
+    char start[128];
+    FILE *file = fopen(path, "r+be");
+    require(file && fread(start, 1, sizeof start, file) == sizeof start);
+    char *entry = memmem(start, sizeof start, "\"loft.checksum\"", strlen("\"loft.checksum\""));
+    require(entry);
+    const char *comma = memchr(entry, ',', sizeof start - (size_t)(entry - start));
+    require(comma);
+    memset(entry, ' ', (size_t)(comma + 1 - entry));
+    rewind(file);
+    require(fwrite(start, 1, sizeof start, file) == sizeof start && fclose(file) == 0);
 }
 
 loft_params table_of_every_type(void) {

@@ -8,15 +8,21 @@
 
 #define LF_METADATA_KEY "__metadata__"
 
+enum {
+    LF_LONGEST_HEADER = 100 * 1000 * 1000 /* the format's own limit */
+};
+
 /* A file that is open to be read. */
 typedef struct lf_safetensors {
     lf_source source;
     FILE *file;
     json_t *header;
     int64_t data_start, data_bytes;
+    bool has_checksum;
+    uint32_t data_crc; /* that the checksum gives */
 } lf_safetensors;
 
-/* Reads the header. Close it after a failure too. */
+/* Reads and verifies the header. Close it after a failure too. */
 bool lf_safetensors_open(lf_source source, lf_safetensors *reader);
 void lf_safetensors_close(const lf_safetensors *reader);
 

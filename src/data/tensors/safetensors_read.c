@@ -1,12 +1,13 @@
 /* Reading safetensors. */
 #include "data/tensors/safetensors.h"
 
+#include "data/tensors/checksum.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    LONGEST_HEADER = 100 * 1000 * 1000, /* the format's own limit */
-    ZIP_SIGNATURE = 0x04034B50          /* read as a length, the least of other formats' starts */
+    ZIP_SIGNATURE = 0x04034B50 /* read as a length, the least of other formats' starts */
 };
 
 static const struct {
@@ -19,10 +20,15 @@ static const struct {
              {"BOOL", {LF_BOOLEAN, 1}}};
 
 static bool parse_header(lf_safetensors *r, const char *text, size_t length) {
+    r->has_checksum = lf_has_checksum(text, length);
+    if (r->has_checksum && !lf_verify_header(r->source, text, length, &r->data_crc))
+        return false;
     json_error_t error;
     r->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
     if (!json_is_object(r->header))
         return LF_REFUSE(r->source, FORMAT, "its header is not a JSON object: %s", error.text);
+    if (!r->has_checksum && *lf_safetensors_text(r, LF_CHECKSUM_KEY)) /* it has been moved */
+        return lf_refuse_mismatch(r->source, "header");
     return true;
 }
 
@@ -47,7 +53,7 @@ bool lf_safetensors_open(lf_source source, lf_safetensors *reader) {
     bool has_length = fread(&length, sizeof length, 1, reader->file) == 1;
     if (!has_length || (lf_peek_byte(reader->file) != '{' && length >= ZIP_SIGNATURE))
         return lf_refuse_format(source, reader->file, "a safetensors file");
-    if (length > LONGEST_HEADER)
+    if (length > LF_LONGEST_HEADER)
         return LF_REFUSE(source, FORMAT, "its header is over the limit of 100 MB");
     reader->data_start = (int64_t)(sizeof length + length);
     reader->data_bytes = size - reader->data_start;
@@ -156,6 +162,9 @@ loft_params lf_safetensors_read(const lf_safetensors *reader) {
     const char **names = lf_data_allocate(reader->source, most, sizeof *names);
     loft_tensor *tensors = lf_data_allocate(reader->source, most, sizeof *tensors);
     int count = names && tensors ? read_tensors(reader, names, tensors) : 0;
+    /* Last, so that a file that is cut short is named as such. */
+    if (reader->has_checksum && !loft_error_status())
+        lf_verify_data(reader->source, reader->file, reader->data_start, reader->data_crc);
     loft_params table =
         loft_error_status() ? LOFT_NO_PARAMS : loft_params_from(names, tensors, count);
     for (int i = count - 1; i >= 0; i--)
