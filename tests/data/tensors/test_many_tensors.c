@@ -1,6 +1,6 @@
 /* Files of 100,000 tensors. A search by name compares texts, so counting those comparisons shows a
  * cost that is not linear. */
-#include "core/sanitizers.h"
+#include "core/base/sanitizers.h"
 #include "loft/checkpoint.h"
 #include "loft/data.h"
 #include "support/files.h"
