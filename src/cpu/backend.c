@@ -91,9 +91,11 @@ static lf_cpu_kernel *find_tuned(const lf_instruction_set *set, const lf_launch 
     const lf_array *typed = launch->out[0];
     if (!typed || !lf_is_float(typed))
         typed = launch->in[0];
-    if (!set->f32 || !typed || !lf_is_float(typed))
+    if (!set->f32 || !typed)
         return NULL;
-    return (typed->dtype == LOFT_F32 ? set->f32 : set->f64)->run[launch->kernel];
+    if (typed->dtype == LOFT_F32)
+        return set->f32->run[launch->kernel];
+    return typed->dtype == LOFT_F64 ? set->f64->run[launch->kernel] : NULL;
 }
 
 static bool loops_over_lanes(lf_kernel kernel) {
@@ -121,7 +123,7 @@ static loft_status run_lane_by_lane(lf_cpu_kernel *tuned, const lf_launch *launc
     lf_launch lane = *launch;
     lane.lanes = 1;
     lf_attrs attrs;
-    bool stream_per_lane = launch->kernel == LF_KERNEL_RANDOM && launch->attrs->flag;
+    bool stream_per_lane = launch->kernel == LF_KERNEL_RANDOM && launch->attrs->random.per_lane;
     if (stream_per_lane) {
         attrs = *launch->attrs;
         lane.attrs = &attrs;

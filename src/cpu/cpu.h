@@ -34,7 +34,7 @@ loft_status lf_cpu_run_with(const lf_instruction_set *set, const lf_launch *laun
 const lf_instruction_set *lf_cpu_chosen_set(void);
 
 static inline bool lf_is_float(const lf_array *array) {
-    return array->dtype == LOFT_F32 || array->dtype == LOFT_F64;
+    return lf_dtypes[array->dtype].dtype_class == LF_FLOAT_CLASS;
 }
 
 #endif

@@ -183,10 +183,12 @@ static loft_status graph_new(lf_backend *self, void **made) {
     lf_gpu *gpu = enter(self);
     if (gpu->open_graph)
         lf_gpu_fail(gpu, LOFT_ERROR_SCOPE, "another replay is being recorded");
-    lf_graph *graph = *made = gpu->status == LOFT_OK ? calloc(1, sizeof *graph) : NULL;
+    lf_graph *graph = gpu->status == LOFT_OK ? calloc(1, sizeof *graph) : NULL;
+    *made = graph;
     if (graph) {
         graph->next = gpu->graphs;
-        gpu->graphs = gpu->open_graph = graph;
+        gpu->graphs = graph;
+        gpu->open_graph = graph;
     } else {
         lf_gpu_fail(gpu, LOFT_ERROR_MEMORY, "no memory");
     }

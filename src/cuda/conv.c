@@ -54,7 +54,8 @@ void lf_conv_by_im2col(lf_gpu *gpu, const lf_conv *conv) {
         lf_conv part = *conv;
         part.x = lf_moved_by(conv->x, first * x_size);
         part.y = lf_moved_by(conv->y, first * y_size);
-        part.x.shape[0] = part.y.shape[0] = N - first < chunk ? N - first : chunk;
+        part.x.shape[0] = N - first < chunk ? N - first : chunk;
+        part.y.shape[0] = part.x.shape[0];
         part.adds |= first > 0 && conv->pass == LF_KERNEL_CONV_WEIGHT;
         for (int group = 0; group < conv->window.groups; group++)
             run_group(gpu, &part, group);

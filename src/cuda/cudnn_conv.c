@@ -66,13 +66,12 @@ static bool run_at_once(lf_gpu *gpu, const lf_conv *conv, bool lanes_are_groups)
         lf_gpu_copy(gpu, &conv->w, &w, filters);
     lf_run_plan(gpu, plan, (void *[]){x.data, w.data, y.data});
     if (of_weight)
-        lf_gpu_map(
-            gpu,
-            &(lf_launch){LF_KERNEL_MAP,
-                         lanes,
-                         &(lf_attrs){.map = conv->adds ? LF_MAP_ADD : LF_MAP_COPY, .a = 1, .b = 1},
-                         {&w, conv->adds ? &conv->w : NULL},
-                         {&conv->w}});
+        lf_gpu_map(gpu,
+                   &(lf_launch){LF_KERNEL_MAP,
+                                lanes,
+                                &(lf_attrs){.map = {conv->adds ? LF_MAP_ADD : LF_MAP_COPY, 1, 1}},
+                                {&w, conv->adds ? &conv->w : NULL},
+                                {&conv->w}});
     else
         lf_gpu_copy(gpu, of_input ? &x : &y, of_input ? &conv->x : &conv->y, lanes);
     lf_gpu_drop_workspaces(gpu, kept);

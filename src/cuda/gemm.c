@@ -100,7 +100,7 @@ void lf_gpu_gemm(lf_gpu *gpu, const lf_array *x, const lf_array *y, const lf_arr
                                              &(float){1}, at[2].data, (int)b.leading, step[2],
                                              at[1].data, (int)a.leading, step[1], &(float){adds},
                                              out->data, (int)leading, step[0], (int)count));
-    else if (gpu->status == LOFT_OK)
+    else if (gpu->status == LOFT_OK && out->dtype == LOFT_F64)
         check(gpu, cublasDgemmStridedBatched(handle, b.op, a.op, (int)N, (int)M, (int)L,
                                              &(double){1}, at[2].data, (int)b.leading, step[2],
                                              at[1].data, (int)a.leading, step[1], &(double){adds},

@@ -77,7 +77,7 @@ template <class T> struct cross_entropy {
 
 void lf_gpu_index(lf_gpu *gpu, const lf_launch *launch) {
     bool scatters = launch->kernel == LF_KERNEL_SCATTER_ADD;
-    int axis = launch->attrs->axis;
+    int axis = launch->attrs->along.axis;
     const lf_array *listed = scatters ? launch->in[2] : launch->out[0];
     const lf_array *pointed = scatters ? launch->out[0] : launch->in[0];
     if (scatters)

@@ -182,7 +182,16 @@ template <class T> struct laned {
 
 /* Calls f with a zero of the type. */
 template <class F> void with_float(loft_dtype dtype, F f) {
-    dtype == LOFT_F32 ? f(0.0F) : f(0.0);
+    switch (dtype) {
+    case LOFT_F32:
+        return f(0.0F);
+    case LOFT_F64:
+        return f(0.0);
+    case LOFT_I64:
+    case LOFT_BOOL:
+        break;
+    }
+    LF_UNREACHABLE();
 }
 
 template <class F> void with_number(loft_dtype dtype, F f) {

@@ -20,21 +20,34 @@ struct elements {
     template <class T> __device__ T get(int64_t at) const {
         if (!data)
             return 0;
-        return dtype == LOFT_F32   ? (T)((float *)data)[at]
-               : dtype == LOFT_F64 ? (T)((double *)data)[at]
-               : dtype == LOFT_I64 ? (T)((int64_t *)data)[at]
-                                   : (T)((uint8_t *)data)[at];
+        switch (dtype) {
+        case LOFT_F32:
+            return (T)((float *)data)[at];
+        case LOFT_F64:
+            return (T)((double *)data)[at];
+        case LOFT_I64:
+            return (T)((int64_t *)data)[at];
+        case LOFT_BOOL:
+            return (T)((uint8_t *)data)[at];
+        }
+        __builtin_unreachable();
     }
 
     template <class T> __device__ void set(int64_t at, T x) const {
-        if (dtype == LOFT_F32)
+        switch (dtype) {
+        case LOFT_F32:
             ((float *)data)[at] = (float)x;
-        else if (dtype == LOFT_F64)
+            break;
+        case LOFT_F64:
             ((double *)data)[at] = (double)x;
-        else if (dtype == LOFT_I64)
+            break;
+        case LOFT_I64:
             ((int64_t *)data)[at] = saturated(x);
-        else
+            break;
+        case LOFT_BOOL:
             ((uint8_t *)data)[at] = x != 0;
+            break;
+        }
     }
 };
 
@@ -78,17 +91,35 @@ struct arithmetic {
             return a * x + b * y * z;
         case LF_MAP_WHERE:
             return x != 0 ? y : z;
-        default:
+        case LF_MAP_COPY:
             return x;
+        default:
+            __builtin_unreachable(); /* see analysis::has */
         }
     }
 };
 
 struct analysis {
+    /* Every function is listed, so that the compiler asks where a new one belongs. */
     static bool has(lf_map map) {
-        return map == LF_MAP_POWER || (map >= LF_MAP_SQRT && map <= LF_MAP_COS) ||
-               (map >= LF_MAP_TANH && map <= LF_MAP_ERF) || map == LF_MAP_ISFINITE ||
-               (map >= LF_MAP_DIV && map <= LF_MAP_POW);
+        /* clang-format off */
+        switch (map) {
+        case LF_MAP_POWER: case LF_MAP_SQRT: case LF_MAP_EXP: case LF_MAP_EXPM1: case LF_MAP_LOG:
+        case LF_MAP_LOG1P: case LF_MAP_SIN: case LF_MAP_COS: case LF_MAP_TANH: case LF_MAP_SIGMOID:
+        case LF_MAP_SOFTPLUS: case LF_MAP_ERF: case LF_MAP_ISFINITE: case LF_MAP_DIV:
+        case LF_MAP_DIV_OR_ZERO: case LF_MAP_POW:
+            return true;
+        case LF_MAP_FILL: case LF_MAP_COPY: case LF_MAP_AFFINE: case LF_MAP_CLAMP: case LF_MAP_ABS:
+        case LF_MAP_SIGN: case LF_MAP_RELU: case LF_MAP_ADD: case LF_MAP_MUL: case LF_MAP_MINIMUM:
+        case LF_MAP_MAXIMUM: case LF_MAP_GATE: case LF_MAP_TANH_SLOPE: case LF_MAP_EQUAL:
+        case LF_MAP_NOT_EQUAL: case LF_MAP_LESS: case LF_MAP_LESS_EQUAL: case LF_MAP_ADD_PRODUCT:
+        case LF_MAP_WHERE:
+            return false;
+        case LF_MAP_COUNT:
+            break;
+        }
+        /* clang-format on */
+        LF_UNREACHABLE();
     }
 
     template <class T> __device__ static T of(lf_map map, T x, T y, T, T a, T) {
@@ -121,8 +152,11 @@ struct analysis {
             return x / y;
         case LF_MAP_DIV_OR_ZERO:
             return y == 0 ? 0 : x / y;
-        default:
+        case LF_MAP_POWER:
+        case LF_MAP_POW:
             return pow(x, map == LF_MAP_POW ? y : a);
+        default:
+            __builtin_unreachable();
         }
     }
 };
@@ -151,7 +185,7 @@ template <class T, class Functions> void run_map(lf_gpu *gpu, const lf_launch *l
                                 elements_of(in[0]),
                                 elements_of(in[1]),
                                 elements_of(in[2]),
-                                launch->attrs->map,
+                                launch->attrs->map.function,
                                 a,
                                 b};
     for_each(gpu, op.loops.count(), op);
@@ -180,20 +214,21 @@ void lf_gpu_map(lf_gpu *gpu, const lf_launch *launch) {
     loft_dtype dtype = LOFT_F64;
     for (int i = 0; i < 3 && launch->in[i]; i++)
         dtype = launch->in[i]->dtype;
-    if (dtype == LOFT_I64 || dtype == LOFT_BOOL) {
-        run_map<int64_t, arithmetic>(gpu, launch, saturated(attrs->a), saturated(attrs->b));
+    if (!lf_is_float_type(dtype)) {
+        run_map<int64_t, arithmetic>(gpu, launch, saturated(attrs->map.a), saturated(attrs->map.b));
         return;
     }
     with_float(dtype, [&](auto zero) {
         using T = decltype(zero);
-        (analysis::has(attrs->map) ? run_map<T, analysis>
-                                   : run_map<T, arithmetic>)(gpu, launch, (T)attrs->a, (T)attrs->b);
+        (analysis::has(attrs->map.function)
+             ? run_map<T, analysis>
+             : run_map<T, arithmetic>)(gpu, launch, (T)attrs->map.a, (T)attrs->map.b);
     });
 }
 
 void lf_gpu_copy(lf_gpu *gpu, const lf_array *from, const lf_array *to, int lanes) {
     lf_attrs attrs = {};
-    attrs.map = from ? LF_MAP_COPY : LF_MAP_FILL;
+    attrs.map.function = from ? LF_MAP_COPY : LF_MAP_FILL;
     const lf_launch launch = {LF_KERNEL_MAP, lanes, &attrs, {from}, {to}, nullptr};
     if (!from || from->data != to->data)
         lf_gpu_map(gpu, &launch);
@@ -205,6 +240,7 @@ void lf_gpu_random(lf_gpu *gpu, const lf_launch *launch) {
     with_float(launch->out[0]->dtype, [&](auto zero) {
         for_each(gpu, count * launch->lanes,
                  drawing<decltype(zero)>{launch->out[0], count, attrs->random.key,
-                                         attrs->random.stream, attrs->flag, attrs->axis == 1});
+                                         attrs->random.stream, attrs->random.per_lane,
+                                         attrs->random.law == LF_NORMAL});
     });
 }

@@ -35,7 +35,8 @@ static void push(block **list, block *b) {
 }
 
 static block *pop_free(block **list, size_t bytes) {
-    for (block *b; (b = *list); list = &b->next) {
+    for (; *list; list = &(*list)->next) {
+        block *b = *list;
         if (b->is_free && b->bytes == bytes) {
             *list = b->next;
             return b;
@@ -76,7 +77,11 @@ void *lf_gpu_take(lf_gpu *gpu, size_t bytes) {
         return NULL;
     bytes = class_size(gpu, bytes);
     block *b = gpu->open_graph ? pop_free(&gpu->open_graph->blocks, bytes) : NULL;
-    if (!b && !(b = pop_free(&gpu->cache, bytes)) && !(b = new_block(gpu, bytes)))
+    if (!b)
+        b = pop_free(&gpu->cache, bytes);
+    if (!b)
+        b = new_block(gpu, bytes);
+    if (!b)
         return NULL;
     set_free(gpu, b, false);
     void *memory = b->memory;
@@ -102,14 +107,16 @@ void lf_gpu_give(lf_gpu *gpu, void *memory, size_t bytes) {
     block *b = NULL;
     for (const lf_graph *graph = gpu->graphs; graph && !b; graph = graph->next)
         b = block_at(graph, memory);
-    if (!b && (b = malloc(sizeof *b))) {
+    if (!b) {
+        b = malloc(sizeof *b);
+        if (!b) {
+            cudaFree(memory);
+            return;
+        }
         *b = (block){NULL, memory, class_size(gpu, bytes), false};
         push(&gpu->cache, b);
     }
-    if (b)
-        set_free(gpu, b, true);
-    else
-        cudaFree(memory);
+    set_free(gpu, b, true);
     if (!gpu->host->is_pooling())
         lf_gpu_trim(gpu);
 }

@@ -52,9 +52,10 @@ template <class T>
 image_norm<T> norm_of(const lf_attrs *attrs, const lf_array *const *inputs,
                       const lf_array *winners) {
     const int64_t *shape = inputs[0]->shape;
-    int64_t R = attrs->window.size[0], S = attrs->window.size[1];
-    return {inputs[0], inputs[1], inputs[2], winners,      shape[0],     shape[1],   shape[2],
-            shape[3],  R,         S,         shape[2] / R, shape[3] / S, (T)attrs->a};
+    int64_t R = attrs->norm.pool.size[0], S = attrs->norm.pool.size[1];
+    return {inputs[0],    inputs[1],    inputs[2],         winners, shape[0],
+            shape[1],     shape[2],     shape[3],          R,       S,
+            shape[2] / R, shape[3] / S, (T)attrs->norm.eps};
 }
 
 template <class T> struct normalising {
@@ -214,7 +215,7 @@ void lf_gpu_norm(lf_gpu *gpu, const lf_launch *launch) {
         else if (launch->kernel == LF_KERNEL_NORM)
             for_each(gpu, launch->lanes * lf_array_count(out[0]),
                      normalising<T>{norm_of<T>(launch->attrs, in, out[1]), in[3], in[4], out[0],
-                                    launch->attrs->flag});
+                                    launch->attrs->norm.relu});
         else
             differentiate<T>(gpu, launch);
     });

@@ -82,7 +82,8 @@ template <class T> struct running_sum {
         T total = 0;
         for (int64_t step = 0; step < length; step++) {
             int64_t i = backward ? length - 1 - step : step;
-            out[at[0] + i * out_step] = total = plus(total, x[at[1] + i * x_step]);
+            total = plus(total, x[at[1] + i * x_step]);
+            out[at[0] + i * out_step] = total;
         }
     }
 };
@@ -102,8 +103,8 @@ void lf_gpu_reduce(lf_gpu *gpu, const lf_launch *launch) {
         over_axes<T> axes = {outputs, terms, (const T *)x->data, y ? (const T *)y->data : nullptr,
                              out->data};
         if (launch->kernel == LF_KERNEL_SUM)
-            reduce(gpu, summing<T>{axes, (T)launch->attrs->a}, outputs.count(), terms.count(),
-                   adjacent);
+            reduce(gpu, summing<T>{axes, (T)launch->attrs->sum.scale}, outputs.count(),
+                   terms.count(), adjacent);
         else
             reduce(gpu, maximising<T>{axes, launch->kernel == LF_KERNEL_ARGMAX}, outputs.count(),
                    terms.count(), adjacent);
@@ -112,7 +113,7 @@ void lf_gpu_reduce(lf_gpu *gpu, const lf_launch *launch) {
 
 void lf_gpu_cumsum(lf_gpu *gpu, const lf_launch *launch) {
     const lf_array *x = launch->in[0], *out = launch->out[0];
-    int axis = launch->attrs->axis;
+    int axis = launch->attrs->along.axis;
     lf_array starts = *out;
     starts.shape[axis] = 1;
     nest lines = nest_over(launch->lanes, &starts, x);
@@ -120,6 +121,6 @@ void lf_gpu_cumsum(lf_gpu *gpu, const lf_launch *launch) {
         using T = decltype(zero);
         for_each(gpu, lines.count(),
                  running_sum<T>{lines, (const T *)x->data, (T *)out->data, out->shape[axis],
-                                x->stride[axis], out->stride[axis], launch->attrs->flag});
+                                x->stride[axis], out->stride[axis], launch->attrs->along.from_end});
     });
 }

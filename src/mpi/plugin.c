@@ -1,6 +1,7 @@
 /* libloft-mpi.so: all of loft's calls to MPI. A failure in one ends the job, as is MPI's default.
  */
 #include "mpi/plugin.h"
+#include "core/backend/dtype.h"
 
 #include <mpi.h>
 #include <sched.h>
@@ -8,15 +9,27 @@
 static MPI_Comm everyone; /* loft's own, so that its messages never meet the program's */
 static int was_initialised;
 
+static MPI_Datatype mpi_type_of(loft_dtype dtype) {
+    switch (dtype) {
+    case LOFT_F32:
+        return MPI_FLOAT;
+    case LOFT_F64:
+        return MPI_DOUBLE;
+    case LOFT_I64:
+        return MPI_INT64_T;
+    case LOFT_BOOL:
+        break;
+    }
+    LF_UNREACHABLE();
+}
+
 static void reduce(lf_reduction reduction, loft_dtype dtype, void *elements, int64_t count) {
     enum {
         PIECE = 1 << 26 /* MPI counts with an int */
     };
-    MPI_Datatype type = dtype == LOFT_F32   ? MPI_FLOAT
-                        : dtype == LOFT_F64 ? MPI_DOUBLE
-                                            : MPI_INT64_T;
+    MPI_Datatype type = mpi_type_of(dtype);
     for (int64_t first = 0; first < count; first += PIECE)
-        MPI_Allreduce(MPI_IN_PLACE, (char *)elements + first * (dtype == LOFT_F32 ? 4 : 8),
+        MPI_Allreduce(MPI_IN_PLACE, (char *)elements + first * lf_dtype_size(dtype),
                       count - first < PIECE ? (int)(count - first) : PIECE, type,
                       reduction == LF_SUM_OF_RANKS ? MPI_SUM : MPI_MAX, everyone);
 }

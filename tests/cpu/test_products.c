@@ -40,7 +40,7 @@ START_TEST(matmul_matches_the_reference) {
         const lf_array *x = new_operand(dtype, lanes, batch, size[0], size[1]);
         const lf_array *y = new_operand(dtype, lanes, batch, size[1], size[2]);
         lf_launch launch = {
-            LF_KERNEL_MATMUL, lanes, &(lf_attrs){0}, {x, y, draw_addend(out, lanes, 2)}, {out}};
+            LF_KERNEL_MATMUL, lanes, NULL, {x, y, draw_addend(out, lanes, 2)}, {out}};
         check_against_reference(&launch, 64);
         if (is_large)
             check_thread_independence(&launch);

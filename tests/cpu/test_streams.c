@@ -39,7 +39,7 @@ START_TEST(maps_match_the_reference) {
         bool is_mask = map == LF_MAP_ISFINITE || (map >= LF_MAP_EQUAL && map <= LF_MAP_LESS_EQUAL);
         loft_dtype dtype = float_type(seed), out = is_mask ? LOFT_BOOL : dtype;
         out = map == LF_MAP_COPY ? (loft_dtype)draw_whole(0, 3) : out;
-        lf_attrs attrs = {.map = map, .a = -0.5, .b = 0.75};
+        lf_attrs attrs = {.map = {map, -0.5, 0.75}};
         lf_launch launch = {LF_KERNEL_MAP, lanes, &attrs};
         for (int i = 0; i < inputs_of(map); i++) {
             launch.in[i] = new_broadcast(map == LF_MAP_WHERE && i == 0 ? LOFT_BOOL : dtype, lanes,
@@ -64,7 +64,7 @@ START_TEST(exponentials_keep_their_relative_precision) {
         set_element(x, i, element(x, i) * pow(10, i % 8 - 6) * 8);
     for (int i = 0; lf_cpu_instruction_set(i); i++) {
         run_with(lf_cpu_instruction_set(i),
-                 &(lf_launch){LF_KERNEL_MAP, 1, &(lf_attrs){.map = maps[_i / 2]}, {x}, {y}});
+                 &(lf_launch){LF_KERNEL_MAP, 1, &(lf_attrs){.map = {maps[_i / 2]}}, {x}, {y}});
         double worst = 0;
         for (int at = 0; at < 2000; at++) {
             double v = element(x, at), want = _i < 2   ? exp(v)
@@ -92,7 +92,7 @@ START_TEST(sums_match_the_reference) {
             sprinkle_non_finite(y, 50);
         check_against_reference(&(lf_launch){LF_KERNEL_SUM,
                                              lanes,
-                                             &(lf_attrs){.a = 0.5},
+                                             &(lf_attrs){.sum = {0.5}},
                                              {x, y},
                                              {new_array(dtype, lanes, rank, kept, NULL)}},
                                 64);
@@ -104,13 +104,16 @@ START_TEST(large_maps_and_sums_do_not_depend_on_threads) {
     const int64_t kept[][3] = {{1, 1, 1}, {1, 1, 37}, {5, 1, 1}, {1, 801, 1}};
     start_case(_i);
     lf_array *x = new_array(LOFT_F32, 1, 3, (int64_t[]){5, 801, 37}, NULL);
-    lf_launch sum = {
-        LF_KERNEL_SUM, 1, &(lf_attrs){.a = 1}, {x, x}, {new_array(LOFT_F32, 1, 3, kept[_i], NULL)}};
+    lf_launch sum = {LF_KERNEL_SUM,
+                     1,
+                     &(lf_attrs){.sum = {1}},
+                     {x, x},
+                     {new_array(LOFT_F32, 1, 3, kept[_i], NULL)}};
     check_against_reference(&sum, 8);
     check_thread_independence(&sum);
     lf_launch map = {LF_KERNEL_MAP,
                      1,
-                     &(lf_attrs){.map = LF_MAP_MUL, .a = 1},
+                     &(lf_attrs){.map = {LF_MAP_MUL, 1}},
                      {x, sum.out[0]},
                      {_i % 2 ? new_scattered(LOFT_F32, 1, 3, x->shape) : x}};
     check_against_reference(&map, 2);
@@ -167,7 +170,7 @@ START_TEST(gathers_match_the_reference) {
                                       : new_scattered(float_type(seed), lanes, 3, shape));
         check_against_reference(&(lf_launch){LF_KERNEL_GATHER,
                                              lanes,
-                                             &(lf_attrs){.axis = axis},
+                                             &(lf_attrs){.along = {axis}},
                                              {x, index},
                                              {new_array(x->dtype, lanes, 3, taken, NULL)}},
                                 0);
@@ -198,11 +201,11 @@ START_TEST(norms_match_the_reference) {
         int R = seed % 3 + 1, S = seed % 7 ? R : 2;
         int64_t N = is_large ? 40 : draw_whole(2, 4), C = is_large ? 37 : draw_whole(1, 40);
         int64_t H = draw_whole(is_large ? 8 : 3, 9), W = draw_whole(is_large ? 8 : 3, 9);
-        lf_attrs attrs = {.a = 1e-3, .flag = draw_whole(0, 1), .window = {{R, S}, {R, S}}};
+        lf_attrs attrs = {.norm = {1e-3, {{R, S}, {R, S}}, draw_whole(0, 1)}};
         lf_array *x = new_image(float_type(seed), 1, N, C, H, W),
                  *y = new_image(x->dtype, 1, N, C, H / R, W / S);
         lf_array *winners =
-            R * S > 1 || attrs.flag ? new_image(LOFT_BOOL, 1, N, C, H / R, W / S) : NULL;
+            R * S > 1 || attrs.norm.relu ? new_image(LOFT_BOOL, 1, N, C, H / R, W / S) : NULL;
         lf_array *gamma = new_array(x->dtype, 1, 1, &C, NULL),
                  *stats = new_array(x->dtype, 1, 2, (int64_t[]){2, C}, NULL);
         check_both(&(lf_launch){LF_KERNEL_NORM_STATS, 1, &attrs, {x}, {stats}}, is_large);
@@ -240,7 +243,7 @@ START_TEST(the_variance_survives_a_large_mean) {
         set_element(x, i, 1e6 + i % 2);
     for (int i = 0; lf_cpu_instruction_set(i); i++) {
         run_with(lf_cpu_instruction_set(i),
-                 &(lf_launch){LF_KERNEL_NORM_STATS, 1, &(lf_attrs){0}, {x}, {stats}});
+                 &(lf_launch){LF_KERNEL_NORM_STATS, 1, NULL, {x}, {stats}});
         ck_assert_double_eq(element(stats, 0), 1000000.5);
         ck_assert_double_eq_tol(element(stats, 1), 0.25, 1e-6);
     }
@@ -260,7 +263,7 @@ START_TEST(cross_entropy_matches_the_reference) {
         check_against_reference(
             &(lf_launch){LF_KERNEL_CROSS_ENTROPY,
                          1,
-                         &(lf_attrs){0},
+                         NULL,
                          {logits, labels},
                          {new_array(logits->dtype, 1, 1, shape, NULL), like(logits), like(logits)}},
             8);

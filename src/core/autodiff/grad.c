@@ -1,28 +1,16 @@
 /* The public ways into the backward pass. */
+#include "core/autodiff/grad.h"
+
 #include "core/autodiff/pass.h"
 #include "core/base/options.h"
 #include "core/base/pool.h"
+#include "core/ops/ops.h"
 
 #include <stdio.h>
 
-static const lf_op free_leaf_op = {.name = "leaf"};
-
-loft_tensor lf_leaf(const lf_op *op, lf_value *value) {
-    lf_node *node = value ? lf_node_new(op ? op : &free_leaf_op, 0, 1) : NULL;
-    if (!node)
-        return LOFT_NONE;
-    node->outputs[0].desc = lf_desc_of(&value->array);
-    return lf_wrap((lf_ref){lf_value_retain(value), node, 0});
-}
-
-loft_tensor lf_port(lf_node *wide, int output, lf_value *value) {
-    lf_node *node = lf_node_new(&lf_port_op, 1, 1);
-    if (!node)
-        return LOFT_NONE;
-    lf_node_link(node, 0, wide, 0);
-    node->attrs.axis = output;
-    node->outputs[0].desc = lf_desc_of(&value->array);
-    return lf_wrap((lf_ref){lf_value_retain(value), node, 0});
+loft_tensor lf_leaf(lf_value *value) {
+    static const lf_op leaf_op = {.name = "leaf"};
+    return lf_attach((lf_node_spec){&leaf_op}, value, false);
 }
 
 static loft_tensor identity_vjp(lf_vjp *vjp, int input) {
@@ -40,13 +28,10 @@ loft_tensor loft_watch(loft_tensor x) {
     if (!ref.value || lf_status())
         return LOFT_NONE;
     if (!ref.node || !lf_is_recording())
-        return lf_leaf(NULL, ref.value);
-    lf_node *node = lf_node_new(&identity_op, 1, 1);
-    if (!node)
-        return LOFT_NONE;
-    lf_node_link(node, 0, ref.node, ref.output);
-    node->outputs[0].desc = lf_desc_of(&ref.value->array);
-    return lf_wrap((lf_ref){lf_value_retain(ref.value), node, 0});
+        return lf_leaf(ref.value);
+    lf_ref edge = lf_edge_to(ref);
+    return lf_attach((lf_node_spec){&identity_op, .input_count = 1, .inputs = &edge}, ref.value,
+                     false);
 }
 
 bool loft_requires_grad(loft_tensor x) {
@@ -54,11 +39,12 @@ bool loft_requires_grad(loft_tensor x) {
     return lf_resolve(x).node != NULL;
 }
 
-bool lf_root_of(lf_ref *root, loft_tensor loss, bool needs_graph) {
-    *root = lf_resolve(loss);
-    if (!root->value)
+bool lf_root_of(lf_cotangent *root, loft_tensor loss, bool needs_graph) {
+    lf_ref ref = lf_resolve(loss);
+    *root = (lf_cotangent){ref.node, ref.output};
+    if (!ref.value)
         return false;
-    const lf_array *array = &root->value->array;
+    const lf_array *array = &ref.value->array;
     if (lf_array_count(array) != 1)
         return LF_REFUSE(SHAPE, "the loss has the shape %s, not one element: take its mean or sum",
                          LF_SHAPE_TEXT(array));
@@ -66,26 +52,27 @@ bool lf_root_of(lf_ref *root, loft_tensor loss, bool needs_graph) {
         return LF_REFUSE(GRADIENT, "the loss has no graph: it depends on nothing that can be "
                                    "trained, or was computed in a no-gradient scope");
     lf_tensor_desc desc = lf_desc_of(array);
-    root->value = lf_resolve(lf_wrap_value(lf_value_full(&desc, 1))).value;
-    return root->value;
+    root->grad = lf_resolve(lf_wrap_value(lf_value_full(&desc, 1))).value;
+    return root->grad;
 }
 
 loft_status loft_backward(loft_tensor loss) {
     LF_FRAME_OR_RETURN(frame, lf_status());
-    lf_ref root;
+    lf_cotangent root;
     if (lf_root_of(&root, loss, true))
         lf_pass_to_leaves(&(lf_pass){.roots = &root, .root_count = 1, .consume = true});
     return lf_status();
 }
 
-static bool seeded_root(lf_ref *root, loft_tensor output, loft_tensor seed) {
+static bool seeded_root(lf_cotangent *root, loft_tensor output, loft_tensor seed) {
     if (!seed.id)
         return lf_root_of(root, output, false);
-    *root = lf_resolve(output);
+    lf_ref ref = lf_resolve(output);
+    *root = (lf_cotangent){ref.node, ref.output};
     const lf_value *given = lf_resolve(seed).value;
-    if (!root->value || !given)
+    if (!ref.value || !given)
         return false;
-    const lf_array *x = &root->value->array, *y = &given->array;
+    const lf_array *x = &ref.value->array, *y = &given->array;
     if (!lf_dims_equal(lf_shape_of(x), lf_shape_of(y)) || x->dtype != y->dtype)
         return LF_REFUSE(SHAPE, "the output is %s %s, but its seed is %s %s",
                          lf_dtype_name(x->dtype), LF_SHAPE_TEXT(x), lf_dtype_name(y->dtype),
@@ -123,21 +110,20 @@ loft_status lf_grad(loft_tensor output, const lf_ref *inputs, const char *const 
                     loft_tensor *grads, const loft_grad_options *options) {
     LF_FRAME_OR_RETURN(frame, lf_status());
     loft_grad_options given;
-    lf_ref root;
+    lf_cotangent root;
     if (!lf_read_options(&given, sizeof given, options, __func__) ||
         !seeded_root(&root, output, given.seed))
         return lf_status();
     if (given.consume && given.create_graph)
         return LF_FAIL(ARGUMENT, "a gradient with a graph needs what `consume` would free");
     for (int i = 0; i < count; i++)
-        if (!check_target(inputs[i], names, i) || !lf_share(inputs[i]).id)
+        if (!check_target(inputs[i], names, i) || !lf_pin(inputs[i]))
             return lf_status();
     lf_pass pass = {&root, 1, given.seed, given.create_graph, given.consume};
     lf_pass_to_targets(&pass, inputs, count, grads);
     for (int i = 0; i < count && !lf_status(); i++) {
         if (!grads[i].id && given.allow_unused)
-            grads[i] =
-                lf_wrap_value(lf_value_full(&inputs[i].node->outputs[inputs[i].output].desc, 0));
+            grads[i] = lf_zeros(lf_output_desc(inputs[i].node, inputs[i].output));
         else if (!root.node)
             LF_FAIL(GRADIENT,
                     "the output does not depend on %s: it has no graph, as in a no-gradient scope",

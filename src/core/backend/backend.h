@@ -76,25 +76,46 @@ typedef struct lf_window {
     int32_t groups;
 } lf_window;
 
-/* An op's constants. Each kernel names the fields that it reads. */
-typedef struct lf_attrs {
+typedef struct lf_map_attrs {
+    lf_map function;
     double a, b;
-    int32_t axis;
-    bool flag;
-    union {
-        lf_map map;
-        lf_window window;
-        struct {
-            uint64_t key, stream;
-        } random;
-        /* The rest are for the core's own use. */
-        loft_dims dims;
-        uint64_t cut_at;
-        struct {
-            const void *op;
-            void *user;
-        } custom;
-    };
+} lf_map_attrs;
+
+typedef struct lf_sum_attrs {
+    double scale;
+} lf_sum_attrs;
+
+typedef struct lf_axis_attrs {
+    int axis; /* never negative */
+    bool from_end;
+} lf_axis_attrs;
+
+typedef enum lf_law {
+    LF_UNIFORM, /* on [0, 1) */
+    LF_NORMAL   /* with mean 0 and variance 1 */
+} lf_law;
+
+typedef struct lf_random_attrs {
+    lf_law law;
+    uint64_t key, stream;
+    bool per_lane; /* lane l uses stream + l */
+} lf_random_attrs;
+
+typedef struct lf_norm_attrs {
+    double eps;
+    /* An unpadded max-pool whose stride is its size, with R S < LF_NO_WINNER; 1 x 1 for none. */
+    lf_window pool;
+    bool relu;
+} lf_norm_attrs;
+
+/* A kernel's constants. Each kernel names the member that it reads. */
+typedef union lf_attrs {
+    lf_map_attrs map;
+    lf_sum_attrs sum;
+    lf_axis_attrs along;
+    lf_random_attrs random;
+    lf_window window;
+    lf_norm_attrs norm;
 } lf_attrs;
 
 /* `winners` has the shape and order of a pool's output, and gives the position r S + s of each
@@ -109,28 +130,27 @@ typedef enum lf_kernel {
     /* x?, y?, z? -> out. attrs.map of the broadcast inputs. Everything has any strides, and out
      * can be the very memory of an input with the same shape and order. */
     LF_KERNEL_MAP,
-    /* x, y? -> out: a times the sum of x (or of x y, with y broadcast to x) over the axes where
-     * out, of x's rank, has size 1. Any strides. Floats, and int64 with a = 1 and no y. The error
-     * of a float sum must not grow in proportion to its length. */
+    /* x, y? -> out: attrs.sum.scale times the sum of x (or of x y, with y broadcast to x) over the
+     * axes where out, of x's rank, has size 1. Any strides. Floats, and int64 with a scale of 1 and
+     * no y. The error of a float sum must not grow in proportion to its length. */
     LF_KERNEL_SUM,
     /* x -> out: as LF_KERNEL_SUM, for the maximum. Floats and int64; NaN wins. */
     LF_KERNEL_MAX,
-    /* x -> int64 out, of x's rank with size 1 on attrs.axis: the first maximum; NaN wins. Any
+    /* x -> int64 out, of x's rank with size 1 on attrs.along: the first maximum; NaN wins. Any
      * strides. Floats and int64. */
     LF_KERNEL_ARGMAX,
-    /* x -> out: running sums along attrs.axis, from its end if attrs.flag. Any strides. Floats
+    /* x -> out: running sums on attrs.along. Any strides. Floats
      * and int64. */
     LF_KERNEL_CUMSUM,
-    /* x, index -> out, of index's shape: torch.gather along attrs.axis. On the other axes index
+    /* x, index -> out, of index's shape: torch.gather on attrs.along. On the other axes index
      * is no larger than x. Any strides and type. Fails with LOFT_ERROR_INDEX. */
     LF_KERNEL_GATHER,
-    /* base, index, source -> out, of base's shape: torch.scatter_add along attrs.axis, adding in
+    /* base, index, source -> out, of base's shape: torch.scatter_add on attrs.along, adding in
      * index's logical order. index and source have one shape, no larger than base on the other
      * axes. Any strides. Floats and int64. Fails with LOFT_ERROR_INDEX. */
     LF_KERNEL_SCATTER_ADD,
-    /* -> out, dense in logical order: draws that core/backend/philox.h defines from attrs.random,
-     * uniform on [0, 1) if attrs.axis is 0 and standard normal if it is 1. If attrs.flag, lane l
-     * uses stream + l. Floats. */
+    /* -> out, dense in logical order: draws that core/backend/philox.h defines from attrs.random.
+     * Floats. */
     LF_KERNEL_RANDOM,
 
     /* x [..., M, L], y [..., L, N], addend? -> out [..., M, N], dense in logical order. The
@@ -155,16 +175,15 @@ typedef enum lf_kernel {
     LF_KERNEL_AVG_UNPOOL,
 
     /* Batch norm, fused with what follows it. Vectors [C] and stats [2,C] are dense. Below, per
-     * channel: <v> is the mean of v over the M = N H W pixels, r = (variance + attrs.a)^-1/2,
-     * h = (x - mean) r, and D(v) = v - <v> - h <v h>. attrs.window is an unpadded max-pool whose
-     * stride is its size, with R S < LF_NO_WINNER; 1 x 1 for no pool. pick and unpool are
-     * POOL_PICK and UNPOOL, or the identity where winners is null. */
+     * channel: <v> is the mean of v over the M = N H W pixels, r = (variance + eps)^-1/2,
+     * h = (x - mean) r, and D(v) = v - <v> - h <v h>. The constants are attrs.norm. pick and unpool
+     * are POOL_PICK and UNPOOL, or the identity where winners is null. */
 
     /* image x -> stats: the mean and the biased variance, accurate when |mean| >> deviation. */
     LF_KERNEL_NORM_STATS,
     /* image x, stats, gamma, beta, image residual? -> image y, winners?
-     * y = pool(gamma h + beta + residual), then ReLU if attrs.flag. winners is null exactly when
-     * there is neither a pool nor a ReLU. */
+     * y = pool(gamma h + beta + residual), then the ReLU if there is one. winners is null exactly
+     * when there is neither a pool nor a ReLU. */
     LF_KERNEL_NORM,
     /* image gy, image x, stats, gamma, winners?, addend? -> image gx?, ggamma, gbeta.
      * With g = unpool(gy): gx = gamma r D(g), ggamma = M <g h>, gbeta = M <g>. */
@@ -183,7 +202,11 @@ typedef enum lf_kernel {
      * LOFT_ERROR_INDEX. */
     LF_KERNEL_CROSS_ENTROPY,
 
-    LF_KERNEL_COUNT
+    LF_KERNEL_COUNT,
+
+    /* x -> out, dense in one order, with at least one of them on the host. The core takes it to a
+     * back end's `upload` or `download`, never to `run`. */
+    LF_TRANSFER = LF_KERNEL_COUNT
 } lf_kernel;
 
 enum {
@@ -194,8 +217,8 @@ enum {
 /* One run of a kernel, for each of `lanes` independent sets of arrays. */
 typedef struct lf_launch {
     lf_kernel kernel;
-    int lanes; /* 1 or more; with more, every output has a lane stride */
-    const lf_attrs *attrs;
+    int lanes;             /* 1 or more; with more, every output has a lane stride */
+    const lf_attrs *attrs; /* can be null for a kernel that reads none */
     const lf_array *in[LF_MAX_INPUTS];
     const lf_array *out[LF_MAX_OUTPUTS];
     int64_t *bad_index; /* on the CPU, receives the offending value with LOFT_ERROR_INDEX */
@@ -242,7 +265,7 @@ struct lf_backend {
 extern lf_backend lf_cpu_backend;
 
 /* It goes up with every change of this file's types. */
-#define LF_PLUGIN_VERSION 1
+#define LF_PLUGIN_VERSION 2
 
 /* What libloft gives a plug-in. */
 typedef struct lf_host {

@@ -7,7 +7,11 @@
 #include <assert.h>
 
 /* Ends a switch whose other cases the caller has ruled out. */
-#define LF_UNREACHABLE() (assert(!"unreachable"), __builtin_unreachable())
+#define LF_UNREACHABLE()                                                                           \
+    do {                                                                                           \
+        assert(!"unreachable");                                                                    \
+        __builtin_unreachable();                                                                   \
+    } while (0)
 
 typedef enum lf_dtype_class {
     LF_FLOAT_CLASS,

@@ -30,25 +30,3 @@ void lf_list_release(void *items, size_t *capacity, size_t item_size) {
     memcpy(items, &none, sizeof none);
     *capacity = 0;
 }
-
-bool lf_list_reserve(lf_list *list, size_t count, size_t item_size) {
-    size_t needed = count * item_size;
-    if (needed <= list->capacity_bytes)
-        return true;
-    size_t grown = list->capacity_bytes ? 2 * list->capacity_bytes : 16 * item_size;
-    size_t capacity = grown > needed ? grown : needed;
-    void *items = lf_new_uninitialised(capacity);
-    if (!items)
-        return false;
-    if (list->count)
-        memcpy(items, list->items, list->count * item_size);
-    lf_pool_give(list->items, list->capacity_bytes);
-    list->items = items;
-    list->capacity_bytes = capacity;
-    return true;
-}
-
-void lf_list_free(lf_list *list) {
-    lf_pool_give(list->items, list->capacity_bytes);
-    *list = (lf_list){0};
-}

@@ -40,23 +40,4 @@ static inline bool lf_pushed(bool pushed) {
     return pushed;
 }
 
-/* A growing array. Zero is the empty one. */
-typedef struct lf_list {
-    void *items;
-    size_t count, capacity_bytes;
-} lf_list;
-
-/* Makes room for `count` items in all; false with the error recorded. */
-bool lf_list_reserve(lf_list *list, size_t count, size_t item_size);
-
-/* Returns a new, uninitialised last item, or null with the error recorded. */
-static inline void *lf_list_push(lf_list *list, size_t item_size) {
-    if ((list->count + 1) * item_size > list->capacity_bytes &&
-        !lf_list_reserve(list, list->count + 1, item_size))
-        return NULL;
-    return (char *)list->items + item_size * list->count++;
-}
-
-void lf_list_free(lf_list *list);
-
 #endif

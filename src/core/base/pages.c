@@ -29,7 +29,8 @@ void lf_pages_unmap(void *memory, size_t bytes) {
 void lf_arena_trim(lf_arena *arena) {
     if (arena->next)
         lf_pages_unmap(arena->next, (size_t)(arena->end - arena->next));
-    arena->next = arena->end = NULL;
+    arena->next = NULL;
+    arena->end = NULL;
 }
 
 static bool start_region(lf_arena *arena, size_t bytes) {
@@ -105,7 +106,9 @@ static hole **extend_last(lf_arena *arena, size_t bytes) {
 void *lf_holes_take(lf_arena *arena, size_t bytes) {
     bytes = lf_whole_pages(bytes);
     hole **best = smallest_of_at_least(arena, bytes);
-    if (!best && !(best = extend_last(arena, bytes)))
+    if (!best)
+        best = extend_last(arena, bytes);
+    if (!best)
         return NULL;
     hole *taken = unlink_hole(arena, best);
     if (taken->bytes > bytes)
@@ -114,7 +117,10 @@ void *lf_holes_take(lf_arena *arena, size_t bytes) {
 }
 
 void lf_holes_shrink(lf_arena *arena, size_t allowed) {
-    for (hole **link; arena->hole_bytes > allowed && (link = smallest_of_at_least(arena, 0));) {
+    while (arena->hole_bytes > allowed) {
+        hole **link = smallest_of_at_least(arena, 0);
+        if (!link)
+            return;
         hole *removed = unlink_hole(arena, link);
         lf_pages_unmap(removed, removed->bytes);
     }

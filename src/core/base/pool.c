@@ -104,7 +104,8 @@ static void *unlink_block(free_block **link, size_t size) {
 
 static void empty_cache(void) {
     for (int size_class = 0; size_class < SMALL_CLASSES; size_class++) {
-        for (free_block *block; (block = cache.blocks[size_class]);) {
+        while (cache.blocks[size_class]) {
+            free_block *block = cache.blocks[size_class];
             cache.blocks[size_class] = block->next;
             release(block, size_of(size_class));
         }

@@ -2,6 +2,7 @@
 
 #include "core/base/counters.h"
 #include "core/base/error.h"
+
 #include "loft/threads.h"
 
 #include <pthread.h>
@@ -151,7 +152,8 @@ static void forget_workers(void) {
     pthread_mutex_init(&team.sleep_lock, NULL);
     pthread_cond_init(&team.wake, NULL);
     team.worker_count = 0;
-    team.idle = team.sleepers = 0;
+    team.idle = 0;
+    team.sleepers = 0;
     team.started = false;
 }
 

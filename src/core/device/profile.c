@@ -1,6 +1,9 @@
 /* Calls, time, arithmetic and memory traffic for each op. */
+#include "core/device/profile.h"
+
 #include "core/base/error.h"
-#include "core/inspect/debug.h"
+#include "core/base/switches.h"
+
 #include "loft/debug.h"
 
 #include <inttypes.h>
@@ -8,6 +11,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 typedef struct row {
@@ -34,25 +38,20 @@ static double count_of(const lf_array *array) {
     return (double)lf_array_count(array);
 }
 
-/* Of products alone, by the direct method. A matrix operand can be transposed, but its last two
- * sizes hold the summed one and one of the result's. */
+/* Of products alone, by the direct method. */
 static double flops_of(const lf_launch *launch) {
     const lf_array *const *in = launch->in, *out = launch->out[0];
     if (!out || count_of(out) == 0)
         return 0;
-    switch (launch->kernel) {
-    case LF_KERNEL_MATMUL:
-        return 2 * count_of(out) / (double)out->shape[out->rank - 2] *
-               (double)(in[0]->shape[in[0]->rank - 1] * in[0]->shape[in[0]->rank - 2]);
-    case LF_KERNEL_CONV:
+    if (launch->kernel == LF_KERNEL_MATMUL)
+        return 2 * count_of(out) * (double)in[0]->shape[in[0]->rank - 1];
+    if (launch->kernel == LF_KERNEL_CONV)
         return 2 * count_of(out) * count_of(in[1]) / (double)out->shape[1];
-    case LF_KERNEL_CONV_INPUT:
+    if (launch->kernel == LF_KERNEL_CONV_INPUT)
         return 2 * count_of(in[0]) * count_of(in[1]) / fmax(1, (double)in[0]->shape[1]);
-    case LF_KERNEL_CONV_WEIGHT:
+    if (launch->kernel == LF_KERNEL_CONV_WEIGHT)
         return 2 * count_of(in[1]) * count_of(out) / (double)out->shape[0];
-    default:
-        return 0;
-    }
+    return 0;
 }
 
 static double bytes_of(const lf_array *const *arrays, int count) {
@@ -66,7 +65,7 @@ void lf_profile(const char *op, const lf_launch *launch, double seconds) {
     double bytes = bytes_of(launch->in, LF_MAX_INPUTS) + bytes_of(launch->out, LF_MAX_OUTPUTS);
     pthread_mutex_lock(&lock);
     row *found = rows;
-    while (found < rows + row_count && found->op != op)
+    while (found < rows + row_count && strcmp(found->op, op) != 0)
         found++;
     if (found == rows + row_count && row_count < MOST_OPS)
         rows[row_count++] = (row){.op = op};
@@ -102,4 +101,9 @@ loft_status loft_profile_print(FILE *stream) {
     row_count = 0;
     pthread_mutex_unlock(&lock);
     return lf_finish_stream(stream);
+}
+
+__attribute__((destructor)) static void print_profile_at_exit(void) {
+    if (lf_is_on(LOFT_SWITCH_PROFILE))
+        loft_profile_print(stderr);
 }

@@ -3,35 +3,45 @@
 #include "core/base/counters.h"
 #include "core/base/pool.h"
 #include "core/graph/realm.h"
-#include "core/ops/apply.h"
 
-static size_t node_bytes(int input_count, int output_count) {
+/* A node, its inputs, its outputs and its attributes lie in one block, in that order. */
+static size_t node_bytes(int input_count, int output_count, size_t attrs_size) {
     return sizeof(lf_node) + (size_t)input_count * sizeof(lf_ref) +
-           (size_t)output_count * sizeof(lf_output);
+           (size_t)output_count * sizeof(lf_output) + attrs_size;
 }
 
-lf_node *lf_node_new(const lf_op *op, int input_count, int output_count) {
-    lf_node *node = lf_new(node_bytes(input_count, output_count));
+static void link_input(lf_node *node, int input, lf_ref source) {
+    node->inputs[input] = (lf_ref){lf_value_hold(source.value, LOFT_MEMORY_SAVED),
+                                   lf_node_retain(source.node), source.output};
+    if (source.node && source.node->origin.seq > lf_thread.seq) /* another thread made it */
+        lf_thread.seq = source.node->origin.seq;
+}
+
+lf_node *lf_record(const lf_node_spec *spec) {
+    assert(spec->op || (spec->input_count == 0 && spec->attrs.size == 0));
+    lf_node *node = lf_new(node_bytes(spec->input_count, spec->output_count, spec->attrs.size));
     if (!node)
         return NULL;
     atomic_init(&node->refs, 1);
-    node->origin = lf_origin_new();
-    node->op = op;
-    node->input_count = input_count;
-    node->output_count = output_count;
-    node->outputs = (lf_output *)(node->inputs + input_count);
-    lf_count(LF_COUNTER_NODES, op != NULL);
-    return node;
-}
-
-void lf_node_link(lf_node *node, int input, lf_node *source, int output) {
-    node->inputs[input].node = lf_node_retain(source);
-    node->inputs[input].output = output;
-    if (source && source->origin.seq >= node->origin.seq) /* another thread made it */
-    {
-        lf_thread.seq = source->origin.seq;
-        node->origin = lf_origin_new();
+    node->op = spec->op;
+    node->object = lf_object_retain(spec->object);
+    node->input_count = spec->input_count;
+    node->output_count = spec->output_count;
+    node->outputs = (lf_output *)(node->inputs + spec->input_count);
+    for (int i = 0; i < spec->input_count; i++)
+        link_input(node, i, spec->inputs[i]);
+    for (int i = 0; i < spec->output_count; i++) {
+        node->outputs[i] = spec->outputs[i];
+        lf_value_hold(node->outputs[i].saved, LOFT_MEMORY_SAVED);
     }
+    if (spec->attrs.size > 0) {
+        void *copy = node->outputs + spec->output_count;
+        memcpy(copy, spec->attrs.bytes, spec->attrs.size);
+        node->attrs = (lf_op_attrs){copy, spec->attrs.size};
+    }
+    node->origin = lf_origin_new();
+    lf_count(LF_COUNTER_NODES, spec->op != NULL);
+    return node;
 }
 
 static void drop_saved(lf_node *node, lf_value **saved) {
@@ -49,6 +59,9 @@ void lf_node_consume(lf_node *node) {
 }
 
 static void free_node(lf_node *node) {
+    lf_object_release(node->object);
+    for (int i = 0; i < node->input_count; i++)
+        lf_node_release(node->inputs[i].node);
     if (node->op) {
         lf_node_consume(node);
         lf_count(LF_COUNTER_NODES, -1);
@@ -56,22 +69,27 @@ static void free_node(lf_node *node) {
         lf_value_unhold(node->variable.value, node->variable.kind);
         lf_value_unhold(node->variable.grad, LOFT_MEMORY_GRADIENTS);
     }
-    lf_pool_give(node, node_bytes(node->input_count, node->output_count));
+    size_t attrs_size = node->op ? node->attrs.size : 0;
+    lf_pool_give(node, node_bytes(node->input_count, node->output_count, attrs_size));
 }
 
+/* A node that dies while another is being freed waits its turn in a list. */
 void lf_node_release(lf_node *node) {
+    static _Thread_local struct {
+        lf_node *first;
+        bool is_being_freed;
+    } dead;
     if (!node || !lf_refs_down(&node->refs))
         return;
-    for (lf_node *next; node; node = next) {
-        next = node->next_to_free;
-        lf_object_release(node->object); /* first, since it can hold the same inputs */
-        for (int i = 0; i < node->input_count; i++) {
-            lf_node *input = node->inputs[i].node;
-            if (input && lf_refs_down(&input->refs)) {
-                input->next_to_free = next;
-                next = input;
-            }
-        }
-        free_node(node);
+    node->next_to_free = dead.first;
+    dead.first = node;
+    if (dead.is_being_freed)
+        return;
+    dead.is_being_freed = true;
+    while (dead.first) {
+        lf_node *next = dead.first;
+        dead.first = next->next_to_free;
+        free_node(next);
     }
+    dead.is_being_freed = false;
 }

@@ -9,8 +9,8 @@
 typedef struct lf_node lf_node;
 typedef struct lf_op lf_op;
 
-/* A tensor: a value, and where it stands in a graph if it does. In a handle or a table, a null
- * value stands for the latest value of the variable `node`; lf_current reads it. */
+/* A tensor: a value, and the output of a node that it is, if it stands in a graph. In a handle or a
+ * table, a null value stands for the latest value of the variable `node`; lf_current reads it. */
 typedef struct lf_ref {
     lf_value *value;
     lf_node *node;
@@ -21,6 +21,16 @@ typedef struct lf_output {
     lf_tensor_desc desc;
     lf_value *saved; /* bare, since a ref to its own node would be a cycle */
 } lf_output;
+
+/* An op's constants, in a struct whose type the op's own file knows. */
+typedef struct lf_op_attrs {
+    const void *bytes;
+    size_t size;
+} lf_op_attrs;
+
+#define LF_ATTRS(type, ...) ((lf_op_attrs){&(const type){__VA_ARGS__}, sizeof(type)})
+#define LF_ATTRS_OF(value) ((lf_op_attrs){&(value), sizeof(value)})
+#define LF_NO_ATTRS ((lf_op_attrs){NULL, 0})
 
 typedef struct lf_variable {
     lf_value *value, *grad;
@@ -33,7 +43,7 @@ struct lf_node {
     lf_origin origin; /* its seq is above that of every input */
     const lf_op *op;  /* null in a variable */
     union {
-        lf_attrs attrs;
+        lf_op_attrs attrs; /* the node's own copy */
         lf_variable variable;
     };
     int input_count, output_count;
@@ -46,9 +56,33 @@ struct lf_node {
     lf_ref inputs[]; /* a value is null unless it was saved */
 };
 
-/* With no edges or forms yet; or null with the error recorded. */
-lf_node *lf_node_new(const lf_op *op, int input_count, int output_count);
-void lf_node_link(lf_node *node, int input, lf_node *source, int output);
+/* What a node is to be. It retains all that these name. */
+typedef struct lf_node_spec {
+    const lf_op *op;
+    lf_op_attrs attrs;
+    void *object;
+    int input_count, output_count;
+    const lf_ref *inputs; /* each has a node if gradients reach it, and a value if that is saved */
+    const lf_output *outputs;
+} lf_node_spec;
+
+/* The one way to make a node. Null with the error recorded. */
+lf_node *lf_record(const lf_node_spec *spec);
+
+static inline const lf_tensor_desc *lf_output_desc(const lf_node *node, int output) {
+    assert(output >= 0 && output < node->output_count);
+    return &node->outputs[output].desc;
+}
+
+/* Tells apart all outputs of all nodes that are alive. */
+static inline uint64_t lf_output_key(const lf_node *node, int output) {
+    return (uintptr_t)&node->outputs[output];
+}
+
+/* The edge from a new node to this tensor, which saves nothing. */
+static inline lf_ref lf_edge_to(lf_ref tensor) {
+    return (lf_ref){NULL, tensor.node, tensor.output};
+}
 
 /* Frees what the node saved, and marks it if there was anything. */
 void lf_node_consume(lf_node *node);
@@ -59,7 +93,7 @@ static inline lf_node *lf_node_retain(lf_node *node) {
     return node;
 }
 
-/* Iterative, so a graph can be of any depth. */
+/* It never recurses, even through nodes' objects, so a graph can be of any depth. */
 void lf_node_release(lf_node *node);
 
 static inline lf_ref lf_ref_retain(lf_ref ref) {

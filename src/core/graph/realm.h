@@ -25,7 +25,7 @@ typedef struct lf_realm {
      * tensors from outside. */
     lf_overlay *private_buffers;
     struct lf_deposits *deposits;
-    const lf_ref *stacked;
+
     /* If not null, it stands before everything that the realm did not make after `journal_start`:
      * see journal.h. */
     lf_overlay *journal;

@@ -2,7 +2,10 @@
 
 #include "core/base/counters.h"
 #include "core/base/pool.h"
+#include "core/base/switches.h"
 #include "core/base/thread_exit.h"
+#include "core/graph/leaks.h"
+
 #include "loft/scope.h"
 
 #include <assert.h>
@@ -218,4 +221,9 @@ loft_tensor loft_yield(loft_tensor x) {
 loft_params loft_params_yield(loft_params table) {
     LF_ENTER();
     return (loft_params){yield(table.id, &lf_table_type)};
+}
+
+__attribute__((destructor)) static void list_leaks_at_exit(void) {
+    if (lf_is_on(LOFT_SWITCH_LEAKS))
+        lf_list_leaks();
 }

@@ -5,11 +5,10 @@
 lf_node *lf_variable_new(lf_value *value, const lf_tensor_desc *desc, loft_memory_kind kind,
                          bool trainable) {
     lf_value *compact = lf_value_compact(value, desc);
-    lf_node *node = compact ? lf_node_new(NULL, 0, 1) : NULL;
-    if (node) {
+    lf_node_spec spec = {.output_count = 1, .outputs = &(lf_output){*desc}};
+    lf_node *node = compact ? lf_record(&spec) : NULL;
+    if (node)
         node->variable = (lf_variable){lf_value_hold(compact, kind), NULL, kind, trainable};
-        node->outputs[0].desc = *desc;
-    }
     lf_value_release(compact);
     return node;
 }

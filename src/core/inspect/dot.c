@@ -1,5 +1,8 @@
 /* A graph in Graphviz's DOT language. */
-#include "core/autodiff/pass.h"
+#include "core/autodiff/walk.h"
+#include "core/graph/handle.h"
+#include "core/ops/apply.h"
+
 #include "loft/debug.h"
 
 #include <inttypes.h>
@@ -36,8 +39,8 @@ static void print_node(const lf_walk *walk, const lf_node *node, size_t number, 
     fprintf(stream, "\"%s];\n", node->op ? "" : ", style=filled, fillcolor=lightblue");
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i].node)
-            fprintf(stream, "  n%" PRId64 " -> n%zu;\n",
-                    lf_dict_get(&walk->places, (uintptr_t)node->inputs[i].node), number);
+            fprintf(stream, "  n%" PRId64 " -> n%zu;\n", lf_walk_place(walk, node->inputs[i].node),
+                    number);
 }
 
 loft_status loft_graph_print(loft_tensor x, FILE *stream) {
@@ -45,12 +48,12 @@ loft_status loft_graph_print(loft_tensor x, FILE *stream) {
     lf_ref root = lf_resolve(x);
     if (!root.value || !lf_check_stream(stream))
         return lf_status();
-    lf_walk walk;
-    bool walked = lf_walk_graph(&walk, &root, 1, 0, false);
+    lf_walk walk = {0};
+    bool walked = lf_walk_behind(&walk, &root, 1);
     if (walked) {
         fputs("digraph loft {\n  node [shape=box];\n", stream);
         for (size_t i = 0; i < walk.nodes.count; i++)
-            print_node(&walk, ((lf_node **)walk.nodes.items)[i], i, stream);
+            print_node(&walk, walk.nodes.items[i], i, stream);
         fputs("}\n", stream);
     }
     lf_walk_free(&walk);

@@ -1,5 +1,6 @@
 /* A tensor as text. */
 #include "core/graph/handle.h"
+
 #include "loft/tensor.h"
 
 #include <inttypes.h>
@@ -12,20 +13,17 @@ enum {
 };
 
 static void print_element(const lf_array *array, int64_t offset, FILE *stream) {
-    union {
-        float f32;
-        double f64;
-        int64_t i64;
-        uint8_t flag;
-    } element;
-    int64_t size = lf_dtype_size(array->dtype);
-    memcpy(&element, (char *)array->data + offset * size, (size_t)size);
-    if (array->dtype == LOFT_I64)
-        fprintf(stream, "%" PRId64, element.i64);
-    else if (array->dtype == LOFT_BOOL)
-        fputs(element.flag ? "true" : "false", stream);
-    else
-        fprintf(stream, "%.6g", array->dtype == LOFT_F32 ? element.f32 : element.f64);
+    switch (lf_dtypes[array->dtype].dtype_class) {
+    case LF_FLOAT_CLASS:
+        fprintf(stream, "%.6g", lf_load_float(array->dtype, array->data, offset));
+        break;
+    case LF_INTEGER_CLASS:
+        fprintf(stream, "%" PRId64, ((const int64_t *)array->data)[offset]);
+        break;
+    case LF_BOOL_CLASS:
+        fputs(((const uint8_t *)array->data)[offset] ? "true" : "false", stream);
+        break;
+    }
 }
 
 static void print_axis(const lf_array *array, int axis, int64_t offset, FILE *stream) {
@@ -57,7 +55,8 @@ loft_status loft_print(loft_tensor x, FILE *stream) {
     if (!value || !lf_check_no_lanes(value, "printed") || !lf_check_stream(stream))
         return lf_status();
     lf_tensor_desc desc = lf_desc_in(LF_DENSE, value->array.dtype, lf_shape_of(&value->array));
-    if (!(value = value->array.device ? lf_value_as(value, &desc) : lf_value_retain(value)))
+    value = value->array.device ? lf_value_as(value, &desc) : lf_value_retain(value);
+    if (!value)
         return lf_status();
     fprintf(stream, "%s %s\n", lf_dtype_name(value->array.dtype), LF_SHAPE_TEXT(&value->array));
     if (lf_array_count(&value->array) > 0)

@@ -43,8 +43,10 @@ loft_memory_report loft_memory_snapshot(void) {
         pooled->peak_bytes += usage.cached_bytes;
         pooled->blocks += usage.cached_blocks;
     }
-    for (const char *name; (name = lf_owner_name(report.owner_count)); report.owner_count++)
-        report.owners[report.owner_count] = read_row(name, LF_COUNTER_OWNERS + report.owner_count);
+    for (int owner = 0; lf_owner_name(owner); owner++) {
+        report.owners[owner] = read_row(lf_owner_name(owner), LF_COUNTER_OWNERS + owner);
+        report.owner_count++;
+    }
     return report;
 }
 

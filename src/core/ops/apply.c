@@ -2,13 +2,15 @@
 
 #include "core/base/switches.h"
 #include "core/device/device.h"
+#include "core/device/launch.h"
 #include "core/graph/scope.h"
 #include "core/graph/variable.h"
-#include "core/inspect/debug.h"
+
 #include "loft/scope.h"
 
 typedef struct application {
-    lf_op_call plan;
+    lf_op_call call;
+    size_t attrs_size;
     int output_count, device;
     lf_slot *dying[LF_MAX_INPUTS];
     lf_ref in[LF_MAX_INPUTS];           /* borrowed */
@@ -19,7 +21,7 @@ typedef struct application {
 } application;
 
 static bool resolve_inputs(application *app, const loft_tensor *in) {
-    const lf_op *op = app->plan.op;
+    const lf_op *op = app->call.op;
     for (int i = 0; i < op->inputs; i++) {
         if (!in[i].id && op->optional & IN(i))
             continue;
@@ -31,12 +33,12 @@ static bool resolve_inputs(application *app, const loft_tensor *in) {
             app->dying[i] = slot;
         }
         app->in[i] = lf_current(slot->ref);
-        app->plan.in[i] = &app->in[i].value->array;
-        if (i > 0 && app->plan.in[i]->device != app->device)
-            return lf_refuse_devices(app->device, app->plan.in[i]->device);
-        app->device = app->plan.in[i]->device;
-        if (app->in[i].value->lanes > app->plan.lanes)
-            app->plan.lanes = app->in[i].value->lanes;
+        app->call.in[i] = &app->in[i].value->array;
+        if (i > 0 && app->call.in[i]->device != app->device)
+            return lf_refuse_devices(app->device, app->call.in[i]->device);
+        app->device = app->call.in[i]->device;
+        if (app->in[i].value->lanes > app->call.lanes)
+            app->call.lanes = app->in[i].value->lanes;
         if (app->in[i].node && !(op->constant & IN(i)))
             app->tracked |= IN(i);
     }
@@ -62,85 +64,93 @@ static bool check_types(const lf_op_call *call) {
 }
 
 static bool convert_layouts(application *app) {
-    const lf_op *op = app->plan.op;
+    const lf_op *op = app->call.op;
     for (int i = 0; i < op->inputs; i++) {
-        const lf_array *array = app->plan.in[i];
+        const lf_array *array = app->call.in[i];
         if (!array || op->layout[i] == LF_ANY_LAYOUT)
             continue;
         lf_tensor_desc desc = lf_desc_in(op->layout[i], array->dtype, lf_shape_of(array));
         desc.device = app->device;
         if (lf_lies_in(array, &desc))
             continue;
-        app->in[i].value = app->converted[i] = lf_value_as(app->in[i].value, &desc);
+        app->converted[i] = lf_value_as(app->in[i].value, &desc);
         if (!app->converted[i])
             return false;
-        app->plan.in[i] = &app->converted[i]->array;
+        app->in[i].value = app->converted[i];
+        app->call.in[i] = &app->converted[i]->array;
     }
     return true;
 }
 
 static lf_value *reuse_input(const application *app) {
-    unsigned candidates = app->plan.op->reusable & ~app->saved;
-    for (int i = 0; candidates >> i && !lf_is_on(LOFT_SWITCH_CHECK_NAN); i++)
+    unsigned candidates = app->call.op->reusable & ~app->saved;
+    for (int i = 0; candidates >> i; i++)
         if (candidates & IN(i) && app->dying[i] && app->dying[i]->ref.value &&
-            lf_value_is_reusable(app->in[i].value, &app->plan.out[0], app->plan.lanes))
+            lf_value_is_reusable(app->in[i].value, &app->call.out[0], app->call.lanes))
             return lf_value_retain(app->in[i].value);
     return NULL;
 }
 
 static bool make_view(application *app) {
-    lf_array array = *app->plan.in[0];
-    app->plan.op->view(&app->plan, &array);
+    lf_array array = *app->call.in[0];
+    app->call.op->view(&app->call, &array);
     app->out[0] = lf_value_view(app->in[0].value, &array, app->in[0].value->lanes);
     return app->out[0];
 }
 
+static bool run_kernel(const lf_op_call *call, lf_launch *launch) {
+    lf_attrs attrs = call->attrs ? *lf_kernel_attrs(call->attrs) : (lf_attrs){0};
+    if (call->op->kernel == LF_KERNEL_MAP)
+        attrs.map.function = call->op->map;
+    launch->attrs = &attrs;
+    bool ran = lf_run(call->op->name, launch);
+    launch->attrs = NULL;
+    return ran;
+}
+
 static bool compute(application *app) {
-    const lf_op_call *call = &app->plan;
+    const lf_op_call *call = &app->call;
     if (call->op->view)
         return lf_check_shape(call->out[0].shape) && make_view(app);
-    lf_launch launch = {.kernel = call->op->kernel, .lanes = call->lanes, .attrs = &call->attrs};
+    lf_launch launch = {.kernel = call->op->kernel, .lanes = call->lanes};
     for (int i = 0; i < call->op->inputs; i++)
         launch.in[i] = call->in[i];
+    app->out[0] = call->skipped & OUT(0) ? NULL : reuse_input(app);
     for (int i = 0; i < app->output_count; i++) {
         if (call->skipped & OUT(i))
             continue;
-        app->out[i] = i == 0 ? reuse_input(app) : NULL;
-        if (!app->out[i] && !(app->out[i] = lf_value_new(&call->out[i], call->lanes)))
+        if (!app->out[i])
+            app->out[i] = lf_value_new(&call->out[i], call->lanes);
+        if (!app->out[i])
             return false;
         launch.out[i] = &app->out[i]->array;
     }
-    double started = lf_is_on(LOFT_SWITCH_PROFILE) ? lf_seconds() : 0;
-    if (!(call->op->run ? call->op->run(call, &launch) : lf_run(&launch)))
-        return false;
-    if (started > 0)
-        lf_profile(call->op->name, &launch, lf_seconds() - started);
-    return !lf_is_on(LOFT_SWITCH_CHECK_NAN) || lf_check_no_new_nan(call->op->name, &launch);
+    return call->op->run ? call->op->run(call, &launch) : run_kernel(call, &launch);
 }
 
 static lf_node *record(const application *app) {
-    const lf_op *op = app->plan.op;
-    lf_node *node = lf_node_new(op, op->inputs, app->output_count);
-    if (!node)
-        return NULL;
-    node->attrs = app->plan.attrs;
+    const lf_op *op = app->call.op;
+    lf_ref inputs[LF_MAX_INPUTS];
     for (int i = 0; i < op->inputs; i++) {
-        if (app->tracked & IN(i))
-            lf_node_link(node, i, app->in[i].node, app->in[i].output);
-        if (app->saved & IN(i))
-            node->inputs[i].value = lf_value_hold(app->in[i].value, LOFT_MEMORY_SAVED);
+        inputs[i] = app->tracked & IN(i) ? lf_edge_to(app->in[i]) : (lf_ref){0};
+        inputs[i].value = app->saved & IN(i) ? app->in[i].value : NULL;
     }
+    lf_output outputs[LF_MAX_OUTPUTS];
     for (int i = 0; i < app->output_count; i++) {
-        node->outputs[i].desc = op->view ? lf_desc_of(&app->out[0]->array) : app->plan.out[i];
-        if (app->saved & OUT(i))
-            node->outputs[i].saved = lf_value_hold(app->out[i], LOFT_MEMORY_SAVED);
+        outputs[i].desc = op->view ? lf_desc_of(&app->out[0]->array) : app->call.out[i];
+        outputs[i].saved = app->saved & OUT(i) ? app->out[i] : NULL;
     }
-    return node;
+    return lf_record(&(lf_node_spec){.op = op,
+                                     .attrs = {app->call.attrs, app->attrs_size},
+                                     .input_count = op->inputs,
+                                     .output_count = app->output_count,
+                                     .inputs = inputs,
+                                     .outputs = outputs});
 }
 
 static void run_primitive(application *app, loft_tensor *out) {
     for (int i = 0; app->tracked >> i; i++)
-        app->saved |= app->tracked & IN(i) ? app->plan.op->needs[i] : 0;
+        app->saved |= app->tracked & IN(i) ? app->call.op->needs[i] : 0;
     if (!convert_layouts(app) || !compute(app))
         return;
     lf_node *node = app->tracked ? record(app) : NULL;
@@ -154,17 +164,17 @@ static void run_primitive(application *app, loft_tensor *out) {
 static void run_composite(const application *app, const loft_tensor *in, loft_tensor *out) {
     LF_GUARDED_FRAME(frame);
     lf_frame_open(&frame, NULL);
-    app->plan.op->composite(in, &app->plan, out);
+    app->call.op->composite(in, &app->call, out);
     for (int i = 0; i < app->output_count; i++)
-        out[i] = app->plan.skipped & OUT(i) ? LOFT_NONE : LF_RESULT(frame, out[i]);
+        out[i] = app->call.skipped & OUT(i) ? LOFT_NONE : LF_RESULT(frame, out[i]);
 }
 
 static void run_checked(application *app, const loft_tensor *in, loft_tensor *out) {
-    const lf_op *op = app->plan.op;
+    const lf_op *op = app->call.op;
     for (int i = 0; i < app->output_count; i++)
-        app->plan.out[i].device = app->device;
+        app->call.out[i].device = app->device;
     bool derivable = op->vjp || op->vjp_all;
-    if (!lf_is_recording() || !lf_is_float_type(app->plan.out[0].dtype))
+    if (!lf_is_recording() || !lf_is_float_type(app->call.out[0].dtype))
         app->tracked = 0;
     if (op->composite && (lf_is_on(LOFT_SWITCH_NO_FUSION) || (app->tracked && !derivable))) {
         run_composite(app, in, out);
@@ -174,19 +184,16 @@ static void run_checked(application *app, const loft_tensor *in, loft_tensor *ou
     run_primitive(app, out);
 }
 
-void lf_apply_all(const char *function, const lf_op *op, const lf_attrs *attrs,
-                  const loft_tensor *in, unsigned skipped, loft_tensor *out) {
+void lf_apply_all(const char *function, const lf_op *op, lf_op_attrs attrs, const loft_tensor *in,
+                  unsigned skipped, loft_tensor *out) {
     LF_ENTER_AS(function);
-    application app = {.plan = {.op = op, .lanes = 1, .skipped = skipped},
+    application app = {.call = {.op = op, .attrs = attrs.bytes, .lanes = 1, .skipped = skipped},
+                       .attrs_size = attrs.size,
                        .output_count = op->outputs ? op->outputs : 1};
-    if (attrs)
-        app.plan.attrs = *attrs;
-    if (op->map)
-        app.plan.attrs.map = op->map;
     for (int i = 0; i < app.output_count; i++)
         out[i] = LOFT_NONE;
     if (!lf_status() && lf_check_scope(lf_thread.now.scope) && resolve_inputs(&app, in) &&
-        check_types(&app.plan) && op->shape(&app.plan))
+        check_types(&app.call) && op->shape(&app.call))
         run_checked(&app, in, out);
     for (int i = 0; i < op->inputs; i++) {
         lf_value_release(app.converted[i]);
@@ -229,10 +236,10 @@ static void release_dying(const loft_tensor *in, int count) {
     }
 }
 
-loft_tensor lf_apply(const char *function, const lf_op *op, const lf_attrs *attrs,
+loft_tensor lf_apply(const char *function, const lf_op *op, lf_op_attrs attrs,
                      const loft_tensor *in) {
     if (lf_thread.deferred && lf_can_defer()) {
-        loft_tensor fused = fuse(function, &(lf_op_call){op, attrs ? *attrs : (lf_attrs){0}}, in);
+        loft_tensor fused = fuse(function, &(lf_op_call){op, attrs.bytes}, in);
         if (fused.id) {
             release_dying(in, op->inputs);
             return fused;
@@ -241,6 +248,16 @@ loft_tensor lf_apply(const char *function, const lf_op *op, const lf_attrs *attr
     loft_tensor out[LF_MAX_OUTPUTS];
     lf_apply_all(function, op, attrs, in, 0, out);
     return out[0];
+}
+
+loft_tensor lf_attach(lf_node_spec spec, lf_value *value, bool saves_value) {
+    if (!value)
+        return LOFT_NONE;
+    lf_output output = {lf_desc_of(&value->array), saves_value ? value : NULL};
+    spec.output_count = 1;
+    spec.outputs = &output;
+    lf_node *node = lf_record(&spec);
+    return node ? lf_wrap((lf_ref){lf_value_retain(value), node, 0}) : LOFT_NONE;
 }
 
 loft_tensor lf_saved_input(const lf_vjp *vjp, int input) {

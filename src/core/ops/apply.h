@@ -1,5 +1,5 @@
-/* An op is a constant descriptor, and lf_apply is the one way to run it: resolve the handles,
- * check, allocate, dispatch, record. docs/architecture.md shows how to add one. */
+/* An op is a constant descriptor, and lf_apply runs it: resolve the handles, check, allocate,
+ * launch, record. docs/architecture.md shows how to add one. */
 #ifndef LF_APPLY_H
 #define LF_APPLY_H
 
@@ -8,32 +8,30 @@
 /* One application, as the shape rule and the kernel see it. An absent input is null. */
 typedef struct lf_op_call {
     const lf_op *op;
-    lf_attrs attrs;
+    const void *attrs;
     const lf_array *in[LF_MAX_INPUTS];
     int lanes;
     lf_tensor_desc out[LF_MAX_OUTPUTS];
     unsigned skipped; /* outputs that are not made */
 } lf_op_call;
 
-/* One node's turn in a backward pass. */
+/* One node's turn in a backward pass: the product of its outputs' gradients with its Jacobian. Each
+ * array has an entry for each output or input, and LOFT_NONE is a gradient of zero. */
 typedef struct lf_vjp {
     lf_node *node;
-    const lf_attrs *attrs;
-    loft_tensor g;                          /* grad_out[0] */
-    loft_tensor grad_out[LF_MAX_OUTPUTS];   /* LOFT_NONE is zero */
-    loft_tensor grad_in[LF_MAX_INPUTS];     /* the results; LOFT_NONE is zero */
-    loft_tensor *sum_so_far[LF_MAX_INPUTS]; /* null unless the input's gradient is wanted */
+    const void *attrs;
+    loft_tensor g; /* grad_out[0] */
+    loft_tensor *grad_out;
+    loft_tensor *grad_in;     /* the results */
+    loft_tensor **sum_so_far; /* null unless the input's gradient is wanted */
 } lf_vjp;
 
-/* The same for a wide node, which has any number of inputs, and attrs.axis outputs. Each output is
- * a node of its own: see lf_port. */
-typedef struct lf_wide_step {
-    lf_node *node;
-    const loft_tensor *grad_out;
-    const bool *wanted;
-    loft_tensor
-        *grad_in; /* the results, in the innermost scope; LOFT_NONE where there is no path */
-} lf_wide_step;
+/* What a backward pass is for. With no tensors, it is for every parameter. */
+typedef struct lf_targets {
+    const lf_ref *tensors;
+    int count;
+    uint64_t oldest; /* none has a lower seq */
+} lf_targets;
 
 /* Sets of inputs and outputs. */
 #define IN(i) (1U << (i))
@@ -58,7 +56,8 @@ struct lf_op {
     bool (*shape)(lf_op_call *call);
 
     /* What computes it: `view` turns a copy of the first input's array into the output's, `run`
-     * launches kernels itself, and otherwise it is `kernel`, with `map` for LF_KERNEL_MAP. */
+     * launches kernels itself, and otherwise it is `kernel`, with `map` for LF_KERNEL_MAP. Then the
+     * op's attributes, if it has any, are an lf_attrs or begin with one. */
     void (*view)(const lf_op_call *call, lf_array *array);
     bool (*run)(const lf_op_call *call, lf_launch *launch);
     lf_kernel kernel;
@@ -68,32 +67,52 @@ struct lf_op {
      * broadcasts to. With neither function, the op records no node. */
     loft_tensor (*vjp)(lf_vjp *vjp, int input);
     void (*vjp_all)(lf_vjp *vjp);
-    void (*derive_wide)(const lf_wide_step *step);
+
     unsigned
         needs[LF_MAX_INPUTS]; /* what each input's gradient reads, which is all that is saved */
 
     /* A fused op's definition. It runs with fusion off, and to record an op with no derivative. */
     void (*composite)(const loft_tensor *in, const lf_op_call *call, loft_tensor *out);
+
+    /* For a leaf that stands for a graph that it has no edges to. It is asked before any pass that
+     * meets the node, and refuses if that graph can hide a target. */
+    bool (*check_targets)(const lf_node *node, const lf_targets *targets);
+    /* The node stands in a task for a tensor from outside, so its gradient goes to the join. */
+    bool is_proxy;
+    /* If not null, it names a node in place of `name`. */
+    const char *(*name_of)(const lf_node *node);
 };
 
-/* `in` has op->inputs handles, and `attrs` can be null. Errors name `function`. On failure, and
+/* `in` has op->inputs handles. Errors name `function`. On failure, and
  * where skipped, the outputs are LOFT_NONE. */
-void lf_apply_all(const char *function, const lf_op *op, const lf_attrs *attrs,
-                  const loft_tensor *in, unsigned skipped, loft_tensor *out);
-loft_tensor lf_apply(const char *function, const lf_op *op, const lf_attrs *attrs,
+void lf_apply_all(const char *function, const lf_op *op, lf_op_attrs attrs, const loft_tensor *in,
+                  unsigned skipped, loft_tensor *out);
+loft_tensor lf_apply(const char *function, const lf_op *op, lf_op_attrs attrs,
                      const loft_tensor *in);
 
 /* Whether an op can wait to be fused. A NaN must be traced to the op that made it, so that switch
  * defers nothing either. */
 bool lf_can_defer(void);
 
-/* LF_APPLY(&op, LF_ATTRS(.a = 2), x, y). Inputs that are left out are LOFT_NONE. */
+/* LF_APPLY(&op, LF_MAP_ATTRS(.a = 2), x, y). Inputs that are left out are LOFT_NONE. */
 #define LF_APPLY(op, attrs, ...)                                                                   \
     lf_apply(__func__, op, attrs, (const loft_tensor[LF_MAX_INPUTS]){__VA_ARGS__})
-#define LF_ATTRS(...) (&(const lf_attrs){__VA_ARGS__})
+#define LF_MAP_ATTRS(...) LF_ATTRS(lf_attrs, .map = {__VA_ARGS__})
 
-/* Of a node that has an op. A custom op's is the user's. */
-const char *lf_node_name(const lf_node *node);
+/* For an op whose result was not computed by lf_apply: `value` as the one output of a new node,
+ * which saves it if `saves_value`. A null value is a failure passed on. */
+loft_tensor lf_attach(lf_node_spec spec, lf_value *value, bool saves_value);
+
+/* Of a node that has an op. */
+static inline const char *lf_node_name(const lf_node *node) {
+    return node->op->name_of ? node->op->name_of(node) : node->op->name;
+}
+
+/* The attributes of an op that has a kernel's. */
+static inline const lf_attrs *lf_kernel_attrs(const void *attrs) {
+    assert(attrs);
+    return attrs;
+}
 
 /* For derivative rules: what was saved, attached to the graph again; LOFT_NONE if absent. */
 loft_tensor lf_saved_input(const lf_vjp *vjp, int input);
@@ -106,7 +125,13 @@ static inline bool lf_wants(const lf_vjp *vjp, int input) {
 /* Of an input whose gradient is wanted. */
 static inline const lf_tensor_desc *lf_input_desc(const lf_vjp *vjp, int input) {
     const lf_ref *edge = &vjp->node->inputs[input];
-    return &edge->node->outputs[edge->output].desc;
+    return lf_output_desc(edge->node, edge->output);
+}
+
+/* For a rule that finds that no output depends on an input after all, which is not the same as a
+ * gradient of zero. */
+static inline void lf_deny_path(lf_vjp *vjp, int input) {
+    vjp->sum_so_far[input] = NULL;
 }
 
 /* Takes the gradient that an input has gathered so far, dying, or LOFT_NONE. The rule must add it

@@ -1,6 +1,7 @@
 /* Sums, products and quotients of broadcast operands. */
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 
 #include <math.h>
@@ -36,7 +37,8 @@ static bool is_whole(double number) {
 }
 
 static bool scaled_shape(lf_op_call *call) {
-    if (call->in[0]->dtype == LOFT_I64 && !(is_whole(call->attrs.a) && is_whole(call->attrs.b)))
+    const lf_map_attrs *map = &lf_kernel_attrs(call->attrs)->map;
+    if (call->in[0]->dtype == LOFT_I64 && !(is_whole(map->a) && is_whole(map->b)))
         return LF_REFUSE(DTYPE, "int64 takes only whole numbers: cast it to a float type");
     return lf_elementwise_shape(call);
 }
@@ -66,20 +68,21 @@ static loft_tensor product_grad(lf_vjp *vjp, int input, double scale, int other_
 }
 
 static loft_tensor add_vjp(lf_vjp *vjp, int input) {
-    return scaled_grad(vjp, input, input == 0 ? vjp->attrs->a : vjp->attrs->b);
+    return scaled_grad(vjp, input, input == 0 ? lf_map_of(vjp).a : lf_map_of(vjp).b);
 }
 
 static loft_tensor mul_vjp(lf_vjp *vjp, int input) {
-    return product_grad(vjp, input, vjp->attrs->a, 1 - input);
+    return product_grad(vjp, input, lf_map_of(vjp).a, 1 - input);
 }
 
 static loft_tensor add_product_vjp(lf_vjp *vjp, int input) {
-    return input == 0 ? scaled_grad(vjp, 0, vjp->attrs->a)
-                      : product_grad(vjp, input, vjp->attrs->b, 3 - input);
+    if (input == 0)
+        return scaled_grad(vjp, 0, lf_map_of(vjp).a);
+    return product_grad(vjp, input, lf_map_of(vjp).b, input == 1 ? 2 : 1);
 }
 
 static loft_tensor div_vjp(lf_vjp *vjp, int input) {
-    loft_tensor share = LF_APPLY(vjp->node->op, NULL, vjp->g, lf_saved_input(vjp, 1));
+    loft_tensor share = LF_APPLY(vjp->node->op, LF_NO_ATTRS, vjp->g, lf_saved_input(vjp, 1));
     return input == 0 ? share : lf_mul(-1, share, lf_saved_output(vjp, 0));
 }
 
@@ -144,55 +147,55 @@ static const lf_op pow_op = {"pow",
                              .needs = {IN(0) | IN(1), IN(0) | IN(1) | OUT(0)}};
 
 loft_tensor lf_affine(loft_tensor x, double a, double b) {
-    return LF_APPLY(&affine_op, LF_ATTRS(.a = a, .b = b), x);
+    return LF_APPLY(&affine_op, LF_MAP_ATTRS(.a = a, .b = b), x);
 }
 
 loft_tensor lf_add(loft_tensor x, double a, loft_tensor y, double b) {
-    return LF_APPLY(&add_op, LF_ATTRS(.a = a, .b = b), x, y);
+    return LF_APPLY(&add_op, LF_MAP_ATTRS(.a = a, .b = b), x, y);
 }
 
 loft_tensor lf_mul(double a, loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&mul_op, LF_ATTRS(.a = a), x, y);
+    return LF_APPLY(&mul_op, LF_MAP_ATTRS(.a = a), x, y);
 }
 
 loft_tensor lf_add_product(double a, loft_tensor x, double b, loft_tensor y, loft_tensor z) {
-    return LF_APPLY(&add_product_op, LF_ATTRS(.a = a, .b = b), x, y, z);
+    return LF_APPLY(&add_product_op, LF_MAP_ATTRS(.a = a, .b = b), x, y, z);
 }
 
 loft_tensor lf_div_or_zero(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&div_or_zero_op, NULL, x, y);
+    return LF_APPLY(&div_or_zero_op, LF_NO_ATTRS, x, y);
 }
 
 loft_tensor loft_add(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&add_op, LF_ATTRS(.a = 1, .b = 1), x, y);
+    return LF_APPLY(&add_op, LF_MAP_ATTRS(.a = 1, .b = 1), x, y);
 }
 
 loft_tensor loft_sub(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&add_op, LF_ATTRS(.a = 1, .b = -1), x, y);
+    return LF_APPLY(&add_op, LF_MAP_ATTRS(.a = 1, .b = -1), x, y);
 }
 
 loft_tensor loft_mul(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&mul_op, LF_ATTRS(.a = 1), x, y);
+    return LF_APPLY(&mul_op, LF_MAP_ATTRS(.a = 1), x, y);
 }
 
 loft_tensor loft_div(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&div_op, NULL, x, y);
+    return LF_APPLY(&div_op, LF_NO_ATTRS, x, y);
 }
 
 loft_tensor loft_pow(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&pow_op, NULL, x, y);
+    return LF_APPLY(&pow_op, LF_NO_ATTRS, x, y);
 }
 
 loft_tensor loft_neg(loft_tensor x) {
-    return LF_APPLY(&affine_op, LF_ATTRS(.a = -1), x);
+    return LF_APPLY(&affine_op, LF_MAP_ATTRS(.a = -1), x);
 }
 
 loft_tensor loft_add_scalar(loft_tensor x, double y) {
-    return LF_APPLY(&affine_op, LF_ATTRS(.a = 1, .b = y), x);
+    return LF_APPLY(&affine_op, LF_MAP_ATTRS(.a = 1, .b = y), x);
 }
 
 loft_tensor loft_mul_scalar(loft_tensor x, double y) {
-    return LF_APPLY(&affine_op, LF_ATTRS(.a = y), x);
+    return LF_APPLY(&affine_op, LF_MAP_ATTRS(.a = y), x);
 }
 
 loft_tensor loft_div_scalar(loft_tensor x, double y) {
@@ -201,5 +204,5 @@ loft_tensor loft_div_scalar(loft_tensor x, double y) {
 }
 
 loft_tensor loft_square(loft_tensor x) {
-    return LF_APPLY(&mul_op, LF_ATTRS(.a = 1), x, x);
+    return LF_APPLY(&mul_op, LF_MAP_ATTRS(.a = 1), x, x);
 }

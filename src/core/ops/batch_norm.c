@@ -4,6 +4,7 @@
 #include "core/graph/scope.h"
 #include "core/ops/fusion.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 #include "loft/tensor.h"
 
@@ -47,9 +48,10 @@ loft_tensor lf_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, d
     loft_tensor in[LF_NORM_INPUTS] = {shape.count == 4 ? x : loft_reshape(x, image)};
     in[LF_NORM_GAMMA] = channel_vector(weight, x, 1);
     in[LF_NORM_BETA] = channel_vector(bias, x, 0);
-    in[LF_NORM_STATS] = *stats = LF_APPLY(&stats_op, NULL, in[LF_NORM_X]);
-    loft_tensor y =
-        lf_defer_norm(in, &(lf_attrs){.a = eps, .window = {{1, 1}, {1, 1}, {0}, {1, 1}, 1}});
+    *stats = LF_APPLY(&stats_op, LF_NO_ATTRS, in[LF_NORM_X]);
+    in[LF_NORM_STATS] = *stats;
+    const lf_window no_pool = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}, .groups = 1};
+    loft_tensor y = lf_defer_norm(in, &(lf_norm_attrs){eps, no_pool});
     return shape.count == 4 ? y : loft_reshape(y, shape);
 }
 

@@ -1,6 +1,7 @@
 /* Comparing, choosing and converting elements. */
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 #include "loft/tensor.h"
 
@@ -20,36 +21,37 @@ static const lf_op less_equal_op = COMPARISON("less_equal", LF_MAP_LESS_EQUAL);
 static const lf_op isfinite_op = {"isfinite", 1, .shape = lf_mask_shape, .map = LF_MAP_ISFINITE};
 
 loft_tensor loft_equal(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&equal_op, NULL, x, y);
+    return LF_APPLY(&equal_op, LF_NO_ATTRS, x, y);
 }
 
 loft_tensor loft_not_equal(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&not_equal_op, NULL, x, y);
+    return LF_APPLY(&not_equal_op, LF_NO_ATTRS, x, y);
 }
 
 loft_tensor loft_less(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&less_op, NULL, x, y);
+    return LF_APPLY(&less_op, LF_NO_ATTRS, x, y);
 }
 
 loft_tensor loft_less_equal(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&less_equal_op, NULL, x, y);
+    return LF_APPLY(&less_equal_op, LF_NO_ATTRS, x, y);
 }
 
 loft_tensor loft_greater(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&less_op, NULL, y, x);
+    return LF_APPLY(&less_op, LF_NO_ATTRS, y, x);
 }
 
 loft_tensor loft_greater_equal(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&less_equal_op, NULL, y, x);
+    return LF_APPLY(&less_equal_op, LF_NO_ATTRS, y, x);
 }
 
 loft_tensor loft_isfinite(loft_tensor x) {
-    return LF_APPLY(&isfinite_op, NULL, x);
+    return LF_APPLY(&isfinite_op, LF_NO_ATTRS, x);
 }
 
 static loft_tensor extreme_vjp(lf_vjp *vjp, int input) {
     loft_tensor own = lf_saved_input(vjp, input), other = lf_saved_input(vjp, 1 - input);
-    loft_tensor loses = (vjp->attrs->map == LF_MAP_MAXIMUM ? loft_less : loft_greater)(own, other);
+    bool is_maximum = vjp->node->op->map == LF_MAP_MAXIMUM;
+    loft_tensor loses = is_maximum ? loft_less(own, other) : loft_greater(own, other);
     loft_tensor share = loft_where(loft_equal(own, other), lf_affine(vjp->g, 0.5, 0), vjp->g);
     return loft_where(loses, lf_scalar_like(share, 0), share);
 }
@@ -67,11 +69,11 @@ static const lf_op minimum_op = EXTREME("minimum", LF_MAP_MINIMUM);
 static const lf_op maximum_op = EXTREME("maximum", LF_MAP_MAXIMUM);
 
 loft_tensor loft_minimum(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&minimum_op, NULL, x, y);
+    return LF_APPLY(&minimum_op, LF_NO_ATTRS, x, y);
 }
 
 loft_tensor loft_maximum(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&maximum_op, NULL, x, y);
+    return LF_APPLY(&maximum_op, LF_NO_ATTRS, x, y);
 }
 
 static bool where_shape(lf_op_call *call) {
@@ -95,14 +97,19 @@ static const lf_op where_op = {"where",
                                .needs = {0, IN(0), IN(0)}};
 
 loft_tensor loft_where(loft_tensor mask, loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&where_op, NULL, mask, x, y);
+    return LF_APPLY(&where_op, LF_NO_ATTRS, mask, x, y);
 }
 
-/* attrs.axis is the type. */
+typedef struct cast_attrs {
+    lf_attrs kernel;
+    loft_dtype to;
+} cast_attrs;
+
 static bool cast_shape(lf_op_call *call) {
+    const cast_attrs *cast = call->attrs;
     call->out[0] = lf_desc_of(call->in[0]);
-    call->out[0].dtype = (loft_dtype)call->attrs.axis;
-    return lf_check_dtype(call->out[0].dtype);
+    call->out[0].dtype = cast->to;
+    return lf_check_dtype(cast->to);
 }
 
 static loft_tensor cast_vjp(lf_vjp *vjp, int input) {
@@ -116,7 +123,7 @@ loft_tensor loft_cast(loft_tensor x, loft_dtype dtype) {
     LF_ENTER();
     lf_ref ref = lf_status() ? (lf_ref){0} : lf_resolve(x);
     if (!ref.value || ref.value->array.dtype != dtype)
-        return LF_APPLY(&cast_op, LF_ATTRS(.axis = (int32_t)dtype), x);
+        return LF_APPLY(&cast_op, LF_ATTRS(cast_attrs, .to = dtype), x);
     return lf_is_recording() ? lf_share(ref) : loft_detach(x);
 }
 

@@ -2,6 +2,7 @@
  * one-hot labels, as differentiable outputs: its derivatives of all orders are made of those. */
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 
 enum {
@@ -17,15 +18,17 @@ static bool cross_entropy_shape(lf_op_call *call) {
         return LF_REFUSE(SHAPE, "logits %s and labels %s are not [N, C] and [N]",
                          LF_SHAPE_TEXT(logits), LF_SHAPE_TEXT(labels));
     call->out[LOSS] = lf_desc_in(LF_DENSE, logits->dtype, lf_shape_of(labels));
-    call->out[PROBABILITIES] = call->out[MISS] =
-        lf_desc_in(LF_DENSE, logits->dtype, lf_shape_of(logits));
+    call->out[PROBABILITIES] = lf_desc_in(LF_DENSE, logits->dtype, lf_shape_of(logits));
+    call->out[MISS] = call->out[PROBABILITIES];
     return lf_check_indices(labels, "labels");
 }
 
 static loft_tensor cross_entropy_vjp(lf_vjp *vjp, int input) {
     (void)input;
     loft_tensor for_p = vjp->grad_out[PROBABILITIES], for_miss = vjp->grad_out[MISS];
-    loft_tensor v = !for_p.id ? for_miss : for_miss.id ? loft_add(for_p, for_miss) : for_p;
+    loft_tensor v = for_p.id ? for_p : for_miss; /* the two have one Jacobian */
+    if (for_p.id && for_miss.id)
+        v = loft_add(for_p, for_miss);
     loft_tensor grad = LOFT_NONE;
     if (v.id) {
         loft_tensor p = lf_saved_output(vjp, PROBABILITIES);
@@ -56,5 +59,5 @@ static const lf_op cross_entropy_op = {"cross_entropy",
 
 loft_tensor lf_cross_entropy_rows(loft_tensor logits, loft_tensor labels) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    return LF_RESULT(frame, LF_APPLY(&cross_entropy_op, NULL, logits, labels));
+    return LF_RESULT(frame, LF_APPLY(&cross_entropy_op, LF_NO_ATTRS, logits, labels));
 }

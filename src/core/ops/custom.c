@@ -1,14 +1,25 @@
-/* The user's own ops. attrs.custom has the descriptor and the user's pointer. */
+/* The user's own ops. */
 #include "loft/custom.h"
 #include "core/base/options.h"
 #include "core/graph/scope.h"
 #include "core/ops/apply.h"
+
 #include "loft/ops.h"
 #include "loft/tensor.h"
 
+typedef struct custom_attrs {
+    const loft_op *op;
+    void *user;
+} custom_attrs;
+
+static const char *name_of(const lf_node *node) {
+    const custom_attrs *custom = node->attrs.bytes;
+    return custom->op->name;
+}
+
 static void custom_vjp(lf_vjp *vjp);
 
-static const lf_op custom_op = {.name = "custom", .vjp_all = custom_vjp};
+static const lf_op custom_op = {.name = "custom", .vjp_all = custom_vjp, .name_of = name_of};
 
 static void refuse_second_order(lf_vjp *vjp) {
     LF_FAIL(GRADIENT,
@@ -17,48 +28,40 @@ static void refuse_second_order(lf_vjp *vjp) {
             lf_node_name(vjp->node));
 }
 
-static const lf_op host_derivative_op = {.name = "custom", .vjp_all = refuse_second_order};
-
-const char *lf_node_name(const lf_node *node) {
-    bool is_custom = node->op == &custom_op || node->op == &host_derivative_op;
-    return is_custom ? ((const loft_op *)node->attrs.custom.op)->name : node->op->name;
-}
+static const lf_op host_derivative_op = {
+    .name = "custom", .vjp_all = refuse_second_order, .name_of = name_of};
 
 /* Puts `result` under a node for these inputs, if any of them has a graph. */
-static loft_tensor attach(const lf_op *op, const lf_attrs *attrs, loft_tensor result,
+static loft_tensor attach(const lf_op *op, lf_op_attrs attrs, loft_tensor result,
                           const loft_tensor *inputs, int count) {
     lf_value *value = lf_status() ? NULL : lf_resolve(result).value;
-    bool tracked = false, saves = op == &custom_op;
-    for (int i = 0; i < count; i++)
-        tracked |= lf_resolve(inputs[i]).node != NULL;
-    if (!value || lf_status())
-        return LOFT_NONE;
-    if (!tracked || !lf_is_recording() || !lf_is_float_type(value->array.dtype))
-        return loft_detach(result);
-    lf_node *node = lf_node_new(op, count, 1);
-    if (!node)
-        return LOFT_NONE;
-    node->attrs = *attrs;
+    bool is_tracked = false, saves = op == &custom_op;
+    lf_ref edges[LOFT_MAX_OP_INPUTS + 1];
     for (int i = 0; i < count; i++) {
         lf_ref input = lf_resolve(inputs[i]);
-        lf_node_link(node, i, input.node, input.output);
-        node->inputs[i].value = lf_value_hold(saves ? input.value : NULL, LOFT_MEMORY_SAVED);
+        edges[i] = saves ? input : lf_edge_to(input);
+        is_tracked |= input.node != NULL;
     }
-    node->outputs[0] = (lf_output){lf_desc_of(&value->array),
-                                   lf_value_hold(saves ? value : NULL, LOFT_MEMORY_SAVED)};
-    return lf_wrap((lf_ref){lf_value_retain(value), node, 0});
+    if (!value || lf_status())
+        return LOFT_NONE;
+    if (!is_tracked || !lf_is_recording() || !lf_is_float_type(value->array.dtype))
+        return loft_detach(result);
+    return lf_attach((lf_node_spec){op, attrs, .input_count = count, .inputs = edges}, value,
+                     saves);
 }
 
-static void call_derivative(lf_vjp *vjp, const loft_op *op, const loft_tensor *inputs) {
+static void call_derivative(lf_vjp *vjp, const custom_attrs *custom, const loft_tensor *inputs) {
     LF_CALLBACK(frame);
     int count = vjp->node->input_count;
-    bool wanted[LOFT_MAX_OP_INPUTS];
+    bool wanted[LOFT_MAX_OP_INPUTS] = {0};
+    loft_tensor grads[LOFT_MAX_OP_INPUTS] = {{0}};
     for (int i = 0; i < count; i++)
         wanted[i] = lf_wants(vjp, i);
-    op->derivative(inputs, count, lf_saved_output(vjp, 0), lf_share(lf_resolve(vjp->g)), wanted,
-                   vjp->grad_in, vjp->attrs->custom.user);
+    custom->op->derivative(inputs, count, lf_saved_output(vjp, 0), lf_share(lf_resolve(vjp->g)),
+                           wanted, grads, custom->user);
     for (int i = 0; i < count; i++)
-        vjp->grad_in[i] = wanted[i] ? LF_RESULT(frame, vjp->grad_in[i]) : LOFT_NONE;
+        if (wanted[i])
+            vjp->grad_in[i] = LF_RESULT(frame, grads[i]);
 }
 
 static void check_derivative(const lf_vjp *vjp, int input) {
@@ -74,22 +77,22 @@ static void check_derivative(const lf_vjp *vjp, int input) {
 }
 
 static void custom_vjp(lf_vjp *vjp) {
-    const loft_op *op = vjp->attrs->custom.op;
+    const custom_attrs *custom = vjp->attrs;
     int count = vjp->node->input_count;
     loft_tensor sources[LOFT_MAX_OP_INPUTS + 1];
     for (int i = 0; i < count; i++)
         sources[i] = lf_saved_input(vjp, i);
     sources[count] = vjp->g;
     uint64_t read_outs = lf_thread.read_outs;
-    if (op->derivative && !lf_status())
-        call_derivative(vjp, op, sources);
+    if (custom->op->derivative && !lf_status())
+        call_derivative(vjp, custom, sources);
     for (int i = 0; i < count; i++) {
         if (!lf_wants(vjp, i))
             continue;
         check_derivative(vjp, i);
         if (read_outs != lf_thread.read_outs)
             vjp->grad_in[i] =
-                attach(&host_derivative_op, vjp->attrs, vjp->grad_in[i], sources, count + 1);
+                attach(&host_derivative_op, vjp->node->attrs, vjp->grad_in[i], sources, count + 1);
     }
 }
 
@@ -125,5 +128,5 @@ loft_tensor loft_apply(const loft_op *op, const loft_tensor *inputs, int count, 
         return LOFT_NONE;
     loft_tensor result = call_forward(op, inputs, count, user);
     return LF_RESULT(frame,
-                     attach(&custom_op, LF_ATTRS(.custom = {op, user}), result, before, count));
+                     attach(&custom_op, LF_ATTRS(custom_attrs, op, user), result, before, count));
 }

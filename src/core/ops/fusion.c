@@ -7,7 +7,7 @@
 typedef struct deferred_norm {
     lf_deferred deferred;
     lf_ref in[LF_NORM_INPUTS];
-    lf_attrs attrs;
+    lf_norm_attrs attrs;
     bool records;  /* as the scope that asked for it did */
     bool bypassed; /* a longer op has been made of it */
 } deferred_norm;
@@ -29,7 +29,7 @@ static lf_ref run_norm(lf_deferred *deferred) {
     loft_tensor in[LF_NORM_INPUTS];
     for (int i = 0; i < LF_NORM_INPUTS; i++)
         in[i] = lf_share(norm->in[i]);
-    lf_ref result = lf_resolve(lf_apply(__func__, &lf_norm_op, &norm->attrs, in));
+    lf_ref result = lf_resolve(lf_apply(__func__, &lf_norm_op, LF_NORM_ATTRS(norm->attrs), in));
     if (result.node)
         result.node->bypassed = norm->bypassed;
     return lf_ref_retain(result);
@@ -38,10 +38,10 @@ static lf_ref run_norm(lf_deferred *deferred) {
 static loft_tensor absorb(lf_deferred *deferred, const lf_op_call *call, const loft_tensor *in,
                           int input);
 
-static loft_tensor defer(const lf_ref *in, const lf_attrs *attrs) {
+static loft_tensor defer(const lf_ref *in, const lf_norm_attrs *attrs) {
     const lf_array *x = &in[LF_NORM_X].value->array;
     lf_tensor_desc desc;
-    if (lf_status() || !lf_window_desc(&desc, x, x->shape[1], &attrs->window))
+    if (lf_status() || !lf_window_desc(&desc, x, x->shape[1], &attrs->pool))
         return LOFT_NONE;
     desc.device = x->device;
     deferred_norm *norm = lf_object_new(sizeof *norm, destroy_norm);
@@ -58,16 +58,16 @@ static loft_tensor defer(const lf_ref *in, const lf_attrs *attrs) {
     return (loft_tensor){lf_wrap_object(norm, &lf_tensor_type)};
 }
 
-loft_tensor lf_defer_norm(const loft_tensor *in, const lf_attrs *attrs) {
+loft_tensor lf_defer_norm(const loft_tensor *in, const lf_norm_attrs *attrs) {
     if (!lf_can_defer())
-        return lf_apply(__func__, &lf_norm_op, attrs, in);
+        return lf_apply(__func__, &lf_norm_op, LF_NORM_ATTRS(*attrs), in);
     lf_ref refs[LF_NORM_INPUTS] = {{0}};
     for (int i = 0; i < LF_NORM_RESIDUAL; i++)
         refs[i] = lf_resolve(in[i]);
     return lf_status() ? LOFT_NONE : defer(refs, attrs);
 }
 
-static loft_tensor extend(deferred_norm *norm, const lf_attrs *attrs, lf_ref residual) {
+static loft_tensor extend(deferred_norm *norm, const lf_norm_attrs *attrs, lf_ref residual) {
     lf_ref in[LF_NORM_INPUTS];
     for (int i = 0; i < LF_NORM_INPUTS; i++)
         in[i] = i == LF_NORM_RESIDUAL ? residual : norm->in[i];
@@ -76,7 +76,7 @@ static loft_tensor extend(deferred_norm *norm, const lf_attrs *attrs, lf_ref res
 }
 
 static loft_tensor absorb_add(deferred_norm *norm, loft_tensor residual) {
-    if (norm->attrs.flag || lf_has_pool(&norm->attrs) || norm->in[LF_NORM_RESIDUAL].value)
+    if (norm->attrs.relu || lf_has_pool(&norm->attrs) || norm->in[LF_NORM_RESIDUAL].value)
         return LOFT_NONE;
     lf_ref added = lf_resolve(residual);
     if (!added.value || norm->deferred.result.value) /* the residual can be this very op */
@@ -95,19 +95,22 @@ static loft_tensor absorb_pool(deferred_norm *norm, const lf_window *window) {
         if (window->stride[axis] != window->size[axis] || window->pad[axis] != 0 ||
             window->size[axis] > norm->deferred.desc.shape.at[2 + axis])
             return LOFT_NONE;
-    lf_attrs attrs = norm->attrs;
-    attrs.window = *window;
+    lf_norm_attrs attrs = norm->attrs;
+    attrs.pool = *window;
     return extend(norm, &attrs, norm->in[LF_NORM_RESIDUAL]);
 }
 
 static loft_tensor absorb_relu(deferred_norm *norm) {
-    lf_attrs attrs = norm->attrs;
-    attrs.flag = true;
+    lf_norm_attrs attrs = norm->attrs;
+    attrs.relu = true;
     return extend(norm, &attrs, norm->in[LF_NORM_RESIDUAL]);
 }
 
 static bool is_plain_add(const lf_op_call *call) {
-    return call->op->map == LF_MAP_ADD && call->attrs.a == 1 && call->attrs.b == 1;
+    if (call->op->map != LF_MAP_ADD)
+        return false;
+    const lf_map_attrs *map = &lf_kernel_attrs(call->attrs)->map;
+    return map->a == 1 && map->b == 1;
 }
 
 static loft_tensor absorb(lf_deferred *deferred, const lf_op_call *call, const loft_tensor *in,
@@ -120,6 +123,6 @@ static loft_tensor absorb(lf_deferred *deferred, const lf_op_call *call, const l
     if (call->op->map == LF_MAP_RELU)
         return absorb_relu(norm);
     if (call->op->kernel == LF_KERNEL_MAX_POOL)
-        return absorb_pool(norm, &call->attrs.window);
+        return absorb_pool(norm, lf_window_of(call->attrs));
     return LOFT_NONE;
 }

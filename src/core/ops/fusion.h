@@ -7,6 +7,6 @@
 #include "core/ops/norm.h"
 
 /* Applies lf_norm_op to checked inputs, later if it can. */
-loft_tensor lf_defer_norm(const loft_tensor *in, const lf_attrs *attrs);
+loft_tensor lf_defer_norm(const loft_tensor *in, const lf_norm_attrs *attrs);
 
 #endif

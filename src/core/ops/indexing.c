@@ -1,6 +1,7 @@
 /* Reading and adding at the positions in an int64 tensor. */
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
+
 #include "loft/device.h"
 #include "loft/ops.h"
 #include "loft/tensor.h"
@@ -13,15 +14,16 @@ bool lf_check_indices(const lf_array *index, const char *what) {
 
 static bool check_index_fits(lf_op_call *call) {
     const lf_array *x = call->in[0], *index = call->in[1];
-    if (!lf_check_indices(index, "indices") || !lf_check_axis(&call->attrs.axis, lf_shape_of(x)))
+    int along = lf_kernel_attrs(call->attrs)->along.axis;
+    if (!lf_check_indices(index, "indices"))
         return false;
     bool fits = index->rank == x->rank;
     for (int axis = 0; fits && axis < x->rank; axis++)
-        fits = axis == call->attrs.axis || index->shape[axis] <= x->shape[axis];
+        fits = axis == along || index->shape[axis] <= x->shape[axis];
     if (fits)
         return true;
     return LF_REFUSE(SHAPE, "indices of the shape %s do not fit %s along axis %d",
-                     LF_SHAPE_TEXT(index), LF_SHAPE_TEXT(x), call->attrs.axis);
+                     LF_SHAPE_TEXT(index), LF_SHAPE_TEXT(x), along);
 }
 
 static bool gather_shape(lf_op_call *call) {
@@ -39,14 +41,19 @@ static bool scatter_shape(lf_op_call *call) {
     return check_index_fits(call);
 }
 
+static int axis_of(const lf_vjp *vjp) {
+    return lf_kernel_attrs(vjp->attrs)->along.axis;
+}
+
 static loft_tensor gather_vjp(lf_vjp *vjp, int input) {
     loft_tensor base = lf_take_addend(vjp, input);
-    return loft_scatter_add(base.id ? base : lf_zeros(lf_input_desc(vjp, input)), vjp->attrs->axis,
-                            lf_saved_input(vjp, 1), vjp->g);
+    if (!base.id)
+        base = lf_zeros(lf_input_desc(vjp, input));
+    return loft_scatter_add(base, axis_of(vjp), lf_saved_input(vjp, 1), vjp->g);
 }
 
 static loft_tensor scatter_vjp(lf_vjp *vjp, int input) {
-    return input == 0 ? vjp->g : loft_gather(vjp->g, vjp->attrs->axis, lf_saved_input(vjp, 1));
+    return input == 0 ? vjp->g : loft_gather(vjp->g, axis_of(vjp), lf_saved_input(vjp, 1));
 }
 
 static const lf_op gather_op = {"gather",
@@ -63,11 +70,15 @@ static const lf_op scatter_op = {"scatter_add",          3,
                                  .vjp = scatter_vjp,     .needs = {0, 0, IN(1)}};
 
 loft_tensor loft_gather(loft_tensor x, int axis, loft_tensor index) {
-    return LF_APPLY(&gather_op, LF_ATTRS(.axis = axis), x, index);
+    LF_ENTER();
+    lf_attrs along = lf_along(x, axis);
+    return LF_APPLY(&gather_op, LF_ATTRS_OF(along), x, index);
 }
 
 loft_tensor loft_scatter_add(loft_tensor base, int axis, loft_tensor index, loft_tensor source) {
-    return LF_APPLY(&scatter_op, LF_ATTRS(.axis = axis), base, index, source);
+    LF_ENTER();
+    lf_attrs along = lf_along(base, axis);
+    return LF_APPLY(&scatter_op, LF_ATTRS_OF(along), base, index, source);
 }
 
 loft_tensor loft_index_select(loft_tensor x, int axis, loft_tensor index) {
@@ -78,7 +89,8 @@ loft_tensor loft_index_select(loft_tensor x, int axis, loft_tensor index) {
     if (!lf_check_axis(&axis, shape))
         return LOFT_NONE;
     loft_dims column = {shape.count, {1, 1, 1, 1, 1, 1, 1, 1}};
-    column.at[axis] = shape.at[axis] = list.at[0];
+    column.at[axis] = list.at[0];
+    shape.at[axis] = list.at[0];
     return LF_RESULT(frame, loft_gather(x, axis, loft_expand(loft_reshape(index, column), shape)));
 }
 

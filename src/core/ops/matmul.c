@@ -1,21 +1,28 @@
 /* Matrix products, and distances between rows. */
+#include "core/device/launch.h"
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 #include "loft/tensor.h"
 
 #include <math.h>
 
-/* The op is x y + addend. attrs.axis says which operands it reads transposed, and attrs.flag that
- * the result is column-major, so that a gradient can lie in memory as its weight does. */
+/* The op is x y + addend. */
 enum {
-    TURN_X = 1,
-    TURN_Y = 2
+    X,
+    Y,
+    ADDEND
 };
 
-static lf_array turned(const lf_array *matrix, bool turn) {
+typedef struct product {
+    bool transposes[2];   /* which of x and y it reads transposed */
+    bool is_column_major; /* so that a gradient can lie in memory as its weight does */
+} product;
+
+static lf_array transposed_if(bool transposes, const lf_array *matrix) {
     lf_array result = *matrix;
-    for (int i = 0, last = matrix->rank - 1; turn && i < 2; i++) {
+    for (int i = 0, last = matrix->rank - 1; transposes && i < 2; i++) {
         result.shape[last - i] = matrix->shape[last - 1 + i];
         result.stride[last - i] = matrix->stride[last - 1 + i];
     }
@@ -23,60 +30,85 @@ static lf_array turned(const lf_array *matrix, bool turn) {
 }
 
 static bool matmul_shape(lf_op_call *call) {
-    lf_array x = turned(call->in[0], call->attrs.axis & TURN_X);
-    lf_array y = turned(call->in[1], call->attrs.axis & TURN_Y);
+    const product *p = call->attrs;
+    lf_array x = transposed_if(p->transposes[X], call->in[X]);
+    lf_array y = transposed_if(p->transposes[Y], call->in[Y]);
     loft_dims shape = lf_shape_of(&x), columns = lf_shape_of(&y);
-    shape.at[x.rank - 1] = columns.at[y.rank - 2] = 1;
+    shape.at[x.rank - 1] = 1;
+    columns.at[y.rank - 2] = 1;
     if (x.shape[x.rank - 1] != y.shape[y.rank - 2] || !lf_broadcast(&shape, columns))
         return LF_REFUSE(SHAPE, "the shapes %s and %s cannot be multiplied", LF_SHAPE_TEXT(&x),
                          LF_SHAPE_TEXT(&y));
-    call->out[0] = lf_desc_in(call->attrs.flag ? LF_COLUMN_MAJOR : LF_DENSE, x.dtype, shape);
+    call->out[0] = lf_desc_in(p->is_column_major ? LF_COLUMN_MAJOR : LF_DENSE, x.dtype, shape);
     return true;
 }
 
+/* The kernel writes rows, so a column-major result is computed as its transpose, y' x'. */
 static bool run_matmul(const lf_op_call *call, lf_launch *launch) {
-    bool flip = call->attrs.flag; /* compute the transpose, y' x' */
-    lf_array x = turned(call->in[0], flip != !!(call->attrs.axis & TURN_X));
-    lf_array y = turned(call->in[1], flip != !!(call->attrs.axis & TURN_Y));
-    lf_array out = turned(launch->out[0], flip);
-    lf_array addend = call->in[2] ? turned(call->in[2], flip) : out;
-    return lf_run(&(lf_launch){LF_KERNEL_MATMUL,
-                               call->lanes,
-                               &call->attrs,
-                               {flip ? &y : &x, flip ? &x : &y, call->in[2] ? &addend : NULL},
-                               {&out}});
+    const product *p = call->attrs;
+    bool flips = p->is_column_major;
+    lf_array x = transposed_if(flips != p->transposes[X], call->in[X]);
+    lf_array y = transposed_if(flips != p->transposes[Y], call->in[Y]);
+    lf_array out = transposed_if(flips, launch->out[0]);
+    lf_array addend = call->in[ADDEND] ? transposed_if(flips, call->in[ADDEND]) : out;
+    return lf_run(call->op->name, &(lf_launch){LF_KERNEL_MATMUL,
+                                               call->lanes,
+                                               NULL,
+                                               {flips ? &y : &x, flips ? &x : &y,
+                                                call->in[ADDEND] ? &addend : NULL},
+                                               {&out}});
+}
+
+/* An operand's gradient is a product of g and the other operand. */
+typedef struct gradient_rule {
+    bool g_is_first;
+    bool transposes[2];
+} gradient_rule;
+
+/* By whether the op transposes x, whether it transposes y, and the operand. */
+/* clang-format off */
+static const gradient_rule gradient_rules[2][2][2] = {
+    /* op                for x                         for y                          */
+    /* x  y  */ {{{true,  {0, 1}} /* g  y' */, {false, {1, 0}} /* x' g  */},
+    /* x  y' */  {{true,  {0, 0}} /* g  y  */, {true,  {1, 0}} /* g' x  */}},
+    /* x' y  */ {{{false, {0, 1}} /* y  g' */, {false, {0, 0}} /* x  g  */},
+    /* x' y' */  {{false, {1, 1}} /* y' g' */, {true,  {1, 1}} /* g' x' */}}};
+/* clang-format on */
+
+static loft_dims batch_of(loft_dims matrices) {
+    matrices.count -= 2;
+    return matrices;
 }
 
 static loft_tensor matmul_vjp(lf_vjp *vjp, int input) {
-    if (input == 2)
+    if (input == ADDEND)
         return vjp->g;
+    const product *p = vjp->attrs;
+    gradient_rule rule = gradient_rules[p->transposes[X]][p->transposes[Y]][input];
     const lf_tensor_desc *desc = lf_input_desc(vjp, input);
-    loft_dims shape = desc->shape, whole = vjp->node->outputs[0].desc.shape;
-    int last = shape.count - 1;
+    int last = desc->shape.count - 1;
     /* A single row or column is computed as a row, whose elements fill vectors. */
-    lf_attrs attrs = {.flag = shape.at[last - 1] > 1 && desc->order[last] == last - 1};
-    shape.count -= 2;
-    whole.count -= 2;
-    loft_tensor addend = lf_dims_equal(shape, whole) ? lf_take_addend(vjp, input) : LOFT_NONE;
-
-    loft_tensor other = lf_saved_input(vjp, 1 - input);
-    bool own_turn = vjp->attrs->axis >> input & 1, other_turn = vjp->attrs->axis >> !input & 1;
-    bool g_first = own_turn == (input == 1), turn_other = own_turn == other_turn;
-    attrs.axis = (own_turn ? (g_first ? TURN_X : TURN_Y) : 0) |
-                 (turn_other ? (g_first ? TURN_Y : TURN_X) : 0);
-    return LF_APPLY(vjp->node->op, &attrs, g_first ? vjp->g : other, g_first ? other : vjp->g,
-                    addend);
+    product grad = {{rule.transposes[X], rule.transposes[Y]},
+                    .is_column_major =
+                        desc->shape.at[last - 1] > 1 && desc->order[last] == last - 1};
+    bool is_broadcast =
+        !lf_dims_equal(batch_of(desc->shape), batch_of(lf_output_desc(vjp->node, 0)->shape));
+    loft_tensor addend = is_broadcast ? LOFT_NONE : lf_take_addend(vjp, input);
+    loft_tensor other = lf_saved_input(vjp, input == X ? Y : X);
+    if (rule.g_is_first)
+        return LF_APPLY(vjp->node->op, LF_ATTRS_OF(grad), vjp->g, other, addend);
+    return LF_APPLY(vjp->node->op, LF_ATTRS_OF(grad), other, vjp->g, addend);
 }
 
 static const lf_op matmul_op = {"matmul",
                                 3,
-                                .optional = IN(2),
-                                .reusable = IN(2),
+                                .optional = IN(ADDEND),
+                                .reusable = IN(ADDEND),
                                 .shape = matmul_shape,
                                 .run = run_matmul,
                                 .kernel = LF_KERNEL_MATMUL,
                                 .vjp = matmul_vjp,
-                                .needs = {IN(1), IN(0)}};
+                                .needs = {IN(Y), IN(X)}};
 
 loft_tensor loft_matmul(loft_tensor x, loft_tensor y) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
@@ -84,10 +116,11 @@ loft_tensor loft_matmul(loft_tensor x, loft_tensor y) {
     if (x_rank == 0 || y_rank == 0)
         LF_FAIL(SHAPE, "the shapes %s and %s cannot be multiplied: use loft_mul for a scalar",
                 lf_dims_text(loft_shape(x)).text, lf_dims_text(loft_shape(y)).text);
-    loft_tensor product = LF_APPLY(&matmul_op, NULL, x_rank == 1 ? loft_unsqueeze(x, 0) : x,
-                                   y_rank == 1 ? loft_unsqueeze(y, 1) : y);
-    product = x_rank == 1 ? loft_squeeze(product, -2) : product;
-    return LF_RESULT(frame, y_rank == 1 ? loft_squeeze(product, -1) : product);
+    loft_tensor z =
+        LF_APPLY(&matmul_op, LF_ATTRS(product, {0}), x_rank == 1 ? loft_unsqueeze(x, 0) : x,
+                 y_rank == 1 ? loft_unsqueeze(y, 1) : y);
+    z = x_rank == 1 ? loft_squeeze(z, -2) : z;
+    return LF_RESULT(frame, y_rank == 1 ? loft_squeeze(z, -1) : z);
 }
 
 loft_tensor loft_linear(loft_tensor x, loft_tensor weight, loft_tensor bias) {
@@ -102,7 +135,8 @@ loft_tensor loft_linear(loft_tensor x, loft_tensor weight, loft_tensor bias) {
     if (lf_status())
         return LOFT_NONE;
     if (shape.count == 2)
-        return LF_RESULT(frame, LF_APPLY(&matmul_op, LF_ATTRS(.axis = TURN_Y), x, weight, bias));
+        return LF_RESULT(
+            frame, LF_APPLY(&matmul_op, LF_ATTRS(product, .transposes[Y] = true), x, weight, bias));
     int64_t rows = lf_dims_count(lf_dims_without(shape, shape.count - 1));
     shape.at[shape.count - 1] = matrix.at[0];
     loft_tensor flat = loft_linear(loft_reshape(x, LOFT_DIMS(rows, matrix.at[1])), weight, bias);

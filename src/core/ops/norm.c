@@ -5,6 +5,7 @@
 
 #include "core/ops/ops.h"
 #include "core/ops/window.h"
+
 #include "loft/tensor.h"
 
 /* The inputs of the two derivatives. */
@@ -43,18 +44,20 @@ static loft_tensor project(loft_tensor v, loft_tensor h) {
 }
 
 static void compose_norm(const loft_tensor *in, const lf_op_call *call, loft_tensor *out) {
-    loft_tensor r, h = standardise(in[LF_NORM_X], call->attrs.a, &r);
+    const lf_norm_attrs *norm = &lf_kernel_attrs(call->attrs)->norm;
+    loft_tensor r, h = standardise(in[LF_NORM_X], norm->eps, &r);
     loft_tensor beta = lf_per_channel(in[LF_NORM_BETA], 4);
     loft_tensor y = lf_add_product(1, beta, 1, h, lf_per_channel(in[LF_NORM_GAMMA], 4));
     y = in[LF_NORM_RESIDUAL].id ? loft_add(y, in[LF_NORM_RESIDUAL]) : y;
-    y = lf_has_pool(&call->attrs) ? lf_max_pool(y, &call->attrs.window) : y;
-    out[0] = call->attrs.flag ? loft_relu(y) : y;
+    y = lf_has_pool(norm) ? lf_max_pool(y, &norm->pool) : y;
+    out[0] = norm->relu ? loft_relu(y) : y;
 }
 
 static void compose_norm_grad2(const loft_tensor *in, const lf_op_call *call, loft_tensor *out) {
+    const lf_norm_attrs *norm = &lf_kernel_attrs(call->attrs)->norm;
     loft_dims shape = loft_shape(in[X]);
-    loft_tensor zero = lf_scalar_like(in[X], 0), r, h = standardise(in[X], call->attrs.a, &r);
-    loft_tensor g = lf_unpool(in[GY], in[WINNERS], &call->attrs.window, shape);
+    loft_tensor zero = lf_scalar_like(in[X], 0), r, h = standardise(in[X], norm->eps, &r);
+    loft_tensor g = lf_unpool(in[GY], in[WINNERS], &norm->pool, shape);
     loft_tensor u = in[U].id ? in[U] : loft_expand(zero, shape);
     loft_tensor p = in[P].id ? lf_per_channel(in[P], 4) : zero;
     loft_tensor q = in[Q].id ? lf_per_channel(in[Q], 4) : zero;
@@ -66,7 +69,7 @@ static void compose_norm_grad2(const loft_tensor *in, const lf_op_call *call, lo
     for_x = loft_mul(r, lf_add_product(1, for_x, -1, loft_mul(gamma_r, T), h));
     out[0] = in[ADDEND].id ? loft_add(for_x, in[ADDEND]) : for_x;
     loft_tensor for_g = lf_add_product(1, lf_add_product(1, q, 1, p, h), 1, gamma_r, D_u);
-    out[1] = lf_pick(for_g, in[WINNERS], &call->attrs.window);
+    out[1] = lf_pick(for_g, in[WINNERS], &norm->pool);
     out[2] = loft_flatten(lf_mul((double)(shape.at[0] * shape.at[2] * shape.at[3]), r, T), 0);
 }
 
@@ -95,7 +98,8 @@ static const lf_op norm_grad2_op = {
 
 static bool norm_grad_shape(lf_op_call *call) {
     call->out[0] = image_like(call->in[X]);
-    call->out[1] = call->out[2] = image_like(call->in[GAMMA]);
+    call->out[1] = image_like(call->in[GAMMA]);
+    call->out[2] = call->out[1];
     return true;
 }
 
@@ -108,7 +112,7 @@ static void norm_grad_vjp(lf_vjp *vjp) {
         in[i] = lf_saved_input(vjp, i);
     in[ADDEND] = lf_wants(vjp, X) ? lf_take_addend(vjp, X) : LOFT_NONE;
     unsigned skipped = (lf_wants(vjp, X) ? 0 : OUT(0)) | (lf_wants(vjp, GY) ? 0 : OUT(1));
-    lf_apply_all(__func__, &norm_grad2_op, vjp->attrs, in, skipped, out);
+    lf_apply_all(__func__, &norm_grad2_op, vjp->node->attrs, in, skipped, out);
     vjp->grad_in[X] = out[0];
     vjp->grad_in[GY] = out[1];
     vjp->grad_in[GAMMA] = out[2];
@@ -129,20 +133,22 @@ static const lf_op norm_grad_op = {"norm_grad",
                                    .needs = {FOR_GRAD2, FOR_GRAD2, [GAMMA] = FOR_GRAD2}};
 
 static bool norm_shape(lf_op_call *call) {
+    const lf_norm_attrs *norm = &lf_kernel_attrs(call->attrs)->norm;
     const lf_array *x = call->in[LF_NORM_X];
-    if (!lf_window_desc(&call->out[0], x, x->shape[1], &call->attrs.window))
+    if (!lf_window_desc(&call->out[0], x, x->shape[1], &norm->pool))
         return false;
     call->out[1] = call->out[0];
     call->out[1].dtype = LOFT_BOOL;
-    call->skipped = call->attrs.flag || lf_has_pool(&call->attrs) ? 0 : OUT(1);
+    call->skipped = norm->relu || lf_has_pool(norm) ? 0 : OUT(1);
     return true;
 }
 
 static void norm_vjp(lf_vjp *vjp) {
     loft_tensor winners = lf_saved_output(vjp, 1), out[3];
     if (lf_wants(vjp, LF_NORM_RESIDUAL))
-        vjp->grad_in[LF_NORM_RESIDUAL] = lf_unpool(vjp->g, winners, &vjp->attrs->window,
-                                                   lf_input_desc(vjp, LF_NORM_RESIDUAL)->shape);
+        vjp->grad_in[LF_NORM_RESIDUAL] =
+            lf_unpool(vjp->g, winners, &lf_kernel_attrs(vjp->attrs)->norm.pool,
+                      lf_input_desc(vjp, LF_NORM_RESIDUAL)->shape);
     bool wants_x = lf_wants(vjp, LF_NORM_X);
     if (!wants_x && !lf_wants(vjp, LF_NORM_GAMMA) && !lf_wants(vjp, LF_NORM_BETA))
         return;
@@ -152,7 +158,7 @@ static void norm_vjp(lf_vjp *vjp) {
                         lf_saved_input(vjp, LF_NORM_GAMMA),
                         winners,
                         wants_x ? lf_take_addend(vjp, LF_NORM_X) : LOFT_NONE};
-    lf_apply_all(__func__, &norm_grad_op, vjp->attrs, in, wants_x ? 0 : OUT(0), out);
+    lf_apply_all(__func__, &norm_grad_op, vjp->node->attrs, in, wants_x ? 0 : OUT(0), out);
     vjp->grad_in[LF_NORM_X] = out[0];
     vjp->grad_in[LF_NORM_GAMMA] = out[1];
     vjp->grad_in[LF_NORM_BETA] = out[2];

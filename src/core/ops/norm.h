@@ -16,8 +16,11 @@ enum {
 
 extern const lf_op lf_norm_op;
 
-static inline bool lf_has_pool(const lf_attrs *norm) {
-    return norm->window.size[0] * norm->window.size[1] > 1;
+/* Its attributes, and those of its derivatives. */
+#define LF_NORM_ATTRS(its_norm) LF_ATTRS(lf_attrs, .norm = (its_norm))
+
+static inline bool lf_has_pool(const lf_norm_attrs *norm) {
+    return norm->pool.size[0] * norm->pool.size[1] > 1;
 }
 
 #endif

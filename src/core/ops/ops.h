@@ -26,6 +26,15 @@ loft_tensor lf_zeros(const lf_tensor_desc *desc);
 bool lf_elementwise_shape(lf_op_call *call);
 bool lf_mask_shape(lf_op_call *call);
 
+/* The constants a and b of an elementwise op that has them. */
+static inline lf_map_attrs lf_map_of(const lf_vjp *vjp) {
+    return lf_kernel_attrs(vjp->attrs)->map;
+}
+
+/* The attributes of an op along an axis of x, which can count from the end. A bad axis is an error,
+ * after which the op does nothing. */
+lf_attrs lf_along(loft_tensor x, int axis);
+
 /* `scale` times the sum of x, or of x y, over a bit set of axes. */
 loft_tensor lf_sum_axes(double scale, loft_tensor x, loft_tensor y, int axes, bool keep_axes);
 

@@ -1,6 +1,8 @@
 /* Cutting tensors along an axis, and putting them together. */
+#include "core/device/launch.h"
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 #include "loft/tensor.h"
 
@@ -10,67 +12,71 @@ enum {
     MOST_PARTS = 8 /* of one node; more are joined in a tree */
 };
 
-static lf_array piece_of(const lf_array *whole, int axis, int64_t start, int64_t count,
-                         int64_t step) {
-    lf_array piece = *whole;
-    piece.shape[axis] = count;
-    piece.stride[axis] *= step;
-    if (lf_array_count(&piece) > 0)
-        piece.data = (char *)piece.data + start * whole->stride[axis] * lf_dtype_size(piece.dtype);
-    return piece;
+/* `count` of the `size` places on an axis, from `start` on and `step` apart. */
+typedef struct piece {
+    int axis;
+    int64_t start, count, step, size;
+} piece;
+
+static lf_array piece_of(const lf_array *whole, const piece *p) {
+    lf_array part = *whole;
+    part.shape[p->axis] = p->count;
+    part.stride[p->axis] *= p->step;
+    if (lf_array_count(&part) > 0)
+        part.data =
+            (char *)part.data + p->start * whole->stride[p->axis] * lf_dtype_size(part.dtype);
+    return part;
 }
 
-/* Of take and put: attrs.a and b are the start and step on attrs.axis, and dims is the result's
- * shape. The memory order is that of the last input. */
-static bool piece_shape(lf_op_call *call) {
-    call->out[0] = lf_desc_of(call->in[1] ? call->in[1] : call->in[0]);
-    call->out[0].shape = call->attrs.dims;
+static bool take_shape(lf_op_call *call) {
+    const piece *p = call->attrs;
+    call->out[0] = lf_desc_of(call->in[0]);
+    call->out[0].shape.at[p->axis] = p->count;
     return true;
 }
 
 static void view_taken(const lf_op_call *call, lf_array *array) {
-    const lf_attrs *at = &call->attrs;
-    *array = piece_of(array, at->axis, (int64_t)at->a, at->dims.at[at->axis], (int64_t)at->b);
+    *array = piece_of(array, call->attrs);
 }
 
-/* piece, base? -> base, or zeros, with the piece added in its place. */
+/* part, base? -> base, or zeros, with the part added in its place. The memory order is that of the
+ * last input. */
+static bool put_shape(lf_op_call *call) {
+    const piece *p = call->attrs;
+    call->out[0] = lf_desc_of(call->in[1] ? call->in[1] : call->in[0]);
+    call->out[0].shape.at[p->axis] = p->size;
+    return true;
+}
+
 static bool run_put(const lf_op_call *call, lf_launch *launch) {
-    const lf_array *piece = call->in[0], *base = call->in[1], *out = launch->out[0];
-    const lf_attrs *at = &call->attrs;
-    lf_array place =
-        piece_of(out, at->axis, (int64_t)at->a, piece->shape[at->axis], (int64_t)at->b);
-    bool is_ready = base && base->data == out->data;
-    return (is_ready || lf_run_map((lf_attrs){.map = base ? LF_MAP_COPY : LF_MAP_FILL}, base, NULL,
-                                   out, call->lanes)) &&
-           lf_run_map((lf_attrs){.map = LF_MAP_ADD, .a = 1, .b = 1}, &place, piece, &place,
-                      call->lanes);
+    const lf_array *part = call->in[0], *base = call->in[1], *out = launch->out[0];
+    const char *name = call->op->name;
+    bool is_in_place = base && base->data == out->data;
+    lf_map_attrs start = {base ? LF_MAP_COPY : LF_MAP_FILL};
+    if (!is_in_place && !lf_run_map(name, start, base, NULL, out, call->lanes))
+        return false;
+    lf_array place = piece_of(out, call->attrs);
+    return lf_run_map(name, (lf_map_attrs){LF_MAP_ADD, 1, 1}, &place, part, &place, call->lanes);
 }
 
 static loft_tensor put_vjp(lf_vjp *vjp, int input) {
-    const lf_attrs *at = vjp->attrs;
-    if (input == 1)
-        return vjp->g;
-    return lf_take(vjp->g, at->axis, (int64_t)at->a, lf_input_desc(vjp, 0)->shape.at[at->axis],
-                   (int64_t)at->b);
+    const piece *p = vjp->attrs;
+    return input == 1 ? vjp->g : lf_take(vjp->g, p->axis, p->start, p->count, p->step);
 }
 
 static const lf_op put_op = {
-    "put",         2, .optional = IN(1), .reusable = IN(1), .shape = piece_shape, .run = run_put,
+    "put",         2, .optional = IN(1), .reusable = IN(1), .shape = put_shape, .run = run_put,
     .vjp = put_vjp};
 
 static loft_tensor take_vjp(lf_vjp *vjp, int input) {
-    lf_attrs attrs = *vjp->attrs;
-    attrs.dims = lf_input_desc(vjp, input)->shape;
-    return LF_APPLY(&put_op, &attrs, vjp->g, lf_take_addend(vjp, input));
+    return LF_APPLY(&put_op, vjp->node->attrs, vjp->g, lf_take_addend(vjp, input));
 }
 
 static const lf_op take_op = {
-    "slice", 1, .types = LF_ALL_TYPES, .shape = piece_shape, .view = view_taken, .vjp = take_vjp};
+    "slice", 1, .types = LF_ALL_TYPES, .shape = take_shape, .view = view_taken, .vjp = take_vjp};
 
 loft_tensor lf_take(loft_tensor x, int axis, int64_t start, int64_t count, int64_t step) {
-    lf_attrs attrs = {.a = (double)start, .b = (double)step, .axis = axis, .dims = loft_shape(x)};
-    attrs.dims.at[axis] = count;
-    return LF_APPLY(&take_op, &attrs, x);
+    return LF_APPLY(&take_op, LF_ATTRS(piece, axis, start, count, step, loft_shape(x).at[axis]), x);
 }
 
 static int64_t clip_position(int64_t position, int64_t size) {
@@ -105,42 +111,56 @@ loft_tensor loft_select(loft_tensor x, int axis, int64_t index) {
         frame, loft_squeeze(lf_take(x, axis, clip_position(index, shape.at[axis]), 1, 1), axis));
 }
 
-/* Leaves in attrs.dims where each part starts. */
-static bool concat_shape(lf_op_call *call) {
-    loft_dims first = lf_shape_of(call->in[0]);
-    if (!lf_check_axis(&call->attrs.axis, first))
+typedef struct concatenation {
+    int axis;
+    int64_t starts[MOST_PARTS + 1]; /* of each part, and then the end */
+} concatenation;
+
+/* False with the error recorded. */
+static bool line_up(concatenation *c, const loft_tensor *parts, int axis) {
+    loft_dims first = loft_shape(parts[0]);
+    if (lf_status() || !lf_check_axis(&axis, first))
         return false;
-    int axis = call->attrs.axis;
-    int64_t size = 0;
-    for (int i = 0; i < MOST_PARTS && call->in[i]; i++) {
-        loft_dims part = lf_shape_of(call->in[i]);
+    *c = (concatenation){axis};
+    for (int i = 0; i < MOST_PARTS; i++) {
+        c->starts[i + 1] = c->starts[i];
+        if (!parts[i].id)
+            continue;
+        loft_dims part = loft_shape(parts[i]);
         if (part.count != first.count ||
             !lf_dims_equal(lf_dims_without(part, axis), lf_dims_without(first, axis)))
             return LF_REFUSE(SHAPE, "the shapes %s and %s differ outside axis %d",
                              lf_dims_text(first).text, lf_dims_text(part).text, axis);
-        call->attrs.dims.at[i] = size;
-        size += part.at[axis];
+        c->starts[i + 1] += part.at[axis];
     }
+    return true;
+}
+
+static piece place_of(const concatenation *c, int part) {
+    return (piece){c->axis, c->starts[part], c->starts[part + 1] - c->starts[part], 1,
+                   c->starts[MOST_PARTS]};
+}
+
+static bool concat_shape(lf_op_call *call) {
+    const concatenation *c = call->attrs;
     call->out[0] = lf_desc_of(call->in[0]);
-    call->out[0].shape.at[axis] = size;
+    call->out[0].shape.at[c->axis] = c->starts[MOST_PARTS];
     return true;
 }
 
 static bool run_concat(const lf_op_call *call, lf_launch *launch) {
-    int axis = call->attrs.axis;
     for (int i = 0; i < MOST_PARTS && call->in[i]; i++) {
-        lf_array place =
-            piece_of(launch->out[0], axis, call->attrs.dims.at[i], call->in[i]->shape[axis], 1);
-        if (!lf_run_map((lf_attrs){.map = LF_MAP_COPY}, call->in[i], NULL, &place, call->lanes))
+        piece p = place_of(call->attrs, i);
+        lf_array place = piece_of(launch->out[0], &p);
+        if (!lf_run_copy(call->op->name, call->in[i], &place, call->lanes))
             return false;
     }
     return true;
 }
 
 static loft_tensor concat_vjp(lf_vjp *vjp, int input) {
-    int axis = vjp->attrs->axis;
-    return lf_take(vjp->g, axis, vjp->attrs->dims.at[input],
-                   lf_input_desc(vjp, input)->shape.at[axis], 1);
+    piece p = place_of(vjp->attrs, input);
+    return lf_take(vjp->g, p.axis, p.start, p.count, p.step);
 }
 
 static const lf_op concat_op = {"concat",
@@ -166,7 +186,10 @@ static loft_tensor concat_tree(const loft_tensor *parts, int count, int axis, bo
         else if (lf_find_ref(parts[first]))
             in[i] = on_new_axis ? loft_unsqueeze(parts[first], axis) : parts[first];
     }
-    return LF_RESULT(frame, lf_apply(__func__, &concat_op, LF_ATTRS(.axis = axis), in));
+    concatenation c;
+    if (!line_up(&c, in, axis))
+        return LOFT_NONE;
+    return LF_RESULT(frame, lf_apply(__func__, &concat_op, LF_ATTRS_OF(c), in));
 }
 
 loft_tensor loft_concat(const loft_tensor *parts, int count, int axis) {

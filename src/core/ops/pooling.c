@@ -4,7 +4,7 @@
 
 static bool pool_shape(lf_op_call *call) {
     const lf_array *x = call->in[0];
-    const lf_window *window = &call->attrs.window;
+    const lf_window *window = lf_window_of(call->attrs);
     if (!lf_check_image(x) || !lf_window_desc(&call->out[0], x, x->shape[1], window))
         return false;
     call->out[1] = call->out[0];
@@ -19,18 +19,18 @@ static bool unpool_shape(lf_op_call *call) {
 }
 
 static loft_tensor max_pool_vjp(lf_vjp *vjp, int input) {
-    return lf_unpool(vjp->g, lf_saved_output(vjp, 1), &vjp->attrs->window,
+    return lf_unpool(vjp->g, lf_saved_output(vjp, 1), lf_window_of(vjp->attrs),
                      lf_input_desc(vjp, input)->shape);
 }
 
 static loft_tensor pick_vjp(lf_vjp *vjp, int input) {
-    return lf_unpool(vjp->g, lf_saved_input(vjp, 1), &vjp->attrs->window,
+    return lf_unpool(vjp->g, lf_saved_input(vjp, 1), lf_window_of(vjp->attrs),
                      lf_input_desc(vjp, input)->shape);
 }
 
 static loft_tensor unpool_vjp(lf_vjp *vjp, int input) {
     (void)input;
-    return lf_pick(vjp->g, lf_saved_input(vjp, 1), &vjp->attrs->window);
+    return lf_pick(vjp->g, lf_saved_input(vjp, 1), lf_window_of(vjp->attrs));
 }
 
 static const lf_op max_pool_op = {"max_pool",
@@ -45,23 +45,26 @@ static const lf_op pick_op = {"pool_pick",         2,
                               .constant = IN(1),   .layout = {LF_IMAGE},
                               .shape = pool_shape, .kernel = LF_KERNEL_POOL_PICK,
                               .vjp = pick_vjp,     .needs = {IN(1)}};
-static const lf_op unpool_op = {"pool_spread",         2,
-                                .constant = IN(1),     .layout = {LF_IMAGE},
-                                .shape = unpool_shape, .kernel = LF_KERNEL_UNPOOL,
-                                .vjp = unpool_vjp,     .needs = {IN(1)}};
+static const lf_op unpool_op = {"unpool",
+                                2,
+                                .constant = IN(1),
+                                .layout = {LF_IMAGE},
+                                .shape = unpool_shape,
+                                .kernel = LF_KERNEL_UNPOOL,
+                                .vjp = unpool_vjp,
+                                .needs = {IN(1)}};
 
 loft_tensor lf_pick(loft_tensor x, loft_tensor winners, const lf_window *window) {
-    return winners.id ? LF_APPLY(&pick_op, LF_ATTRS(.window = *window), x, winners) : x;
+    return winners.id ? LF_APPLY(&pick_op, LF_WINDOW_ATTRS(*window), x, winners) : x;
 }
 
 loft_tensor lf_unpool(loft_tensor g, loft_tensor winners, const lf_window *window,
                       loft_dims image) {
-    lf_attrs attrs = lf_back_to(window, image);
-    return winners.id ? LF_APPLY(&unpool_op, &attrs, g, winners) : g;
+    return winners.id ? LF_APPLY(&unpool_op, LF_BACK_ATTRS(*window, image), g, winners) : g;
 }
 
 loft_tensor lf_max_pool(loft_tensor x, const lf_window *window) {
-    return LF_APPLY(&max_pool_op, LF_ATTRS(.window = *window), x);
+    return LF_APPLY(&max_pool_op, LF_WINDOW_ATTRS(*window), x);
 }
 
 loft_tensor loft_max_pool2d(loft_tensor x, int kernel, const loft_window_options *options) {
@@ -77,7 +80,7 @@ static loft_tensor average_vjp(lf_vjp *vjp, int input);
 static const lf_op avg_pool_op = {
     "avg_pool",        1, .layout = {LF_IMAGE}, .shape = pool_shape, .kernel = LF_KERNEL_AVG_POOL,
     .vjp = average_vjp};
-static const lf_op avg_unpool_op = {"avg_spread",
+static const lf_op avg_unpool_op = {"avg_unpool",
                                     1,
                                     .layout = {LF_IMAGE},
                                     .shape = unpool_shape,
@@ -85,13 +88,14 @@ static const lf_op avg_unpool_op = {"avg_spread",
                                     .vjp = average_vjp};
 
 static loft_tensor average_vjp(lf_vjp *vjp, int input) {
-    lf_attrs attrs = lf_back_to(&vjp->attrs->window, lf_input_desc(vjp, input)->shape);
-    return LF_APPLY(vjp->node->op == &avg_pool_op ? &avg_unpool_op : &avg_pool_op, &attrs, vjp->g);
+    const lf_op *transpose = vjp->node->op == &avg_pool_op ? &avg_unpool_op : &avg_pool_op;
+    loft_dims image = lf_input_desc(vjp, input)->shape;
+    return LF_APPLY(transpose, LF_BACK_ATTRS(*lf_window_of(vjp->attrs), image), vjp->g);
 }
 
 loft_tensor loft_avg_pool2d(loft_tensor x, int kernel, const loft_window_options *options) {
     LF_ENTER();
-    lf_attrs attrs = {0};
-    lf_read_window(&attrs.window, kernel, kernel, true, options);
-    return LF_APPLY(&avg_pool_op, &attrs, x);
+    lf_window window = {0};
+    lf_read_window(&window, kernel, kernel, true, options);
+    return LF_APPLY(&avg_pool_op, LF_WINDOW_ATTRS(window), x);
 }

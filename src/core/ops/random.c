@@ -3,19 +3,16 @@
 #include "core/backend/philox.h"
 #include "core/backend/scratch.h"
 #include "core/device/device.h"
+#include "core/device/launch.h"
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 #include "loft/tensor.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <unistd.h>
-
-enum {
-    UNIFORM,
-    NORMAL
-};
 
 /* Draws use a key's own stream, which never reaches these two. */
 #define SEED_STREAM UINT64_MAX
@@ -69,7 +66,7 @@ int64_t loft_key_below(loft_key key, int64_t bound) {
     return (int64_t)(bits % (uint64_t)bound);
 }
 
-static loft_tensor draw(loft_key key, loft_dtype dtype, loft_dims shape, int law) {
+static loft_tensor draw(loft_key key, loft_dtype dtype, loft_dims shape, lf_law law) {
     bool per_lane = key.stream & LF_PER_LANE;
     if (!lf_is_float_type(dtype))
         LF_FAIL(DTYPE, "draws are float32 or float64, not %s", lf_dtype_name(dtype));
@@ -77,11 +74,11 @@ static loft_tensor draw(loft_key key, loft_dtype dtype, loft_dims shape, int law
         return LOFT_NONE;
     lf_tensor_desc desc = lf_desc_in(LF_DENSE, dtype, shape);
     desc.device = lf_device_here();
-    lf_attrs attrs = {
-        .axis = law, .flag = per_lane, .random = {key.state, key.stream & ~LF_PER_LANE}};
+    lf_attrs attrs = {.random = {law, key.state, key.stream & ~LF_PER_LANE, per_lane}};
     lf_value *value = lf_value_new(&desc, per_lane ? lf_realm_here()->lanes : 1);
     if (value)
-        lf_run(&(lf_launch){LF_KERNEL_RANDOM, value->lanes, &attrs, .out = {&value->array}});
+        lf_run("random",
+               &(lf_launch){LF_KERNEL_RANDOM, value->lanes, &attrs, .out = {&value->array}});
     return lf_wrap_value(value);
 }
 
@@ -89,29 +86,35 @@ loft_tensor loft_uniform(loft_key key, loft_dtype dtype, loft_dims shape, double
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     if (!(low <= high) || !isfinite(high - low))
         LF_FAIL(ARGUMENT, "%g to %g is not a finite range", low, high);
-    return LF_RESULT(frame, lf_affine(lf_dying(draw(key, dtype, shape, UNIFORM)), high - low, low));
+    return LF_RESULT(frame,
+                     lf_affine(lf_dying(draw(key, dtype, shape, LF_UNIFORM)), high - low, low));
 }
 
 loft_tensor loft_normal(loft_key key, loft_dtype dtype, loft_dims shape, double mean, double std) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     if (!(std >= 0))
         LF_FAIL(ARGUMENT, "the standard deviation %g is not 0 or more", std);
-    return LF_RESULT(frame, lf_affine(lf_dying(draw(key, dtype, shape, NORMAL)), std, mean));
+    return LF_RESULT(frame, lf_affine(lf_dying(draw(key, dtype, shape, LF_NORMAL)), std, mean));
 }
 
-/* `draws` are new, and -1 where there was nothing to draw from. A GPU reports that as an index. */
+/* `draws` are -1 where there was nothing to draw from. A GPU is not made to wait for a look at
+ * them: it reports that later, as an index. */
 static loft_tensor check_draws(loft_tensor draws, int64_t classes) {
-    const lf_value *value = lf_status() ? NULL : lf_resolve(draws).value;
-    if (value && value->array.device != 0)
+    lf_value *value = lf_status() ? NULL : lf_resolve(draws).value;
+    if (!value)
+        return LOFT_NONE;
+    if (value->array.device != 0)
         return loft_reshape(
             loft_index_select(loft_arange(classes), 0, loft_reshape(draws, LOFT_DIMS(-1))),
             loft_shape(draws));
-    for (int lane = 0; value && lane < value->lanes; lane++) {
-        const int64_t *row = (const int64_t *)value->array.data + lane * value->array.lane_stride;
-        for (int64_t i = lf_array_count(&value->array) - 1; i >= 0; i--)
-            if (row[i] < 0)
-                LF_FAIL(NONFINITE, "a row of the logits has a NaN or +inf, or is all -inf");
-    }
+    int64_t count = lf_array_count(&value->array) * value->lanes;
+    int64_t *drawn = LF_SCOPED_ARRAY(int64_t, count);
+    lf_array on_host = lf_array_on_host(&value->array, drawn);
+    if (!drawn || !lf_run_transfer("random", &value->array, &on_host, value->lanes))
+        return LOFT_NONE;
+    for (int64_t i = 0; i < count; i++)
+        if (drawn[i] < 0)
+            LF_FAIL(NONFINITE, "a row of the logits has a NaN or +inf, or is all -inf");
     return draws;
 }
 
@@ -121,7 +124,7 @@ loft_tensor loft_categorical(loft_key key, loft_tensor logits) {
     lf_set_recording(false);
     lf_set_device(loft_device_of(logits).id);
     loft_tensor wide = loft_cast(loft_log_softmax(logits, -1), LOFT_F64);
-    loft_tensor u = draw(key, LOFT_F64, loft_shape(logits), UNIFORM);
+    loft_tensor u = draw(key, LOFT_F64, loft_shape(logits), LF_UNIFORM);
     loft_tensor draws = loft_argmax(loft_sub(wide, loft_log(loft_neg(loft_log(u)))), -1);
     loft_tensor is_sound = loft_isfinite(loft_sum_over(loft_exp(wide), LOFT_DIMS(-1), false));
     return LF_RESULT(frame, check_draws(loft_where(is_sound, draws, loft_scalar(LOFT_I64, -1)),

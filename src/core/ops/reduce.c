@@ -1,6 +1,8 @@
 /* Reductions over axes, and what is built of them. */
+#include "core/device/launch.h"
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 #include "loft/tensor.h"
 
@@ -21,16 +23,23 @@ static double reduced_count(loft_dims shape, int axes) {
     return count;
 }
 
-/* attrs.axis is the set of axes, and attrs.dims the result's shape, with or without them. */
+typedef struct reduction {
+    int axes;        /* a bit set */
+    loft_dims shape; /* of the result, with or without them */
+    double scale;    /* of a sum */
+} reduction;
+
 static bool reduction_shape(lf_op_call *call) {
-    call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype, call->attrs.dims);
+    const reduction *r = call->attrs;
+    call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype, r->shape);
     return true;
 }
 
+/* The kernel wants the result with every axis. */
 static bool run_reduction(const lf_op_call *call, lf_launch *launch) {
-    lf_tensor_desc kept =
-        lf_desc_in(LF_DENSE, call->out[0].dtype,
-                   reduced_shape(lf_shape_of(call->in[0]), call->attrs.axis, true));
+    const reduction *r = call->attrs;
+    lf_tensor_desc kept = lf_desc_in(LF_DENSE, call->out[0].dtype,
+                                     reduced_shape(lf_shape_of(call->in[0]), r->axes, true));
     kept.device = call->out[0].device;
     lf_array out;
     lf_lay_out(&out, &kept);
@@ -38,25 +47,31 @@ static bool run_reduction(const lf_op_call *call, lf_launch *launch) {
     out.lane_stride = launch->out[0]->lane_stride;
     lf_launch with_axes = *launch;
     with_axes.out[0] = &out;
-    return lf_run(&with_axes);
+    with_axes.attrs = &(lf_attrs){.sum = {r->scale}};
+    return lf_run(call->op->name, &with_axes);
 }
 
 /* A result, or its gradient, in a shape that broadcasts to the input's. */
 static loft_tensor with_axes(const lf_vjp *vjp, loft_tensor result, loft_dims input_shape) {
-    loft_dims kept = reduced_shape(input_shape, vjp->attrs->axis, true);
-    int leading = kept.count - vjp->attrs->dims.count;
-    bool aligned = (vjp->attrs->axis & ((1 << leading) - 1)) == (1 << leading) - 1;
-    return aligned ? result : loft_reshape(result, kept);
+    const reduction *r = vjp->attrs;
+    loft_dims kept = reduced_shape(input_shape, r->axes, true);
+    int leading_axes = (1 << (kept.count - r->shape.count)) - 1; /* which broadcasting adds */
+    bool is_aligned = (r->axes & leading_axes) == leading_axes;
+    return is_aligned ? result : loft_reshape(result, kept);
 }
 
 static loft_tensor sum_vjp(lf_vjp *vjp, int input) {
     loft_tensor x = lf_saved_input(vjp, 0), y = lf_saved_input(vjp, 1);
     loft_dims shape = input == 0 ? lf_input_desc(vjp, 0)->shape : loft_shape(x);
     loft_tensor g = with_axes(vjp, vjp->g, shape);
-    double scale = vjp->attrs->a;
+    const reduction *r = vjp->attrs;
     if (input == 1)
-        return lf_mul(scale, x, g);
-    return loft_expand(y.id ? lf_mul(scale, g, y) : scale == 1 ? g : lf_affine(g, scale, 0), shape);
+        return lf_mul(r->scale, x, g);
+    if (y.id)
+        g = lf_mul(r->scale, g, y);
+    else if (r->scale != 1)
+        g = lf_affine(g, r->scale, 0);
+    return loft_expand(g, shape);
 }
 
 static const lf_op sum_op = {"sum",
@@ -71,7 +86,7 @@ static const lf_op sum_op = {"sum",
 
 loft_tensor lf_sum_axes(double scale, loft_tensor x, loft_tensor y, int axes, bool keep_axes) {
     loft_dims shape = reduced_shape(loft_shape(x), axes, keep_axes);
-    return LF_APPLY(&sum_op, LF_ATTRS(.a = scale, .axis = axes, .dims = shape), x, y);
+    return LF_APPLY(&sum_op, LF_ATTRS(reduction, axes, shape, scale), x, y);
 }
 
 loft_tensor lf_sum_product_to(double scale, loft_tensor x, loft_tensor y, loft_dims shape) {
@@ -82,7 +97,7 @@ loft_tensor lf_sum_product_to(double scale, loft_tensor x, loft_tensor y, loft_d
     int axes = 0, leading = whole.count - shape.count;
     for (int axis = 0; axis < whole.count && !lf_status(); axis++)
         axes |= (axis < leading || shape.at[axis - leading] != whole.at[axis]) << axis;
-    return LF_APPLY(&sum_op, LF_ATTRS(.a = scale, .axis = axes, .dims = shape), x, y);
+    return LF_APPLY(&sum_op, LF_ATTRS(reduction, axes, shape, scale), x, y);
 }
 
 loft_tensor lf_sum_to(loft_tensor x, loft_dims shape) {
@@ -96,14 +111,16 @@ static bool check_not_empty(const lf_array *x, int axes) {
 }
 
 static bool max_shape(lf_op_call *call) {
-    return check_not_empty(call->in[0], call->attrs.axis) && reduction_shape(call);
+    const reduction *r = call->attrs;
+    return check_not_empty(call->in[0], r->axes) && reduction_shape(call);
 }
 
 static loft_tensor max_vjp(lf_vjp *vjp, int input) {
     const lf_tensor_desc *desc = lf_input_desc(vjp, input);
     loft_tensor top = with_axes(vjp, lf_saved_output(vjp, 0), desc->shape);
     loft_tensor wins = loft_cast(loft_equal(lf_saved_input(vjp, 0), top), desc->dtype);
-    loft_tensor winners = lf_sum_axes(1, wins, LOFT_NONE, vjp->attrs->axis, true);
+    const reduction *r = vjp->attrs;
+    loft_tensor winners = lf_sum_axes(1, wins, LOFT_NONE, r->axes, true);
     return loft_mul(wins, loft_div(with_axes(vjp, vjp->g, desc->shape), winners));
 }
 
@@ -151,7 +168,7 @@ loft_tensor loft_max_over(loft_tensor x, loft_dims axes, bool keep_axes) {
     LF_ENTER();
     int set = axes_of(x, axes);
     loft_dims shape = reduced_shape(loft_shape(x), set, keep_axes);
-    return LF_APPLY(&max_op, LF_ATTRS(.axis = set, .dims = shape), x);
+    return LF_APPLY(&max_op, LF_ATTRS(reduction, set, shape), x);
 }
 
 loft_tensor loft_norm_over(loft_tensor x, loft_dims axes, bool keep_axes) {
@@ -209,13 +226,17 @@ loft_tensor loft_norm(loft_tensor x) {
     return loft_norm_over(x, LOFT_ALL_AXES, false);
 }
 
+lf_attrs lf_along(loft_tensor x, int axis) {
+    lf_check_axis(&axis, loft_shape(x));
+    return (lf_attrs){.along = {axis}};
+}
+
 static bool argmax_shape(lf_op_call *call) {
+    int axis = lf_kernel_attrs(call->attrs)->along.axis;
     loft_dims shape = lf_shape_of(call->in[0]);
-    if (!lf_check_axis(&call->attrs.axis, shape))
-        return false;
-    shape.at[call->attrs.axis] = 1;
+    shape.at[axis] = 1;
     call->out[0] = lf_desc_in(LF_DENSE, LOFT_I64, shape);
-    return check_not_empty(call->in[0], 1 << call->attrs.axis);
+    return check_not_empty(call->in[0], 1 << axis);
 }
 
 static const lf_op argmax_op = {"argmax", 1, .types = LF_NUMBERS, .shape = argmax_shape,
@@ -223,18 +244,20 @@ static const lf_op argmax_op = {"argmax", 1, .types = LF_NUMBERS, .shape = argma
 
 loft_tensor loft_argmax(loft_tensor x, int axis) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    return LF_RESULT(frame, loft_squeeze(LF_APPLY(&argmax_op, LF_ATTRS(.axis = axis), x), axis));
+    lf_attrs along = lf_along(x, axis);
+    return LF_RESULT(frame, loft_squeeze(LF_APPLY(&argmax_op, LF_ATTRS_OF(along), x), axis));
 }
 
 static bool cumsum_shape(lf_op_call *call) {
     call->out[0] = lf_desc_of(call->in[0]);
-    return lf_check_axis(&call->attrs.axis, call->out[0].shape);
+    return true;
 }
 
 static loft_tensor cumsum_vjp(lf_vjp *vjp, int input) {
     (void)input;
-    return LF_APPLY(vjp->node->op, LF_ATTRS(.axis = vjp->attrs->axis, .flag = !vjp->attrs->flag),
-                    vjp->g);
+    lf_attrs reversed = *lf_kernel_attrs(vjp->attrs);
+    reversed.along.from_end = !reversed.along.from_end;
+    return LF_APPLY(vjp->node->op, LF_ATTRS_OF(reversed), vjp->g);
 }
 
 static const lf_op cumsum_op = {
@@ -242,5 +265,7 @@ static const lf_op cumsum_op = {
     .vjp = cumsum_vjp};
 
 loft_tensor loft_cumsum(loft_tensor x, int axis) {
-    return LF_APPLY(&cumsum_op, LF_ATTRS(.axis = axis), x);
+    LF_ENTER();
+    lf_attrs along = lf_along(x, axis);
+    return LF_APPLY(&cumsum_op, LF_ATTRS_OF(along), x);
 }

@@ -1,13 +1,14 @@
 /* Making tensors and reading them. */
 #include "loft/tensor.h"
 #include "core/device/device.h"
+#include "core/device/launch.h"
 #include "core/graph/handle.h"
 #include "core/ops/ops.h"
+
 #include "loft/scope.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 static lf_value *new_dense(loft_dtype dtype, loft_dims shape) {
     if (lf_status() || !lf_check_dtype(dtype) || !lf_check_shape(shape))
@@ -17,23 +18,19 @@ static lf_value *new_dense(loft_dtype dtype, loft_dims shape) {
     return lf_value_new(&desc, 1);
 }
 
-static size_t bytes_of(const lf_array *array) {
-    return (size_t)(lf_array_count(array) * lf_dtype_size(array->dtype));
-}
-
 loft_tensor loft_from_data(loft_dtype dtype, loft_dims shape, const void *data) {
     LF_ENTER();
     lf_value *value = new_dense(dtype, shape);
     if (!value)
         return LOFT_NONE;
-    lf_array *array = &value->array;
-    lf_backend *backend = lf_backend_of(array->device);
-    if (!data && bytes_of(array) > 0)
+    const lf_array *array = &value->array;
+    lf_array given = lf_array_on_host(array, data);
+    if (!data && lf_array_count(array) > 0)
         LF_FAIL(ARGUMENT, "the data is null");
     else
-        lf_check_backend(backend, backend->upload(backend, array->data, data, bytes_of(array)));
+        lf_run_transfer("from_data", &given, array, 1);
     if (dtype == LOFT_BOOL && !lf_status()) /* any byte but 0 becomes 1 */
-        lf_run_map((lf_attrs){.map = LF_MAP_COPY}, array, NULL, array, 1);
+        lf_run_copy("from_data", array, array, 1);
     if (!lf_status())
         return lf_wrap_value(value);
     lf_value_release(value);
@@ -113,15 +110,7 @@ loft_status loft_read(loft_tensor x, loft_dtype dtype, void *out, int64_t count)
                        LF_SHAPE_TEXT(&value->array), count, count == 1 ? "" : "s");
     if (!out && count > 0)
         return LF_FAIL(ARGUMENT, "the place to copy to is null");
-    lf_tensor_desc desc = lf_desc_in(LF_DENSE, dtype, lf_shape_of(&value->array));
-    lf_value *dense = lf_value_as(value, &desc);
-    if (!dense)
-        return lf_status();
-    lf_thread.read_outs++;
-    if (out)
-        memcpy(out, dense->array.data, bytes_of(&dense->array));
-    lf_value_release(dense);
-    return LOFT_OK;
+    return lf_value_read(value, dtype, out) ? LOFT_OK : lf_status();
 }
 
 double loft_item(loft_tensor x) {

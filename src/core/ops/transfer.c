@@ -19,11 +19,10 @@ loft_tensor loft_to(loft_tensor x, loft_device device) {
     if (desc.device == device.id)
         return lf_share(from);
     desc.device = device.id;
-    lf_ref moved = {lf_value_as(from.value, &desc)};
-    if (moved.value && from.node && (moved.node = lf_node_new(&move_op, 1, 1))) {
-        lf_node_link(moved.node, 0, from.node, from.output);
-        moved.node->outputs[0].desc = desc;
-    }
-    loft_tensor result = lf_wrap(moved);
+    lf_value *moved = lf_value_as(from.value, &desc);
+    lf_ref edge = lf_edge_to(from);
+    lf_node_spec spec = {&move_op, .input_count = 1, .inputs = &edge};
+    loft_tensor result = from.node ? lf_attach(spec, moved, false) : lf_share_value(moved);
+    lf_value_release(moved);
     return lf_status() ? LOFT_NONE : result;
 }

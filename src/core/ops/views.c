@@ -1,11 +1,14 @@
-/* Ops that change only shapes and strides. attrs.dims is the new shape, or the order of axes. */
+/* Ops that change only shapes and strides. The attributes of each are a loft_dims: the new
+ * shape, or the order of the axes. */
 #include "core/graph/handle.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 #include "loft/tensor.h"
 
 static bool given_shape(lf_op_call *call) {
-    call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype, call->attrs.dims);
+    const loft_dims *shape = call->attrs;
+    call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype, *shape);
     return true;
 }
 
@@ -34,7 +37,7 @@ static bool restride(lf_array *array, loft_dims shape) {
 }
 
 static void view_reshaped(const lf_op_call *call, lf_array *array) {
-    restride(array, call->attrs.dims);
+    restride(array, call->out[0].shape);
 }
 
 static loft_tensor reshape_vjp(lf_vjp *vjp, int input) {
@@ -59,7 +62,9 @@ static bool infer_size(loft_dims *shape, const lf_array *x) {
         return false;
     for (int axis = 0; axis < shape->count && open_axis < 0; axis++)
         if (shape->at[axis] == -1)
-            shape->at[open_axis = axis] = 1;
+            open_axis = axis;
+    if (open_axis >= 0)
+        shape->at[open_axis] = 1;
     if (!lf_check_shape(*shape))
         return false;
     int64_t known = lf_dims_count(*shape), count = lf_array_count(x);
@@ -77,8 +82,8 @@ loft_tensor loft_reshape(loft_tensor x, loft_dims shape) {
     if (!value || !infer_size(&shape, &value->array))
         return LOFT_NONE;
     lf_array trial = value->array;
-    return LF_APPLY(restride(&trial, shape) ? &reshape_op : &reshape_copy_op,
-                    LF_ATTRS(.dims = shape), x);
+    return LF_APPLY(restride(&trial, shape) ? &reshape_op : &reshape_copy_op, LF_ATTRS_OF(shape),
+                    x);
 }
 
 loft_tensor loft_flatten(loft_tensor x, int first_axis) {
@@ -108,7 +113,8 @@ loft_tensor loft_unsqueeze(loft_tensor x, int axis) {
     loft_dims shape = loft_shape(x);
     if (axis < -shape.count - 1 || axis > shape.count)
         LF_FAIL(SHAPE, "the shape %s cannot get an axis %d", lf_dims_text(shape).text, axis);
-    if (lf_status() || !lf_check_rank(++shape.count))
+    shape.count++;
+    if (lf_status() || !lf_check_rank(shape.count))
         return LOFT_NONE;
     axis += axis < 0 ? shape.count : 0;
     for (int i = shape.count - 1; i > axis; i--)
@@ -117,33 +123,37 @@ loft_tensor loft_unsqueeze(loft_tensor x, int axis) {
     return loft_reshape(x, shape);
 }
 
+/* The input's axis that becomes the result's axis `place`. */
+static int axis_at(const loft_dims *order, int place) {
+    int axis = (int)order->at[place];
+    return axis < 0 ? axis + order->count : axis;
+}
+
 static bool permute_shape(lf_op_call *call) {
-    loft_dims shape = lf_shape_of(call->in[0]), *order = &call->attrs.dims;
+    const loft_dims *order = call->attrs;
+    loft_dims shape = lf_shape_of(call->in[0]);
     if (lf_axis_set(*order, shape) < 0)
         return false;
     if (order->count != shape.count)
         return LF_REFUSE(SHAPE, "the order %s does not list every axis of %s",
                          lf_dims_text(*order).text, lf_dims_text(shape).text);
     call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype, shape);
-    for (int i = 0; i < shape.count; i++) {
-        order->at[i] += order->at[i] < 0 ? shape.count : 0;
-        call->out[0].shape.at[i] = shape.at[order->at[i]];
-    }
+    for (int i = 0; i < shape.count; i++)
+        call->out[0].shape.at[i] = shape.at[axis_at(order, i)];
     return true;
 }
 
 static void view_permuted(const lf_op_call *call, lf_array *array) {
     for (int i = 0; i < array->rank; i++) {
-        array->shape[i] = call->in[0]->shape[call->attrs.dims.at[i]];
-        array->stride[i] = call->in[0]->stride[call->attrs.dims.at[i]];
+        array->shape[i] = call->in[0]->shape[axis_at(call->attrs, i)];
+        array->stride[i] = call->in[0]->stride[axis_at(call->attrs, i)];
     }
 }
 
 static loft_tensor permute_vjp(lf_vjp *vjp, int input) {
-    (void)input;
-    loft_dims inverse = vjp->attrs->dims;
+    loft_dims inverse = {lf_input_desc(vjp, input)->shape.count};
     for (int i = 0; i < inverse.count; i++)
-        inverse.at[vjp->attrs->dims.at[i]] = i;
+        inverse.at[axis_at(vjp->attrs, i)] = i;
     return loft_permute(vjp->g, inverse);
 }
 
@@ -152,7 +162,7 @@ static const lf_op permute_op = {
     .vjp = permute_vjp};
 
 loft_tensor loft_permute(loft_tensor x, loft_dims order) {
-    return LF_APPLY(&permute_op, LF_ATTRS(.dims = order), x);
+    return LF_APPLY(&permute_op, LF_ATTRS_OF(order), x);
 }
 
 loft_tensor loft_transpose(loft_tensor x, int axis, int other_axis) {
@@ -166,24 +176,25 @@ loft_tensor loft_transpose(loft_tensor x, int axis, int other_axis) {
 }
 
 static bool expand_shape(lf_op_call *call) {
-    loft_dims from = lf_shape_of(call->in[0]), *to = &call->attrs.dims;
+    given_shape(call);
+    loft_dims from = lf_shape_of(call->in[0]), *to = &call->out[0].shape;
     if (!lf_check_rank(to->count))
         return false;
     for (int back = 1; back <= from.count && back <= to->count; back++)
         if (to->at[to->count - back] == -1)
             to->at[to->count - back] = from.at[from.count - back];
-    if (!lf_broadcasts_to(from, *to))
-        return LF_REFUSE(SHAPE, "the shape %s does not broadcast to %s", lf_dims_text(from).text,
-                         lf_dims_text(*to).text);
-    return given_shape(call);
+    if (lf_broadcasts_to(from, *to))
+        return true;
+    return LF_REFUSE(SHAPE, "the shape %s does not broadcast to %s", lf_dims_text(from).text,
+                     lf_dims_text(*to).text);
 }
 
 static void view_expanded(const lf_op_call *call, lf_array *array) {
     const lf_array *x = call->in[0];
-    array->rank = call->attrs.dims.count;
+    array->rank = call->out[0].shape.count;
     for (int axis = 0; axis < array->rank; axis++) {
         int own = axis - (array->rank - x->rank);
-        array->shape[axis] = call->attrs.dims.at[axis];
+        array->shape[axis] = call->out[0].shape.at[axis];
         array->stride[axis] = own >= 0 && x->shape[own] != 1 ? x->stride[own] : 0;
     }
 }
@@ -197,5 +208,5 @@ static const lf_op expand_op = {
     .vjp = expand_vjp};
 
 loft_tensor loft_expand(loft_tensor x, loft_dims shape) {
-    return LF_APPLY(&expand_op, LF_ATTRS(.dims = shape), x);
+    return LF_APPLY(&expand_op, LF_ATTRS_OF(shape), x);
 }

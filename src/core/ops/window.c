@@ -68,12 +68,8 @@ bool lf_window_desc(lf_tensor_desc *desc, const lf_array *x, int64_t channels,
     return true;
 }
 
-lf_attrs lf_back_to(const lf_window *window, loft_dims image) {
-    return (lf_attrs){.a = (double)image.at[2], .b = (double)image.at[3], .window = *window};
-}
-
 lf_tensor_desc lf_back_desc(const lf_op_call *call, int64_t channels) {
-    return lf_desc_in(
-        LF_IMAGE, call->in[0]->dtype,
-        LOFT_DIMS(call->in[0]->shape[0], channels, (int64_t)call->attrs.a, (int64_t)call->attrs.b));
+    const lf_window_attrs *attrs = call->attrs;
+    return lf_desc_in(LF_IMAGE, call->in[0]->dtype,
+                      LOFT_DIMS(call->in[0]->shape[0], channels, attrs->height, attrs->width));
 }

@@ -15,9 +15,24 @@ bool lf_check_image(const lf_array *x);
 bool lf_window_desc(lf_tensor_desc *desc, const lf_array *x, int64_t channels,
                     const lf_window *window);
 
-/* The attributes of an op that goes back from P x Q pixels to those of `image`: a and b are H and
- * W. The form is that of its result. */
-lf_attrs lf_back_to(const lf_window *window, loft_dims image);
+/* The attributes of every op with a window. One that goes back from P x Q pixels needs to be told H
+ * and W, since several sizes give the same P and Q. */
+typedef struct lf_window_attrs {
+    lf_attrs kernel;
+    int64_t height, width;
+} lf_window_attrs;
+
+#define LF_WINDOW_ATTRS(its_window) LF_ATTRS(lf_window_attrs, {.window = (its_window)})
+
+/* For an op that goes back to the pixels of the shape `image`. */
+#define LF_BACK_ATTRS(its_window, image)                                                           \
+    LF_ATTRS(lf_window_attrs, {.window = (its_window)}, (image).at[2], (image).at[3])
+
+static inline const lf_window *lf_window_of(const void *attrs) {
+    return &lf_kernel_attrs(attrs)->window;
+}
+
+/* The result of an op that goes back. */
 lf_tensor_desc lf_back_desc(const lf_op_call *call, int64_t channels);
 
 /* LF_KERNEL_POOL_PICK and LF_KERNEL_UNPOOL, or the identity without `winners`. */

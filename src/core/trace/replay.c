@@ -1,6 +1,7 @@
 /* Recording a step as a GPU's graph. The graph reads and writes fixed addresses, so a run copies
  * its inputs in and its results out. */
 #include "core/device/device.h"
+#include "core/device/launch.h"
 #include "core/graph/scope.h"
 #include "core/graph/table.h"
 #include "core/graph/variable.h"
@@ -24,7 +25,7 @@ static void destroy_replay(void *object) {
 }
 
 static bool copy_into(const lf_value *to, const lf_value *from) {
-    return to && lf_run_map((lf_attrs){.map = LF_MAP_COPY}, &from->array, NULL, &to->array, 1);
+    return to && lf_run_copy("replay", &from->array, &to->array, 1);
 }
 
 static lf_table *copies_of(const lf_table *table) {

@@ -3,8 +3,7 @@
 #include "core/base/counters.h"
 #include "core/base/pool.h"
 #include "core/device/device.h"
-
-#include <inttypes.h>
+#include "core/device/launch.h"
 
 typedef struct lf_buffer {
     atomic_int refs;
@@ -107,8 +106,12 @@ static int earliest_kind(lf_buffer *buffer) {
 
 /* The loop settles a race between two threads that change the holders. */
 static void update_kind(lf_buffer *buffer) {
-    for (int kind; (kind = earliest_kind(buffer)) != atomic_load(&buffer->kind);) {
-        lf_count_bytes(LF_COUNTER_KINDS + atomic_exchange(&buffer->kind, kind), buffer->bytes, -1);
+    for (;;) {
+        int kind = earliest_kind(buffer);
+        if (kind == atomic_load(&buffer->kind))
+            return;
+        int before = atomic_exchange(&buffer->kind, kind);
+        lf_count_bytes(LF_COUNTER_KINDS + before, buffer->bytes, -1);
         lf_count_bytes(LF_COUNTER_KINDS + kind, buffer->bytes, 1);
     }
 }
@@ -159,61 +162,29 @@ bool lf_check_no_lanes(const lf_value *value, const char *done) {
                      done);
 }
 
-bool lf_run(lf_launch *launch) {
-    lf_backend *backend = NULL;
-    for (int i = 0; i < LF_MAX_OUTPUTS; i++)
-        if (launch->out[i] && lf_array_count(launch->out[i]) > 0)
-            backend = lf_backend_of(launch->out[i]->device);
-    for (int i = 0; backend && i < LF_MAX_INPUTS; i++)
-        if (launch->in[i] && launch->in[i]->device != backend->device)
-            return lf_refuse_devices(launch->in[i]->device, backend->device);
-    int64_t bad_index = 0;
-    launch->bad_index = &bad_index;
-    loft_status status = backend ? backend->run(backend, launch) : LOFT_OK;
-    launch->bad_index = NULL;
-    if (status != LOFT_ERROR_INDEX)
-        return !backend || lf_check_backend(backend, status);
-    bool is_label = launch->kernel == LF_KERNEL_CROSS_ENTROPY;
-    return LF_REFUSE(INDEX, "the %s %" PRId64 " is outside [0, %" PRId64 ")",
-                     is_label ? "label" : "index", bad_index,
-                     launch->in[0]->shape[is_label ? 1 : launch->attrs->axis]);
-}
-
-bool lf_run_map(lf_attrs attrs, const lf_array *x, const lf_array *y, const lf_array *out,
-                int lanes) {
-    return lf_run(&(lf_launch){LF_KERNEL_MAP, lanes, &attrs, {x, y}, {out}});
-}
-
 /* Takes over `out`. */
-static lf_value *map_into(lf_value *out, lf_attrs attrs, const lf_array *x, const lf_array *y) {
-    if (!out || lf_run_map(attrs, x, y, &out->array, out->lanes))
+static lf_value *map_into(const char *op, lf_value *out, lf_map_attrs map, const lf_array *x,
+                          const lf_array *y) {
+    if (!out || lf_run_map(op, map, x, y, &out->array, out->lanes))
         return out;
     lf_value_release(out);
     return NULL;
 }
 
 lf_value *lf_value_full(const lf_tensor_desc *desc, double number) {
-    return map_into(lf_value_new(desc, 1), (lf_attrs){.map = LF_MAP_FILL, .a = number}, NULL, NULL);
-}
-
-/* Both are dense in one form, and one is on the CPU. */
-static bool transfer(const lf_value *to, const lf_value *from) {
-    lf_backend *gpu = lf_backend_of(to->array.device ? to->array.device : from->array.device);
-    size_t bytes = (size_t)to->buffer->bytes;
-    return lf_check_backend(gpu, (to->array.device ? gpu->upload : gpu->download)(
-                                     gpu, to->array.data, from->array.data, bytes));
+    return map_into("fill", lf_value_new(desc, 1), (lf_map_attrs){LF_MAP_FILL, number}, NULL, NULL);
 }
 
 /* From one GPU to another, it goes through the host. */
 static lf_value *copy_as(lf_value *value, const lf_tensor_desc *desc) {
     if (value->array.device == desc->device)
-        return map_into(lf_value_new(desc, value->lanes), (lf_attrs){.map = LF_MAP_COPY},
+        return map_into("copy", lf_value_new(desc, value->lanes), (lf_map_attrs){LF_MAP_COPY},
                         &value->array, NULL);
     lf_tensor_desc source = *desc;
     source.device = value->array.device && desc->device ? 0 : value->array.device;
-    lf_value *dense = lf_value_compact(value, &source),
-             *copy = dense ? lf_value_new(desc, value->lanes) : NULL;
-    if (copy && !transfer(copy, dense)) {
+    lf_value *dense = lf_value_compact(value, &source);
+    lf_value *copy = dense ? lf_value_new(desc, value->lanes) : NULL;
+    if (copy && !lf_run_transfer("transfer", &dense->array, &copy->array, copy->lanes)) {
         lf_value_release(copy);
         copy = NULL;
     }
@@ -233,11 +204,11 @@ lf_value *lf_value_unless_faulted(lf_value *value, const lf_value *old) {
     old = has_old ? old : zeros;
     lf_value *chosen =
         old ? lf_value_new(&desc, value->lanes > old->lanes ? value->lanes : old->lanes) : NULL;
-    if (chosen && !lf_run(&(lf_launch){LF_KERNEL_MAP,
-                                       chosen->lanes,
-                                       &(lf_attrs){.map = LF_MAP_WHERE},
-                                       {&flag, &old->array, &value->array},
-                                       {&chosen->array}})) {
+    if (chosen && !lf_run("fault_guard", &(lf_launch){LF_KERNEL_MAP,
+                                                      chosen->lanes,
+                                                      &(lf_attrs){.map = {LF_MAP_WHERE}},
+                                                      {&flag, &old->array, &value->array},
+                                                      {&chosen->array}})) {
         lf_value_release(chosen);
         chosen = NULL;
     }
@@ -262,16 +233,31 @@ lf_value *lf_value_to_keep(lf_value *value) {
     return lf_value_compact(value, &desc);
 }
 
-lf_value *lf_value_accumulate(lf_value *x, lf_value *y) {
-    if (!x || !y) {
-        lf_value_release(x);
-        return lf_value_retain(y);
+void lf_value_accumulate(lf_value **total, lf_value *term, loft_memory_kind kind) {
+    lf_value *old = *total;
+    if (!old || !term) {
+        lf_value_store(total, term, kind);
+        return;
     }
-    lf_tensor_desc desc = lf_desc_of(&x->array);
-    int lanes = x->lanes > y->lanes ? x->lanes : y->lanes;
+    lf_tensor_desc desc = lf_desc_of(&old->array);
+    int lanes = old->lanes > term->lanes ? old->lanes : term->lanes;
     lf_value *sum =
-        lf_value_is_reusable(x, &desc, lanes) ? lf_value_retain(x) : lf_value_new(&desc, lanes);
-    sum = map_into(sum, (lf_attrs){.map = LF_MAP_ADD, .a = 1, .b = 1}, &x->array, &y->array);
-    lf_value_release(x);
-    return sum;
+        lf_value_is_reusable(old, &desc, lanes) ? lf_value_retain(old) : lf_value_new(&desc, lanes);
+    sum = map_into("accumulate", sum, (lf_map_attrs){LF_MAP_ADD, 1, 1}, &old->array, &term->array);
+    lf_value_store(total, sum, kind);
+    lf_value_release(sum);
+}
+
+/* It comes to the host first, so that a GPU's fault leaves `elements` as they were. */
+bool lf_value_read(lf_value *value, loft_dtype dtype, void *elements) {
+    assert(value->lanes == 1);
+    lf_tensor_desc desc = lf_desc_in(LF_DENSE, dtype, lf_shape_of(&value->array));
+    lf_value *dense = lf_value_as(value, &desc);
+    if (!dense)
+        return false;
+    lf_thread.read_outs++;
+    lf_array on_host = lf_array_on_host(&dense->array, elements);
+    bool has_read = lf_run_transfer("read", &dense->array, &on_host, 1);
+    lf_value_release(dense);
+    return has_read;
 }

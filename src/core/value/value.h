@@ -22,7 +22,7 @@ lf_value *lf_value_new(const lf_tensor_desc *desc, int lanes);
 lf_value *lf_value_full(const lf_tensor_desc *desc, double number);
 lf_value *lf_value_view(lf_value *base, const lf_array *array, int lanes);
 
-/* The same elements in a form of the same shape: `value` itself, retained, if it lies so. */
+/* The same elements as described, in the same shape: `value` itself, retained, if it lies so. */
 lf_value *lf_value_as(lf_value *value, const lf_tensor_desc *desc);
 
 /* The same, but it never holds on to a larger buffer. For values that live long. */
@@ -35,8 +35,9 @@ lf_value *lf_value_to_keep(lf_value *value);
  * fault that the host has yet to hear of. */
 lf_value *lf_value_unless_faulted(lf_value *value, const lf_value *old);
 
-/* x + y, of one shape. It takes over the reference to x, which can be null for zero. */
-lf_value *lf_value_accumulate(lf_value *x, lf_value *y);
+/* Adds `term` to the value of that shape that `*total` holds as `kind`, in place if nothing else
+ * can see it. A null total is zero, and a failure leaves one. */
+void lf_value_accumulate(lf_value **total, lf_value *term, loft_memory_kind kind);
 
 static inline lf_value *lf_value_retain(lf_value *value) {
     if (value)
@@ -53,7 +54,7 @@ void lf_value_unhold(lf_value *value, loft_memory_kind kind);
 /* Makes `*place` hold `value`, which can be null, in place of what it held. */
 void lf_value_store(lf_value **place, lf_value *value, loft_memory_kind kind);
 
-/* Whether the one holder of `value` can overwrite it with a result of this form. */
+/* Whether the one holder of `value` can overwrite it with a result like this. */
 bool lf_value_is_reusable(lf_value *value, const lf_tensor_desc *desc, int lanes);
 
 int64_t lf_value_buffer_bytes(const lf_value *value);
@@ -61,9 +62,8 @@ int64_t lf_value_buffer_bytes(const lf_value *value);
 /* Fails for a value that differs between lanes, saying that it cannot be `done`. */
 bool lf_check_no_lanes(const lf_value *value, const char *done);
 
-/* Runs a kernel, unless its outputs are empty. False with the error recorded. */
-bool lf_run(lf_launch *launch);
-bool lf_run_map(lf_attrs attrs, const lf_array *x, const lf_array *y, const lf_array *out,
-                int lanes);
+/* Copies the elements of a value without lanes out of loft, as `dtype` in logical order. False with
+ * the error recorded. */
+bool lf_value_read(lf_value *value, loft_dtype dtype, void *elements);
 
 #endif

@@ -40,15 +40,15 @@ static inline int64_t lf_saturate(double value) {
 
 /* Of an int64 or bool array. */
 static inline int64_t lf_get_whole(const lf_array *array, int64_t offset) {
-    return array->dtype == LOFT_I64 ? ((const int64_t *)array->data)[offset]
-                                    : ((const uint8_t *)array->data)[offset];
+    if (array->dtype == LOFT_I64)
+        return ((const int64_t *)array->data)[offset];
+    assert(array->dtype == LOFT_BOOL);
+    return ((const uint8_t *)array->data)[offset];
 }
 
 static inline double lf_get(const lf_array *array, int64_t offset) {
-    if (array->dtype == LOFT_F32)
-        return ((const float *)array->data)[offset];
-    if (array->dtype == LOFT_F64)
-        return ((const double *)array->data)[offset];
+    if (lf_is_float(array))
+        return lf_load_float(array->dtype, array->data, offset);
     return (double)lf_get_whole(array, offset);
 }
 
@@ -57,14 +57,18 @@ static inline double lf_get_or_zero(const lf_array *array, int64_t offset) {
 }
 
 static inline void lf_set(const lf_array *array, int64_t offset, double value) {
-    if (array->dtype == LOFT_F32)
-        ((float *)array->data)[offset] = (float)value;
-    else if (array->dtype == LOFT_F64)
-        ((double *)array->data)[offset] = value;
-    else if (array->dtype == LOFT_I64)
+    switch (array->dtype) {
+    case LOFT_F32:
+    case LOFT_F64:
+        lf_store_float(array->dtype, array->data, offset, value);
+        break;
+    case LOFT_I64:
         ((int64_t *)array->data)[offset] = lf_saturate(value);
-    else
+        break;
+    case LOFT_BOOL:
         ((uint8_t *)array->data)[offset] = value != 0;
+        break;
+    }
 }
 
 static inline void lf_set_whole(const lf_array *array, int64_t offset, int64_t value) {

@@ -12,7 +12,7 @@ static bool check_index(const lf_launch *launch, int64_t index, int64_t size) {
 /* The offset in `array` that the index under the cursor selects, or -1 if it is out of range. */
 static int64_t indexed_offset(const lf_launch *launch, const lf_array *array, lf_cursor at) {
     const lf_array *index = launch->in[1];
-    int axis = launch->attrs->axis;
+    int axis = launch->attrs->along.axis;
     at.index[axis] = lf_get_whole(index, lf_offset(index, &at));
     int64_t size = array->rank > 0 ? array->shape[axis] : 1;
     return check_index(launch, at.index[axis], size) ? lf_offset(array, &at) : -1;

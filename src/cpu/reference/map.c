@@ -12,10 +12,11 @@ static double minimum(double x, double y) {
 }
 
 static double map_floats(const lf_attrs *attrs, double x, double y, double z) {
-    double a = attrs->a, b = attrs->b;
+    double a = attrs->map.a, b = attrs->map.b;
     /* clang-format off */
-    switch (attrs->map) {
+    switch (attrs->map.function) {
     case LF_MAP_FILL:        return a;
+    case LF_MAP_COPY:        return x;
     case LF_MAP_AFFINE:      return a * x + b;
     case LF_MAP_POWER:       return pow(x, a);
     case LF_MAP_CLAMP:       return minimum(maximum(x, a), b);
@@ -49,15 +50,16 @@ static double map_floats(const lf_attrs *attrs, double x, double y, double z) {
     case LF_MAP_LESS_EQUAL:  return x <= y;
     case LF_MAP_ADD_PRODUCT: return a * x + b * y * z;
     case LF_MAP_WHERE:       return x != 0 ? y : z;
-    default:                 return x;
+    case LF_MAP_COUNT:       break;
     }
     /* clang-format on */
+    LF_UNREACHABLE();
 }
 
 static int64_t map_wholes(const lf_attrs *attrs, int64_t x, int64_t y, int64_t z) {
-    int64_t ax = lf_wrapping_mul(lf_saturate(attrs->a), x), b = lf_saturate(attrs->b);
+    int64_t ax = lf_wrapping_mul(lf_saturate(attrs->map.a), x), b = lf_saturate(attrs->map.b);
     /* clang-format off */
-    switch (attrs->map) {
+    switch (attrs->map.function) {
     case LF_MAP_AFFINE:     return lf_wrapping_add(ax, b);
     case LF_MAP_ISFINITE:   return true;
     case LF_MAP_ADD:        return lf_wrapping_add(ax, lf_wrapping_mul(b, y));
@@ -69,7 +71,8 @@ static int64_t map_wholes(const lf_attrs *attrs, int64_t x, int64_t y, int64_t z
     case LF_MAP_LESS:       return x < y;
     case LF_MAP_LESS_EQUAL: return x <= y;
     case LF_MAP_WHERE:      return x ? y : z;
-    default:                return x;
+    case LF_MAP_COPY:       return x;
+    default:                LF_UNREACHABLE(); /* the rest take only floats */
     }
     /* clang-format on */
 }
@@ -105,7 +108,7 @@ loft_status lf_reference_random(const lf_launch *launch) {
     const lf_array *out = launch->out[0];
     for (int64_t i = 0, count = lf_array_count(out); i < count; i++) {
         lf_random_bits bits = lf_philox(attrs->random.key, attrs->random.stream, (uint64_t)i);
-        if (attrs->axis == 1)
+        if (attrs->random.law == LF_NORMAL)
             lf_set(out, i, lf_normal(bits));
         else if (out->dtype == LOFT_F32)
             lf_set(out, i, lf_uniform_f32(bits.low));

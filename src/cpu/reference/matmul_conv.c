@@ -1,6 +1,8 @@
 /* GEMM and convolution by their definitions: one sum, in double, for each element of the output. */
 #include "cpu/reference/kernels.h"
 
+#include <string.h>
+
 /* One element of the output, without its addend. */
 typedef double sum_fn(const lf_launch *launch, const int64_t *index);
 
@@ -14,9 +16,7 @@ static int64_t offset_of(const lf_array *array, const int64_t *index, int rank) 
 }
 
 static double element(const lf_array *array, const int64_t *index, int rank) {
-    int64_t offset = offset_of(array, index, rank);
-    return array->dtype == LOFT_F32 ? ((const float *)array->data)[offset]
-                                    : ((const double *)array->data)[offset];
+    return lf_load_float(array->dtype, array->data, offset_of(array, index, rank));
 }
 
 static double at(const lf_array *array, int64_t i, int64_t j, int64_t k, int64_t l) {
@@ -28,11 +28,7 @@ static loft_status fill_output(const lf_launch *launch, sum_fn *sum) {
     int64_t index[LOFT_MAX_RANK] = {0};
     for (int64_t left = lf_array_count(out); left > 0; left--) {
         double value = sum(launch, index) + (addend ? element(addend, index, out->rank) : 0);
-        int64_t offset = offset_of(out, index, out->rank);
-        if (out->dtype == LOFT_F32)
-            ((float *)out->data)[offset] = (float)value;
-        else
-            ((double *)out->data)[offset] = value;
+        lf_store_float(out->dtype, out->data, offset_of(out, index, out->rank), value);
         for (int axis = out->rank - 1; axis >= 0 && ++index[axis] == out->shape[axis]; axis--)
             index[axis] = 0;
     }
@@ -43,11 +39,12 @@ static double matmul_sum(const lf_launch *launch, const int64_t *index) {
     const lf_array *x = launch->in[0], *y = launch->in[1];
     int rank = launch->out[0]->rank;
     int64_t in_x[LOFT_MAX_RANK], in_y[LOFT_MAX_RANK];
-    for (int axis = 0; axis < LOFT_MAX_RANK; axis++)
-        in_x[axis] = in_y[axis] = index[axis];
+    memcpy(in_x, index, sizeof in_x);
+    memcpy(in_y, index, sizeof in_y);
     double sum = 0;
     for (int64_t l = 0; l < x->shape[x->rank - 1]; l++) {
-        in_x[rank - 1] = in_y[rank - 2] = l;
+        in_x[rank - 1] = l;
+        in_y[rank - 2] = l;
         sum += element(x, in_x, rank) * element(y, in_y, rank);
     }
     return sum;

@@ -19,9 +19,9 @@ static channel channel_of(const lf_array *x, int64_t c) {
 /* `inputs` are x, stats and gamma. */
 static channel normalised_channel(const lf_attrs *attrs, const lf_array *const *inputs, int64_t c) {
     channel ch = channel_of(inputs[0], c);
-    ch.window = &attrs->window;
+    ch.window = &attrs->norm.pool;
     ch.mean = lf_get(inputs[1], c);
-    ch.r = 1 / sqrt(lf_get(inputs[1], ch.C + c) + attrs->a);
+    ch.r = 1 / sqrt(lf_get(inputs[1], ch.C + c) + attrs->norm.eps);
     ch.gamma = lf_get(inputs[2], c);
     return ch;
 }
@@ -96,7 +96,7 @@ static void normalise_and_pool(const lf_launch *launch, const channel *ch) {
             value = (float)value;
         if (place.offset < 0 || (place.position > 0 && !lf_beats(value, lf_get(y, place.offset))))
             continue;
-        bool cut = launch->attrs->flag && value <= 0;
+        bool cut = launch->attrs->norm.relu && value <= 0;
         lf_set(y, place.offset, cut ? 0 : value);
         if (winners)
             ((uint8_t *)winners->data)[place.offset] = cut ? LF_NO_WINNER : (uint8_t)place.position;

@@ -37,7 +37,7 @@ loft_status lf_reference_sum(const lf_launch *launch) {
         if (lf_is_float(out)) {
             lf_array y_part = y ? part_for(y, out, &at) : x_part;
             double sum = sum_floats(&x_part, y ? &y_part : NULL);
-            lf_set(out, lf_offset(out, &at), launch->attrs->a * sum);
+            lf_set(out, lf_offset(out, &at), launch->attrs->sum.scale * sum);
         } else {
             lf_set_whole(out, lf_offset(out, &at), sum_wholes(&x_part));
         }
@@ -87,11 +87,11 @@ loft_status lf_reference_argmax(const lf_launch *launch) {
 
 static void accumulate_line(const lf_launch *launch, lf_cursor at) {
     const lf_array *x = launch->in[0], *out = launch->out[0];
-    int axis = launch->attrs->axis;
+    int axis = launch->attrs->along.axis;
     lf_total total = {0};
     int64_t whole_total = 0;
     for (int64_t i = 0, length = x->shape[axis]; i < length; i++) {
-        at.index[axis] = launch->attrs->flag ? length - 1 - i : i;
+        at.index[axis] = launch->attrs->along.from_end ? length - 1 - i : i;
         if (lf_is_float(x)) {
             lf_total_add(&total, lf_get(x, lf_offset(x, &at)));
             lf_set(out, lf_offset(out, &at), lf_total_value(total));
@@ -108,7 +108,7 @@ loft_status lf_reference_cumsum(const lf_launch *launch) {
         lf_copy_element(launch->out[0], 0, &starts, 0);
         return LOFT_OK;
     }
-    starts.shape[launch->attrs->axis] = 1;
+    starts.shape[launch->attrs->along.axis] = 1;
     lf_cursor at = lf_cursor_over(&starts);
     for (int64_t left = lf_array_count(&starts); left > 0; left--, lf_advance(&at))
         accumulate_line(launch, at);

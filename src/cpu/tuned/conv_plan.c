@@ -69,8 +69,10 @@ static span keep_taps_inside(span pixel, const axis_spans *axis, int64_t size, i
         }
         source += axis->source_tap_step;
     }
-    if (pixel.taps == 0)
-        pixel.first_tap = pixel.source = 0;
+    if (pixel.taps == 0) {
+        pixel.first_tap = 0;
+        pixel.source = 0;
+    }
     return pixel;
 }
 

@@ -11,7 +11,7 @@ loft_status TUNED(gather)(const lf_launch *launch) {
     const lf_array *x = launch->in[0], *out = launch->out[0];
     if (x->rank == 0)
         return LF_DECLINED;
-    int axis = launch->attrs->axis;
+    int axis = launch->attrs->along.axis;
     lf_array starts = *x;
     starts.shape[axis] = 1;
     loop loops[LOFT_MAX_RANK + 2];

@@ -44,8 +44,11 @@ static real library_function(lf_map map, real x, real y) {
         return BY_TYPE(erff, erf)(x);
     case LF_MAP_SOFTPLUS:
         return (x > 0 ? x : 0) + BY_TYPE(log1pf(expf(-fabsf(x))), log1p(exp(-fabs(x))));
-    default:
+    case LF_MAP_POWER: /* y is a */
+    case LF_MAP_POW:
         return BY_TYPE(powf, pow)(x, y);
+    default:
+        LF_UNREACHABLE(); /* map_patch lists what comes here */
     }
 }
 
@@ -111,8 +114,10 @@ INLINE vec evaluate(lf_map map, vec x, vec y, vec z, real a, real b) {
         return vec_fma(b * y, z, a * x);
     case LF_MAP_WHERE:
         return vec_select(x != 0, y, z);
-    default:
+    case LF_MAP_COPY:
         return x;
+    default:
+        LF_UNREACHABLE(); /* map_patch lists what comes here */
     }
 }
 
@@ -148,12 +153,12 @@ static void map_elements(lf_map map, const patch *p, real a) {
 }
 
 static void map_patch(const lf_attrs *attrs, const patch *p) {
-    real a = (real)attrs->a, b = (real)attrs->b;
+    real a = (real)attrs->map.a, b = (real)attrs->map.b;
 #define CASE(name, inputs)                                                                         \
     case LF_MAP_##name:                                                                            \
         map_vectors(LF_MAP_##name, inputs, *p, a, b);                                              \
         break
-    switch (attrs->map) {
+    switch (attrs->map.function) {
         CASE(FILL, 0);
         CASE(COPY, 1);
         CASE(AFFINE, 1);
@@ -180,8 +185,19 @@ static void map_patch(const lf_attrs *attrs, const patch *p) {
         CASE(LESS_EQUAL, 2);
         CASE(ADD_PRODUCT, 3);
         CASE(WHERE, 3);
-    default:
-        map_elements(attrs->map, p, a);
+    case LF_MAP_EXPM1:
+    case LF_MAP_LOG:
+    case LF_MAP_LOG1P:
+    case LF_MAP_SIN:
+    case LF_MAP_COS:
+    case LF_MAP_ERF:
+    case LF_MAP_SOFTPLUS:
+    case LF_MAP_POWER:
+    case LF_MAP_POW:
+        map_elements(attrs->map.function, p, a);
+        break;
+    case LF_MAP_COUNT:
+        LF_UNREACHABLE();
     }
 }
 
@@ -314,5 +330,5 @@ loft_status TUNED(map)(const lf_launch *launch) {
 
 loft_status TUNED(copy)(const lf_array *from, const lf_array *to, int lanes) {
     return TUNED(map)(
-        &(lf_launch){LF_KERNEL_MAP, lanes, &(lf_attrs){.map = LF_MAP_COPY}, {from}, {to}});
+        &(lf_launch){LF_KERNEL_MAP, lanes, &(lf_attrs){.map = {LF_MAP_COPY}}, {from}, {to}});
 }

@@ -258,7 +258,8 @@ static loft_status start(scan *w, const lf_array *x, const int32_t *window, cons
     size_t sums = (size_t)(w->parts * SUMS * w->padded_c);
     size_t coefficient_bytes = (size_t)(COEFFICIENTS * w->padded_c) * sizeof(real);
     w->bytes = sums * sizeof(double) + coefficient_bytes;
-    if (!(w->sums = lf_scratch_take(w->bytes)))
+    w->sums = lf_scratch_take(w->bytes);
+    if (!w->sums)
         return LOFT_ERROR_MEMORY;
     w->coefficients = memset(w->sums + sums, 0, coefficient_bytes);
     memcpy(w->coefficients, mean, (size_t)w->C * sizeof(real));
@@ -302,14 +303,14 @@ loft_status TUNED(norm)(const lf_launch *launch) {
     const real *stats = launch->in[1]->data, *gamma = launch->in[2]->data,
                *beta = launch->in[3]->data;
     scan w;
-    loft_status status = start(&w, launch->in[0], launch->attrs->window.size, stats);
+    loft_status status = start(&w, launch->in[0], launch->attrs->norm.pool.size, stats);
     if (status != LOFT_OK)
         return status;
     for (int64_t c = 0; c < w.C; c++) {
-        set(&w, OF_D, c, gamma[c] * inverse_deviation(stats, w.C, c, launch->attrs->a));
+        set(&w, OF_D, c, gamma[c] * inverse_deviation(stats, w.C, c, launch->attrs->norm.eps));
         set(&w, PLUS, c, beta[c]);
     }
-    w.relu = launch->attrs->flag;
+    w.relu = launch->attrs->norm.relu;
     w.addend = data_of(launch->in[4]);
     w.y = launch->out[0]->data;
     w.winners = data_of(launch->out[1]);
@@ -334,7 +335,8 @@ static loft_status correlate(scan *w, const lf_launch *launch) {
             return copied;
         addend = launch->out[0];
     }
-    loft_status status = start(w, launch->in[1], launch->attrs->window.size, launch->in[2]->data);
+    loft_status status =
+        start(w, launch->in[1], launch->attrs->norm.pool.size, launch->in[2]->data);
     if (status != LOFT_OK)
         return status;
     w->gy = launch->in[0]->data;
@@ -354,7 +356,7 @@ loft_status TUNED(norm_grad)(const lf_launch *launch) {
     const real *stats = launch->in[2]->data, *gamma = launch->in[3]->data;
     real *for_gamma = launch->out[1]->data, *for_beta = launch->out[2]->data;
     for (int64_t c = 0; c < w.C; c++) {
-        double r = inverse_deviation(stats, w.C, c, launch->attrs->a);
+        double r = inverse_deviation(stats, w.C, c, launch->attrs->norm.eps);
         double g = mean_of(&w, SUM_G, c), gh = r * mean_of(&w, SUM_GD, c);
         for_gamma[c] = (real)((double)w.M * gh);
         for_beta[c] = (real)((double)w.M * g);
@@ -376,7 +378,8 @@ loft_status TUNED(norm_grad2)(const lf_launch *launch) {
     const real *ps = data_of(launch->in[7]), *qs = data_of(launch->in[8]);
     real *for_gamma = launch->out[2]->data;
     for (int64_t c = 0; c < w.C; c++) {
-        double r = inverse_deviation(stats, w.C, c, launch->attrs->a), gamma_r = gamma[c] * r;
+        double r = inverse_deviation(stats, w.C, c, launch->attrs->norm.eps),
+               gamma_r = gamma[c] * r;
         double p = ps ? ps[c] : 0, q = qs ? qs[c] : 0;
         double g = mean_of(&w, SUM_G, c), gh = r * mean_of(&w, SUM_GD, c);
         double u = mean_of(&w, SUM_U, c), uh = r * mean_of(&w, SUM_UD, c);

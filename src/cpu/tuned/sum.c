@@ -161,8 +161,10 @@ static bool sort_loops(summation *s, const lf_launch *launch) {
     bool has_vectors = loops[0].stride[X] == 1 && loops[0].stride[Y] <= 1;
     s->inner = has_vectors ? loops[0] : (loop){1, {1, 1, 1}};
     s->along_rows = s->inner.stride[OUT] == 0;
-    s->rows = s->planes = (loop){1};
-    s->units = s->panels = s->along_rows ? 1 : divide_up(s->inner.count, PANEL);
+    s->rows = (loop){1};
+    s->planes = (loop){1};
+    s->panels = s->along_rows ? 1 : divide_up(s->inner.count, PANEL);
+    s->units = s->panels;
     for (int i = has_vectors; i < depth; i++) {
         if (loops[i].stride[OUT] != 0) {
             s->kept[kept++] = loops[i];
@@ -181,7 +183,7 @@ loft_status TUNED(sum)(const lf_launch *launch) {
     s.x = launch->in[0]->data;
     s.y = launch->in[1] ? launch->in[1]->data : NULL;
     s.out = launch->out[0]->data;
-    s.scale = launch->attrs->a;
+    s.scale = launch->attrs->sum.scale;
     int64_t work = s.planes.count * s.rows.count *
                    (s.along_rows ? s.inner.count : smaller(s.inner.count, PANEL));
     s.parts = s.units <= FEW_UNITS && work >= UNSHARED ? MOST_PARTS : 1;

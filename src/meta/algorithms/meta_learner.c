@@ -1,11 +1,11 @@
 /* The meta-learner: it holds what an algorithm learns, and runs the algorithm on a task. */
 #include "core/base/options.h"
 #include "core/base/strings.h"
-#include "loft/losses.h"
 #include "meta/algorithms/algorithm.h"
 #include "nn/module/module.h"
 #include "nn/optim/optim.h"
 
+#include "loft/losses.h"
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -109,7 +109,8 @@ loft_meta loft_meta_new(const char *algorithm, loft_module model, int64_t steps,
     meta_learner *meta = lf_status() ? NULL : lf_object_new(sizeof *meta, destroy_learner);
     if (!meta)
         return (loft_meta){0};
-    e.options.adapt = e.options.rule = NULL;
+    e.options.adapt = NULL;
+    e.options.rule = NULL;
     meta->origin = lf_origin_new();
     meta->plain = (lf_episode){e.algorithm, e.options, .steps = steps};
     meta->model = lf_object_retain(lf_use_module(model));

@@ -1,10 +1,11 @@
 /* Opening a context, running its model, reading it and closing it. */
 #include "meta/context/context.h"
 
-#include "core/autodiff/pass.h"
+#include "core/autodiff/grad.h"
 #include "core/base/options.h"
 #include "core/graph/pattern.h"
 #include "core/graph/variable.h"
+#include "core/ops/apply.h"
 #include "core/ops/random.h"
 #include "nn/module/forward.h"
 
@@ -20,11 +21,19 @@ static size_t buffer_count(const lf_context *context) {
     return context->buffers ? (size_t)context->buffers->count : 0;
 }
 
-void lf_forget_past(lf_context *context) {
-    while (context->past.count > 0)
-        lf_ref_release(((lf_ref *)context->past.items)[--context->past.count]);
-    context->first_held = context->steps;
-    context->past_is_stale = false;
+bool lf_past_add(lf_past *past, const lf_ref *weights, size_t count) {
+    if (!LF_RESERVE(past->weights, past->weights.count + count))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        LF_APPEND(past->weights, lf_ref_retain(weights[i]));
+    return true;
+}
+
+void lf_past_forget(lf_past *past, int64_t first) {
+    for (size_t i = 0; i < past->weights.count; i++)
+        lf_ref_release(past->weights.items[i]);
+    LF_LIST_FREE(past->weights);
+    *past = (lf_past){first};
 }
 
 static void destroy_context(lf_scope *scope) {
@@ -37,8 +46,7 @@ static void destroy_context(lf_scope *scope) {
         for (int setting = 0; setting < LF_MAX_SETTINGS; setting++)
             lf_ref_release(context->weight_states[i].settings[setting].ref);
     }
-    lf_forget_past(context);
-    lf_list_free(&context->past);
+    lf_past_forget(&context->past, 0);
     lf_dict_free(&context->places);
     lf_pool_give(context->now, all * sizeof(lf_ref));
     lf_pool_give(context->weight_states, weights * sizeof(lf_weight_state));
@@ -70,14 +78,24 @@ lf_context *lf_own_context(loft_inner inner) {
                                                                                       : NULL;
 }
 
+/* An adapt-only weight may depend on anything from before its graph was cut, but has no graph to
+ * say how. Its attributes are the seq of that moment. */
+static bool check_barrier(const lf_node *barrier, const lf_targets *targets) {
+    const uint64_t *cut_at = barrier->attrs.bytes;
+    if (targets->oldest > *cut_at)
+        return true;
+    return LF_REFUSE(GRADIENT, "the loss depends on a weight of an adapt-only context, "
+                               "which has no meta-gradient: use LOFT_FIRST_ORDER");
+}
+
+static const lf_op barrier_op = {"adapt-only weight", .check_targets = check_barrier};
+
 loft_tensor lf_fast_weight(const lf_context *context, loft_tensor weight, bool cut,
                            uint64_t cut_at) {
-    if (context->options.mode != LOFT_ADAPT_ONLY)
-        return cut ? lf_leaf(NULL, lf_resolve(weight).value) : loft_watch(weight);
-    loft_tensor barrier = lf_leaf(&lf_barrier_op, lf_resolve(weight).value);
-    if (barrier.id)
-        lf_resolve(barrier).node->attrs.cut_at = cut_at;
-    return barrier;
+    if (context->options.mode == LOFT_ADAPT_ONLY)
+        return lf_attach((lf_node_spec){&barrier_op, LF_ATTRS_OF(cut_at)}, lf_resolve(weight).value,
+                         false);
+    return cut ? lf_leaf(lf_resolve(weight).value) : loft_watch(weight);
 }
 
 static void bind(lf_context *context, const lf_entry *entry, size_t place) {
@@ -331,19 +349,19 @@ loft_params loft_inner_params_at(loft_inner inner, int64_t step) {
     const lf_context *context = find_context(inner);
     if (!context || step == context->steps)
         return loft_inner_params(inner);
-    int64_t count = context->weights->count, held = (int64_t)context->past.count / count;
-    if (step == context->first_held && context->past_is_stale) {
+    const lf_past *past = &context->past;
+    int64_t count = context->weights->count, held = (int64_t)past->weights.count / count;
+    if (step == past->first && past->is_stale) {
         LF_FAIL(INDEX,
                 "the weights of step %" PRId64 " were replaced within an unroll under a budget, "
                 "which does not hold them: replace them before it",
                 step);
         return LOFT_NO_PARAMS;
     }
-    if (step >= context->first_held && step - context->first_held < held)
-        return table_of(context->weights,
-                        (lf_ref *)context->past.items + (step - context->first_held) * count);
-    bool could = context->options.mode != LOFT_ADAPT_ONLY && step >= context->first_held &&
-                 step < context->steps;
+    if (step >= past->first && step - past->first < held)
+        return table_of(context->weights, past->weights.items + (step - past->first) * count);
+    bool could =
+        context->options.mode != LOFT_ADAPT_ONLY && step >= past->first && step < context->steps;
     LF_FAIL(INDEX,
             "after %" PRId64 " steps, the context does not hold the weights of step %" PRId64 "%s",
             context->steps, step, could ? ": open it with keep_past" : "");

@@ -14,6 +14,13 @@ typedef struct lf_weight_state {
     lf_rule_state state;
 } lf_weight_state;
 
+/* The weights of earlier steps that a context still holds. */
+typedef struct lf_past {
+    int64_t first;           /* the first step that it holds */
+    LF_LIST(lf_ref) weights; /* all those of that step, and then of any after it */
+    bool is_stale;           /* an unroll took it, and its first step then replaced weights */
+} lf_past;
+
 typedef struct lf_context {
     lf_scope scope;
     char name[LF_SCOPE_NAME_SIZE];
@@ -31,9 +38,8 @@ typedef struct lf_context {
     lf_ref *now;
     lf_dict places; /* into `now`, by the address of the model's variable */
     lf_weight_state *weight_states;
-    lf_list past; /* of lf_ref: all the weights of step `first_held`, and of any after it */
-    int64_t steps, first_held;
-    bool past_is_stale; /* an unroll took it, and its first step then replaced weights */
+    lf_past past;
+    int64_t steps;
     loft_schedule schedule;
     int64_t optimizer_steps; /* for the schedule */
 
@@ -52,7 +58,11 @@ lf_context *lf_own_context(loft_inner inner);
 loft_tensor lf_fast_weight(const lf_context *context, loft_tensor weight, bool cut,
                            uint64_t cut_at);
 
-void lf_forget_past(lf_context *context);
+/* Adds `count` weights; false with the error recorded. */
+bool lf_past_add(lf_past *past, const lf_ref *weights, size_t count);
+
+/* Leaves it empty, and ready to hold the step `first`. */
+void lf_past_forget(lf_past *past, int64_t first);
 
 /* A new table of the values alone; null for null, or with the error recorded. */
 lf_table *lf_without_graphs(const lf_table *table);

@@ -1,4 +1,5 @@
 /* What changes a context's weights: steps, replacement and truncation. Each is all or none. */
+#include "core/autodiff/grad.h"
 #include "core/autodiff/pass.h"
 #include "core/graph/variable.h"
 #include "meta/context/context.h"
@@ -9,46 +10,60 @@ typedef struct change {
     lf_rule_state state;
 } change;
 
+/* A change for each weight, in the innermost scope. Null is a failure passed on. */
 static change *begin(const lf_context *context) {
-    change *changes = context ? lf_new((size_t)context->weights->count * sizeof *changes) : NULL;
+    change *changes = context ? LF_SCOPED_ARRAY(change, context->weights->count) : NULL;
     for (int i = 0; changes && i < context->weights->count; i++)
         lf_rule_state_store(&changes[i].state, &context->weight_states[i].state);
     return changes;
 }
 
-/* Gives every adapted weight a new node, and writes the changes unless an error is pending. */
-static loft_status finish(lf_context *context, change *changes, bool is_step, bool cut) {
-    int count = context->weights->count;
+typedef enum change_kind {
+    STEP,
+    REPLACEMENT,
+    TRUNCATION
+} change_kind;
+
+static void give_new_nodes(const lf_context *context, change *changes, bool cut) {
     uint64_t cut_at = lf_thread.seq;
     lf_set_recording(true);
-    for (int i = 0; i < count && !lf_status(); i++) {
+    for (int i = 0; i < context->weights->count && !lf_status(); i++) {
         loft_tensor next = changes[i].next;
         if (context->weight_states[i].adapts || next.id)
             changes[i].next =
                 lf_fast_weight(context, next.id ? next : lf_share(context->now[i]), cut, cut_at);
     }
-    bool holds_past = is_step && context->options.mode != LOFT_ADAPT_ONLY &&
-                      (context->options.keep_past || context->past.count == 0);
-    if (holds_past)
-        lf_list_reserve(&context->past, context->past.count + (size_t)count, sizeof(lf_ref));
-    bool done = !lf_status();
-    for (int i = 0; i < count; i++) {
-        if (done && holds_past)
-            ((lf_ref *)context->past.items)[context->past.count++] = lf_ref_retain(context->now[i]);
-        if (done && changes[i].next.id) {
+}
+
+static bool holds_this_step(const lf_context *context) {
+    return context->options.mode != LOFT_ADAPT_ONLY &&
+           (context->options.keep_past || context->past.weights.count == 0);
+}
+
+static void write_changes(lf_context *context, const change *changes) {
+    for (int i = 0; i < context->weights->count; i++) {
+        if (changes[i].next.id) {
             lf_ref_store(&context->now[i], lf_resolve(changes[i].next));
             context->weight_states[i].has_changed = true;
         }
-        if (done)
-            lf_rule_state_store(&context->weight_states[i].state, &changes[i].state);
-        lf_rule_state_store(&changes[i].state, NULL);
+        lf_rule_state_store(&context->weight_states[i].state, &changes[i].state);
     }
-    if (done && is_step) {
+}
+
+/* Gives every adapted weight a new node, and writes the changes unless an error is pending. */
+static loft_status finish(lf_context *context, change *changes, change_kind kind) {
+    give_new_nodes(context, changes, kind == TRUNCATION);
+    if (!lf_status() && kind == STEP && holds_this_step(context))
+        lf_past_add(&context->past, context->now, (size_t)context->weights->count);
+    if (!lf_status())
+        write_changes(context, changes);
+    if (!lf_status() && kind == STEP) {
         context->steps++;
         context->optimizer_steps++;
         context->forwards = 0;
     }
-    lf_pool_give(changes, (size_t)count * sizeof *changes);
+    for (int i = 0; i < context->weights->count; i++)
+        lf_rule_state_store(&changes[i].state, NULL);
     return lf_status();
 }
 
@@ -117,16 +132,18 @@ static loft_status descend(lf_context *context, change *changes) {
         changes[i].next = lf_update_weight(&update, changes[i].grad);
         loft_release(changes[i].grad);
     }
-    return finish(context, changes, true, false);
+    return finish(context, changes, STEP);
 }
 
 static void find_grads(const lf_context *context, change *changes, loft_tensor loss) {
     int count = context->weights->count;
-    size_t bytes = (size_t)count * (sizeof(lf_ref) + sizeof(loft_tensor));
-    lf_ref root, *targets = lf_root_of(&root, loss, false) ? lf_new(bytes) : NULL;
-    if (!targets)
+    lf_cotangent root;
+    if (!lf_root_of(&root, loss, false))
         return;
-    loft_tensor *grads = (loft_tensor *)(targets + count);
+    lf_ref *targets = LF_SCOPED_ARRAY(lf_ref, count);
+    loft_tensor *grads = LF_SCOPED_ARRAY(loft_tensor, count);
+    if (!targets || !grads)
+        return;
     for (int i = 0; i < count; i++)
         targets[i] = context->weight_states[i].adapts ? context->now[i] : (lf_ref){0};
     bool second_order = context->options.mode == LOFT_SECOND_ORDER;
@@ -136,7 +153,6 @@ static void find_grads(const lf_context *context, change *changes, loft_tensor l
     lf_pass_to_targets(&pass, targets, count, grads);
     for (int i = 0; i < count; i++)
         changes[i].grad = grads[i];
-    lf_pool_give(targets, bytes);
 }
 
 loft_status loft_inner_step(loft_inner inner, loft_tensor loss) {
@@ -175,8 +191,9 @@ loft_status loft_inner_replace(loft_inner inner, loft_params weights) {
         if (lf_check_new_value(&desc, next.value, entry->name))
             changes[place].next = lf_share(next);
     }
-    context->past_is_stale |= context->is_unrolling && context->steps == context->first_held;
-    return finish(context, changes, false, false);
+    if (context->is_unrolling && context->steps == context->past.first)
+        context->past.is_stale = true;
+    return finish(context, changes, REPLACEMENT);
 }
 
 lf_table *lf_without_graphs(const lf_table *table) {
@@ -199,8 +216,8 @@ loft_status loft_inner_truncate(loft_inner inner) {
              slot < changes[i].state.slots + LOFT_MAX_STATE; slot++)
             lf_ref_store(&slot->ref, (lf_ref){.value = slot->ref.value});
     lf_table *support = lf_without_graphs(context->support);
-    if (finish(context, changes, false, true) == LOFT_OK) {
-        lf_forget_past(context);
+    if (finish(context, changes, TRUNCATION) == LOFT_OK) {
+        lf_past_forget(&context->past, context->steps);
         lf_object_release(context->support);
         context->support = lf_object_retain(support);
     }

@@ -1,12 +1,14 @@
 /* At a minimum w of the inner loss f, the outer loss L has the hypergradient dL - x . d(df/dw),
  * where H x = dL/dw. That is the gradient of L - x . df/dw, with w and x held fixed. */
-#include "core/autodiff/pass.h"
+#include "core/autodiff/walk.h"
 #include "core/base/options.h"
+#include "core/graph/scope.h"
 #include "core/graph/table.h"
-#include "loft/ops.h"
-#include "loft/tensor.h"
+#include "core/ops/apply.h"
 #include "meta/implicit/solver.h"
 
+#include "loft/ops.h"
+#include "loft/tensor.h"
 #include <inttypes.h>
 #include <math.h>
 
@@ -67,11 +69,11 @@ static loft_tensor call_objective(loft_objective_fn *objective, const loft_impli
 
 static bool depends_on_any(loft_tensor loss, const lf_table *weights) {
     lf_ref root = lf_resolve(loss);
-    lf_walk walk;
+    lf_walk walk = {.oldest = weights->entries[0].ref.node->origin.seq};
     bool found = false;
-    if (lf_walk_graph(&walk, &root, 1, weights->entries[0].ref.node->origin.seq, false))
+    if (lf_walk_behind(&walk, &root, 1))
         for (int i = 0; i < weights->count; i++)
-            found |= lf_dict_get(&walk.places, (uintptr_t)weights->entries[i].ref.node) >= 0;
+            found |= lf_walk_place(&walk, weights->entries[i].ref.node) >= 0;
     lf_walk_free(&walk);
     return found;
 }
@@ -103,7 +105,8 @@ loft_tensor loft_implicit_loss(const loft_implicit *problem, loft_solver_report 
     loft_params x = lf_solve(&given, slopes, slopes_of(&outer, &given, false), &found);
     lf_set_recording(!frame.outer.no_grad);
     loft_tensor correction = loft_cast(loft_params_dot(slopes, x), loft_dtype_of(outer));
-    loft_tensor loss = LF_APPLY(&implicit_op, NULL, loft_reshape(outer, LOFT_SCALAR), correction);
+    loft_tensor loss =
+        LF_APPLY(&implicit_op, LF_NO_ATTRS, loft_reshape(outer, LOFT_SCALAR), correction);
     if (report)
         *report = (loft_solver_report){LF_RESULT(frame, found.residual),
                                        LF_RESULT(frame, found.negative_curvature),

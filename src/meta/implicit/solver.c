@@ -3,6 +3,7 @@
 #include "core/autodiff/pass.h"
 #include "core/graph/table.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 #include "loft/scope.h"
 #include "loft/tensor.h"
@@ -79,15 +80,14 @@ static loft_params product(const solving *s, loft_params v) {
     if (!weights || !slopes || !seeds)
         return LOFT_NO_PARAMS;
     int count = weights->count;
-    size_t bytes = (size_t)count * (2 * sizeof(lf_ref) + sizeof(loft_tensor));
-    lf_ref *roots = lf_new(bytes);
-    if (!roots)
+    lf_cotangent *roots = LF_SCOPED_ARRAY(lf_cotangent, count);
+    lf_ref *targets = LF_SCOPED_ARRAY(lf_ref, count);
+    loft_tensor *rows = LF_SCOPED_ARRAY(loft_tensor, count);
+    if (!roots || !targets || !rows)
         return LOFT_NO_PARAMS;
-    lf_ref *targets = roots + count;
-    loft_tensor *rows = (loft_tensor *)(targets + count);
     for (int i = 0; i < count; i++) {
-        roots[i] = slopes->entries[i].ref;
-        roots[i].value = seeds->entries[i].ref.value;
+        lf_ref slope = slopes->entries[i].ref;
+        roots[i] = (lf_cotangent){slope.node, slope.output, seeds->entries[i].ref.value};
         targets[i] = weights->entries[i].ref;
     }
     lf_pass_to_targets(&(lf_pass){roots, (size_t)count}, targets, count, rows);
@@ -98,7 +98,7 @@ static loft_params product(const solving *s, loft_params v) {
                       rows[i].id ? lf_add(lf_dying(rows[i]), 1, seed, s->problem->damping)
                                  : lf_affine(seed, s->problem->damping, 0));
     }
-    lf_pool_give(roots, bytes);
+
     return lf_table_wrap(result);
 }
 

@@ -2,7 +2,7 @@
 #ifndef LF_JOIN_H
 #define LF_JOIN_H
 
-#include "core/autodiff/pass.h"
+#include "core/autodiff/cotangent.h"
 
 /* What one run of the task function leaves, for `lanes` tasks from `first` on. */
 typedef struct lf_outcome {
@@ -32,8 +32,5 @@ void lf_join_add(lf_join *join, const lf_outcome *outcome);
 
 /* Carries the backward pass on from `scale` times the totals. */
 void lf_join_backward(lf_join *join, double scale);
-
-/* The tasks from `first` on of a stacked array, as lanes. */
-lf_array lf_rows_as_lanes(const lf_array *stacked, int64_t first, int lanes);
 
 #endif

@@ -1,12 +1,13 @@
 #include "meta/tasks/spread.h"
 
 #include "core/device/device.h"
+#include "core/graph/scope.h"
 #include "core/graph/table.h"
 #include "core/graph/variable.h"
-#include "loft/ops.h"
-#include "loft/tensor.h"
 #include "meta/tasks/ranks.h"
 
+#include "loft/ops.h"
+#include "loft/tensor.h"
 #include <string.h>
 
 void lf_spread_start(lf_join *join, loft_params spread) {
@@ -19,22 +20,22 @@ void lf_spread_start(lf_join *join, loft_params spread) {
         lf_ref tensor =
             i < table->count ? lf_current(table->entries[i].ref) : join->inputs[i - table->count];
         if (tensor.node)
-            lf_find_deposit(&join->totals, tensor);
+            lf_deposit_for(&join->totals, tensor);
     }
     join->listed = join->totals.list.count;
 }
 
-static lf_ref *total_at(const lf_join *join, size_t i) {
-    return (lf_ref *)join->totals.list.items + i;
+static lf_cotangent *total_at(const lf_join *join, size_t i) {
+    return &join->totals.list.items[i];
 }
 
 static const lf_tensor_desc *desc_at(const lf_join *join, size_t i) {
-    return &total_at(join, i)->node->outputs[total_at(join, i)->output].desc;
+    return lf_output_desc(total_at(join, i)->node, total_at(join, i)->output);
 }
 
 static void check_all_are_listed(const lf_join *join) {
     for (size_t i = join->listed; i < join->totals.list.count; i++)
-        if (total_at(join, i)->value)
+        if (total_at(join, i)->grad)
             LF_FAIL(GRADIENT, "a gradient has reached a tensor %s from outside that `spread` lacks",
                     lf_dims_text(desc_at(join, i)->shape).text);
 }
@@ -66,7 +67,7 @@ static void pack_gradients(message *m, const lf_join *join) {
     int count = 0;
     for (size_t i = 0; parts && i < join->listed; i++) {
         const lf_tensor_desc *desc = desc_at(join, i);
-        lf_value *grad = total_at(join, i)->value;
+        lf_value *grad = total_at(join, i)->grad;
         if (desc->dtype != m->dtype)
             continue;
         if (count == 0) /* the first one's device gathers them */
@@ -83,7 +84,7 @@ static void pack_gradients(message *m, const lf_join *join) {
     int64_t mark = m->count - count;
     for (size_t i = 0; m->elements && i < join->listed; i++)
         if (desc_at(join, i)->dtype == m->dtype)
-            lf_store_float(m->dtype, m->elements, mark++, total_at(join, i)->value != NULL);
+            lf_store_float(m->dtype, m->elements, mark++, total_at(join, i)->grad != NULL);
 }
 
 /* From the end, where the marks are. A tensor that no task has reached still has no gradient. */
@@ -108,7 +109,7 @@ static void unpack_gradients(const message *m, lf_join *join) {
         if (lf_load_float(m->dtype, m->elements, mark) == 0)
             continue;
         lf_value *placed = lf_value_compact(lf_resolve(sum).value, desc);
-        lf_value_store(&total_at(join, i)->value, placed, LOFT_MEMORY_GRADIENTS);
+        lf_value_store(&total_at(join, i)->grad, placed, LOFT_MEMORY_GRADIENTS);
         lf_value_release(placed);
     }
 }

@@ -3,6 +3,7 @@
 #ifndef LF_SPREAD_H
 #define LF_SPREAD_H
 
+#include "loft/random.h"
 #include "meta/tasks/join.h"
 
 /* Sets the join's share of the tasks, and lists in its totals the tensors that gradients may reach:

@@ -2,7 +2,9 @@
 #include "loft/tasks.h"
 #include "core/base/options.h"
 #include "core/base/threads.h"
+#include "core/graph/scope.h"
 #include "core/ops/random.h"
+#include "meta/tasks/slice.h"
 #include "meta/tasks/spread.h"
 
 #include <inttypes.h>
@@ -39,15 +41,8 @@ struct loft_task {
 
 static void make_inputs(loft_task *task, int lanes) {
     const lf_join *join = &task->launch->join;
-    for (int i = 0; i < join->input_count && !lf_status(); i++) {
-        lf_array rows = lf_rows_as_lanes(&join->inputs[i].value->array, task->first, lanes);
-        loft_tensor slice = lf_wrap_value(lf_value_view(join->inputs[i].value, &rows, lanes));
-        if (join->inputs[i].node)
-            slice = lf_leaf(&lf_task_input_op, lf_resolve(slice).value);
-        task->inputs[i] = lf_resolve(slice);
-        if (task->inputs[i].node)
-            task->inputs[i].node->attrs.axis = i;
-    }
+    for (int i = 0; i < join->input_count && !lf_status(); i++)
+        task->inputs[i] = lf_resolve(lf_slice(join->inputs[i], i, task->first, lanes));
 }
 
 static lf_value *call_task(loft_task *task, int lanes) {
@@ -76,8 +71,7 @@ static lf_outcome run_task(const launch *l, int64_t run) {
                       .has_key = true,
                       .key = loft_key_fold(key, 1),
                       .private_buffers = &private_buffers,
-                      .deposits = &outcome.deposits,
-                      .stacked = l->join.inputs};
+                      .deposits = &outcome.deposits};
     lf_execution before = lf_execution_save();
     lf_thread.now.realm = &realm;
     lf_thread.now.scope = NULL;

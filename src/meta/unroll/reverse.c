@@ -3,17 +3,21 @@
  *
  * Each must end in the state that the one after it was reversed from. If all do, the steps that
  * were differentiated form one run from the first state to the last, so that is the whole check. */
+#include "meta/unroll/reverse.h"
+
+#include "core/autodiff/pass.h"
+#include "meta/unroll/sweep.h"
+
 #include "loft/ops.h"
 #include "loft/tensor.h"
-#include "meta/unroll/sweep.h"
 
 #include <inttypes.h>
 
 typedef struct reversal {
     lf_unroll *unroll;
-    const bool *wanted;    /* of the inputs */
-    lf_snapshot *expected; /* the state after the next step to reverse */
-    lf_list grads;         /* of lf_value *, or null for none: one for each of its cut tensors */
+    const lf_vjp *vjp;
+    lf_snapshot *expected;     /* the state after the next step to reverse */
+    LF_LIST(lf_value *) grads; /* for each of its cut tensors; null for none */
     /* float64: 1 + the earliest step whose elements have differed, or 0. It is read only once. */
     lf_value *culprit;
 } reversal;
@@ -26,13 +30,13 @@ static void refuse_step(int64_t index) {
 }
 
 static void set_grads(reversal *r, const loft_tensor *grads, size_t count) {
-    while (r->grads.count > 0)
-        lf_value_release(((lf_value **)r->grads.items)[--r->grads.count]);
-    if (lf_status() || !lf_list_reserve(&r->grads, count, sizeof(lf_value *)))
+    for (size_t i = 0; i < r->grads.count; i++)
+        lf_value_release(r->grads.items[i]);
+    r->grads.count = 0;
+    if (lf_status() || !LF_RESERVE(r->grads, count))
         return;
     for (size_t i = 0; i < count; i++)
-        ((lf_value **)r->grads.items)[r->grads.count++] =
-            grads[i].id ? lf_value_retain(lf_resolve(grads[i]).value) : NULL;
+        LF_APPEND(r->grads, grads[i].id ? lf_value_retain(lf_resolve(grads[i]).value) : NULL);
 }
 
 static bool compare(reversal *r, const lf_snapshot *after) {
@@ -61,46 +65,50 @@ static void check_culprit(lf_value *culprit) {
         refuse_step((int64_t)worst - 1);
 }
 
-/* The input's place, or -1 if the first sweep never read it. */
-static int64_t place_of(const lf_unroll *unroll, lf_ref input) {
-    return lf_dict_get(&unroll->inputs.places, lf_deposit_key(input));
-}
-
-static void add_to_input(lf_ref *input, loft_tensor grad) {
-    lf_value *old = lf_value_retain(input->value);
-    lf_value_store(&input->value, NULL, LOFT_MEMORY_GRADIENTS); /* so that it can add in place */
-    lf_value *sum = lf_value_accumulate(old, lf_resolve(grad).value);
-    lf_value_store(&input->value, sum, LOFT_MEMORY_GRADIENTS);
-    lf_value_release(sum);
-}
-
-/* `targets` and `grads` have room for the run's leaves and then its reads. */
-static void differentiate(reversal *r, lf_step_run *run, lf_ref *targets, loft_tensor *grads) {
-    lf_unroll *unroll = r->unroll;
-    lf_ref *roots = run->results.items;
-    size_t root_count = 0, count = 0;
-    for (size_t i = 0; i < r->grads.count; i++) {
-        roots[root_count] = roots[i];
-        roots[root_count].value = ((lf_value **)r->grads.items)[i];
-        root_count += roots[root_count].value != NULL;
+/* Lists the step's results that have a gradient, and counts them. */
+static size_t list_roots(const reversal *r, const lf_step_run *run, lf_cotangent *roots) {
+    assert(r->grads.count == run->results.count);
+    size_t count = 0;
+    for (size_t i = 0; i < run->results.count; i++) {
+        lf_ref result = run->results.items[i];
+        if (r->grads.items[i])
+            roots[count++] = (lf_cotangent){result.node, result.output, r->grads.items[i]};
     }
-    for (; count < run->leaves.count; count++)
-        targets[count] = ((lf_ref *)run->leaves.items)[count];
+    return count;
+}
+
+/* Lists the step's leaves and then the inputs that it has read and the pass wants, and counts them.
+ */
+static size_t list_targets(const reversal *r, const lf_step_run *run, lf_ref *targets) {
+    size_t count = 0;
+    for (size_t i = 0; i < run->leaves.count; i++)
+        targets[count++] = run->leaves.items[i];
     for (size_t i = 0; i < run->reads.list.count; i++) {
-        lf_ref read = ((lf_ref *)run->reads.list.items)[i];
-        int64_t place = place_of(unroll, read);
-        if (place < 0)
+        lf_ref read = lf_primal_of(&run->reads.list.items[i]);
+        int64_t input = lf_deposit_place(&r->unroll->inputs, read);
+        if (input < 0) /* the first sweep never read it */
             refuse_step(run->after->index - 1);
-        else if (r->wanted[place])
+        else if (lf_wants(r->vjp, (int)input))
             targets[count++] = read;
     }
-    lf_pass pass = {roots, root_count, .consume = true, .edge = run->edge};
+    return count;
+}
+
+static void differentiate(reversal *r, const lf_step_run *run) {
+    size_t most_targets = run->leaves.count + run->reads.list.count;
+    lf_cotangent *roots = LF_SCOPED_ARRAY(lf_cotangent, run->results.count);
+    lf_ref *targets = LF_SCOPED_ARRAY(lf_ref, most_targets);
+    loft_tensor *grads = LF_SCOPED_ARRAY(loft_tensor, most_targets);
+    if (!roots || !targets || !grads)
+        return;
+    lf_pass pass = {roots, list_roots(r, run, roots), .consume = true, .boundary = run->boundary};
+    size_t count = list_targets(r, run, targets);
     lf_pass_to_targets(&pass, targets, (int)count, grads);
     set_grads(r, grads, run->leaves.count);
     for (size_t i = run->leaves.count; i < count && !lf_status(); i++)
         if (grads[i].id)
-            add_to_input((lf_ref *)unroll->inputs.list.items + place_of(unroll, targets[i]),
-                         grads[i]);
+            lf_value_accumulate(&lf_deposit_for(&r->unroll->inputs, targets[i])->grad,
+                                lf_resolve(grads[i]).value, LOFT_MEMORY_GRADIENTS);
 }
 
 static void reverse_step(reversal *r, lf_snapshot *from) {
@@ -110,12 +118,8 @@ static void reverse_step(reversal *r, lf_snapshot *from) {
     bool repeats = lf_run_step(r->unroll, from, &run, true) && compare(r, run.after);
     lf_object_release(r->expected);
     r->expected = lf_object_retain(from);
-    size_t most = run.leaves.count + run.reads.list.count;
-    size_t bytes = most * (sizeof(lf_ref) + sizeof(loft_tensor));
-    lf_ref *targets = repeats ? lf_new(bytes) : NULL;
-    if (targets)
-        differentiate(r, &run, targets, (loft_tensor *)(targets + most));
-    lf_pool_give(targets, bytes);
+    if (repeats)
+        differentiate(r, &run);
     lf_free_run(&run);
 }
 
@@ -131,16 +135,9 @@ static void reverse_all(reversal *r) {
 }
 
 static void swap_past(lf_unroll *unroll) {
-    lf_context *context = unroll->stage.context;
-    lf_list past = context->past;
-    int64_t first_held = context->first_held;
-    bool past_is_stale = context->past_is_stale;
-    context->past_is_stale = unroll->past_is_stale;
-    unroll->past_is_stale = past_is_stale;
-    context->past = unroll->past;
-    context->first_held = unroll->first_held;
+    lf_past past = unroll->stage.context->past;
+    unroll->stage.context->past = unroll->past;
     unroll->past = past;
-    unroll->first_held = first_held;
 }
 
 static bool can_replay(const lf_unroll *unroll) {
@@ -154,16 +151,16 @@ static bool can_replay(const lf_unroll *unroll) {
 }
 
 /* The steps run in the context itself, which is then put back as it is now. */
-static void derive_unroll(const lf_wide_step *step) {
-    lf_unroll *unroll = step->node->object;
+static void unroll_vjp(lf_vjp *vjp) {
+    lf_unroll *unroll = vjp->node->object;
     if (!can_replay(unroll))
         return;
     LF_FRAME_OR_RETURN(frame, );
     lf_set_device(unroll->device);
     lf_snapshot *present = lf_snapshot_take(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
     if (present && lf_enter_steps(unroll)) {
-        reversal r = {unroll, step->wanted, lf_object_retain(unroll->last)};
-        set_grads(&r, step->grad_out, unroll->last->cuts);
+        reversal r = {unroll, vjp, lf_object_retain(unroll->last)};
+        set_grads(&r, vjp->grad_out, unroll->last->cuts);
         swap_past(unroll);
         reverse_all(&r);
         swap_past(unroll);
@@ -171,16 +168,18 @@ static void derive_unroll(const lf_wide_step *step) {
         lf_leave_steps(unroll);
         lf_drop_after(unroll, 0);
         set_grads(&r, NULL, 0);
-        lf_list_free(&r.grads);
+        LF_LIST_FREE(r.grads);
         lf_object_release(r.expected);
         lf_value_release(r.culprit);
     }
     lf_object_release(present);
-    for (int i = 0; i < step->node->input_count; i++) {
-        lf_ref *input = (lf_ref *)unroll->inputs.list.items + i;
-        step->grad_in[i] = LF_RESULT(frame, lf_share_value(input->value));
-        lf_value_store(&input->value, NULL, LOFT_MEMORY_GRADIENTS);
+    for (int i = 0; i < vjp->node->input_count; i++) {
+        lf_cotangent *input = &unroll->inputs.list.items[i];
+        if (!input->grad)
+            lf_deny_path(vjp, i);
+        vjp->grad_in[i] = LF_RESULT(frame, lf_share_value(input->grad));
+        lf_value_store(&input->grad, NULL, LOFT_MEMORY_GRADIENTS);
     }
 }
 
-const lf_op lf_unroll_op = {.name = "unroll", .derive_wide = derive_unroll};
+const lf_op lf_unroll_op = {.name = "unroll", .vjp_all = unroll_vjp};

@@ -11,25 +11,32 @@ typedef struct lf_stage {
     lf_ref sum; /* of the steps' losses; empty if there is none yet */
 } lf_stage;
 
+/* A tensor is "cut" if the steps made its graph, which the snapshot has dropped. */
 typedef struct lf_snapshot {
     lf_object object;
-    int64_t index;     /* of the next step */
-    lf_list items;     /* private */
-    size_t cuts;       /* of tensors whose graph was made by the steps, and has been dropped */
+    int64_t index; /* of the next step */
+    LF_LIST(struct lf_snapshot_item) items;
+    size_t cuts;
     lf_table *support; /* if any of its entries is cut, only its names count */
 } lf_snapshot;
 
+typedef LF_LIST(lf_ref) lf_ref_list; /* borrowed */
+
 /* With this as `since`, nothing is cut, and restoring cannot fail. */
-#define LF_CUT_NOTHING UINT64_MAX
+#define LF_CUT_NOTHING ((lf_origin){LF_NO_REALM})
 
-/* Drops the graphs that this realm has made after `since`, and adds those tensors to `cut`, a list
- * of borrowed lf_ref that can be null. Null with the error recorded. */
-lf_snapshot *lf_snapshot_take(const lf_stage *stage, int64_t index, uint64_t since, lf_list *cut);
+/* Cuts the tensors that were made after `since`, and adds them to `cut`, which can be null. Null
+ * with the error recorded. */
+lf_snapshot *lf_snapshot_take(const lf_stage *stage, int64_t index, lf_origin since,
+                              lf_ref_list *cut);
 
-/* Gives each cut tensor a new node: a port of `wide`, or if that is null a leaf. The innermost
- * scope holds them, and they are added to `made` as above. */
-void lf_snapshot_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *wide,
-                         lf_list *made);
+/* Describes each cut tensor, in order. */
+void lf_snapshot_describe_cuts(const lf_snapshot *snapshot, lf_output *outputs);
+
+/* The cut tensors become the outputs of `source`, or if that is null new leaves, which the
+ * innermost scope holds. They are added to `made`, which can be null. */
+void lf_snapshot_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *source,
+                         lf_ref_list *made);
 
 /* A float64 scalar that is above 0 if their elements differ. NaN differs from nothing. Null, with
  * no error, if anything else differs, which the host can see. */

@@ -1,5 +1,7 @@
 #include "meta/unroll/sweep.h"
 
+#include "core/autodiff/walk.h"
+
 #include "loft/ops.h"
 
 /* Going back over `length` steps with `states` states, the present one included, is cheapest if
@@ -38,26 +40,24 @@ void lf_call_step(lf_unroll *unroll, int64_t index) {
         lf_ref_store(&unroll->stage.sum, lf_resolve(loss));
 }
 
-static void note_read(lf_step_run *run, lf_ref ref) {
-    if (ref.node && lf_is_at_edge(ref.node, run->since) && !lf_status())
-        lf_find_deposit(&run->reads, ref);
-}
-
 static void note_reads(lf_step_run *run) {
-    lf_walk walk;
-    bool walked = lf_walk_to_edge(&walk, run->results.items, run->results.count, run->edge);
-    for (size_t at = 0; walked && at < walk.nodes.count; at++) {
-        const lf_node *node = ((lf_node **)walk.nodes.items)[at];
-        for (int i = 0; i < node->input_count && !lf_is_at_edge(node, run->edge); i++)
-            note_read(run, node->inputs[i]);
+    lf_walk walk = {.boundary = run->boundary};
+    lf_walk_behind(&walk, run->results.items, run->results.count);
+    for (size_t place = 0; place < walk.nodes.count && !lf_status(); place++) {
+        const lf_node *node = walk.nodes.items[place];
+        if (lf_is_beyond(node, run->boundary))
+            continue;
+        for (int i = 0; i < node->input_count; i++)
+            if (node->inputs[i].node && lf_is_beyond(node->inputs[i].node, run->since))
+                lf_deposit_for(&run->reads, node->inputs[i]);
     }
     lf_walk_free(&walk);
 }
 
 /* The next inner gradient would go through such statistics to the present weights, a path that a
  * stored state does not have. */
-static void check_support(const lf_context *context, uint64_t edge) {
-    uint64_t newest = edge;
+static void check_support(const lf_context *context, lf_origin boundary) {
+    uint64_t newest = boundary.seq;
     for (int i = 0; i < context->weights->count; i++)
         if (context->weight_states[i].adapts && context->now[i].node->origin.seq > newest)
             newest = context->now[i].node->origin.seq;
@@ -70,12 +70,12 @@ static void check_support(const lf_context *context, uint64_t edge) {
 }
 
 bool lf_run_step(lf_unroll *unroll, const lf_snapshot *from, lf_step_run *run, bool find_reads) {
-    run->since = lf_thread.seq;
+    run->since = lf_origin_now();
     lf_snapshot_restore(&unroll->stage, from, NULL, &run->leaves);
-    run->edge = lf_thread.seq;
+    run->boundary = lf_origin_now();
     lf_call_step(unroll, from->index);
     if (!lf_status())
-        check_support(unroll->stage.context, run->edge);
+        check_support(unroll->stage.context, run->boundary);
     run->after = lf_snapshot_take(&unroll->stage, from->index + 1, run->since, &run->results);
     if (run->after && find_reads)
         note_reads(run);
@@ -83,19 +83,17 @@ bool lf_run_step(lf_unroll *unroll, const lf_snapshot *from, lf_step_run *run, b
 }
 
 void lf_free_run(lf_step_run *run) {
-    lf_list_free(&run->leaves);
-    lf_list_free(&run->results);
+    LF_LIST_FREE(run->leaves);
+    LF_LIST_FREE(run->results);
     lf_object_release(run->after);
     lf_deposits_free(&run->reads);
 }
 
-static lf_snapshot *newest_stored(const lf_unroll *unroll) {
-    return ((lf_snapshot **)unroll->stored.items)[unroll->stored.count - 1];
-}
-
 void lf_drop_after(lf_unroll *unroll, int64_t index) {
-    for (; unroll->stored.count > 0 && newest_stored(unroll)->index > index; unroll->stored.count--)
-        lf_object_release(newest_stored(unroll));
+    while (unroll->stored.count > 0 && LF_LAST(unroll->stored)->index > index) {
+        lf_object_release(LF_LAST(unroll->stored));
+        unroll->stored.count--;
+    }
 }
 
 /* Takes over `from`. */
@@ -113,7 +111,7 @@ static lf_snapshot *advance(lf_unroll *unroll, lf_snapshot *from, lf_step_watche
 
 lf_snapshot *lf_reach(lf_unroll *unroll, int64_t index, lf_step_watcher *watch) {
     lf_drop_after(unroll, index);
-    lf_snapshot *here = lf_status() ? NULL : lf_object_retain(newest_stored(unroll));
+    lf_snapshot *here = lf_status() ? NULL : lf_object_retain(LF_LAST(unroll->stored));
     while (here && here->index < index) {
         int64_t start = here->index;
         here = advance(unroll, here, watch); /* which can settle the number of states */
@@ -121,10 +119,8 @@ lf_snapshot *lf_reach(lf_unroll *unroll, int64_t index, lf_step_watcher *watch) 
         int64_t stop = here ? start + best_stride(index + 1 - start, states) : 0;
         while (here && here->index < stop)
             here = advance(unroll, here, watch);
-        lf_snapshot **place =
-            here && stop < index ? lf_list_push(&unroll->stored, sizeof *place) : NULL;
-        if (place)
-            *place = lf_object_retain(here);
+        if (here && stop < index)
+            LF_PUSH(unroll->stored, lf_object_retain(here));
     }
     return here;
 }

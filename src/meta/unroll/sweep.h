@@ -1,34 +1,33 @@
 /* Binomial checkpointing (Griewank and Walther 2000): running steps from stored states.
  *
- * All steps but the last stand in the graph as one wide node, whose inputs are the tensors from
- * outside that they read, and whose ports are the state that they leave. The last step has an
+ * All steps but the last stand in the graph as one node, whose inputs are the tensors from
+ * outside that they read, and whose outputs are the state that they leave. The last step has an
  * ordinary graph, since it would be the first to be run again. */
 #ifndef LF_SWEEP_H
 #define LF_SWEEP_H
 
-#include "core/autodiff/pass.h"
+#include "core/autodiff/cotangent.h"
 #include "loft/unroll.h"
 #include "meta/unroll/snapshot.h"
 
-/* The wide node's object. */
+/* That node's object. */
 typedef struct lf_unroll {
     lf_object object;
     loft_unroll options; /* `states` is set from `bytes` after the first step */
     loft_inner inner;
     int device;
     lf_stage stage;
-    lf_list stored;     /* of lf_snapshot *, by index; the first stays */
-    lf_snapshot *last;  /* the state before the last step */
-    lf_deposits inputs; /* with their gradients during a pass */
-    lf_list past;       /* the context's, as the steps saw it */
-    int64_t first_held;
-    bool past_is_stale;
+    LF_LIST(lf_snapshot *) stored; /* by index; the first stays */
+    lf_snapshot *last;             /* the state before the last step */
+    lf_deposits inputs;            /* with their gradients during a pass */
+    lf_past past;                  /* the context's, as the steps saw it */
 } lf_unroll;
 
 /* One run of a step, whose graph lives in the innermost scope. Zero is the empty one. */
 typedef struct lf_step_run {
-    uint64_t since, edge; /* the leaves of its state are newer than one, its graph than the other */
-    lf_list leaves, results; /* of lf_ref: the cut tensors before it and after it */
+    lf_origin since;             /* the leaves of its state were made after this moment, */
+    lf_origin boundary;          /* and its graph after this one */
+    lf_ref_list leaves, results; /* the cut tensors before it and after it */
     lf_snapshot *after;
     lf_deposits reads; /* the tensors from outside that the results depend on, if asked for */
 } lf_step_run;
@@ -54,7 +53,5 @@ void lf_drop_after(lf_unroll *unroll, int64_t index);
 /* Starts and ends the use of the journal. Starting fails within another unroll's step. */
 bool lf_enter_steps(lf_unroll *unroll);
 void lf_leave_steps(lf_unroll *unroll);
-
-extern const lf_op lf_unroll_op;
 
 #endif

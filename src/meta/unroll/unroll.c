@@ -1,6 +1,8 @@
 /* An unroll's first sweep, which finds what its steps read and leaves them in the graph. */
+#include "core/autodiff/walk.h"
 #include "core/base/options.h"
 #include "core/device/device.h"
+#include "meta/unroll/reverse.h"
 #include "meta/unroll/sweep.h"
 
 #include <inttypes.h>
@@ -18,21 +20,15 @@ enum {
 static void destroy_unroll(void *object) {
     lf_unroll *unroll = object;
     lf_drop_after(unroll, -1);
-    lf_list_free(&unroll->stored);
+    LF_LIST_FREE(unroll->stored);
     lf_object_release(unroll->last);
     lf_deposits_free(&unroll->inputs);
-    for (size_t i = 0; i < unroll->past.count; i++)
-        lf_ref_release(((lf_ref *)unroll->past.items)[i]);
-    lf_list_free(&unroll->past);
+    lf_past_forget(&unroll->past, 0);
     lf_ref_release(unroll->stage.sum);
     lf_overlay_free(&unroll->stage.journal);
     if (unroll->options.user_size)
         lf_pool_give(unroll->options.user, unroll->options.user_size);
     lf_pool_give(unroll, sizeof *unroll);
-}
-
-static const lf_snapshot *first_state(const lf_unroll *unroll) {
-    return *(lf_snapshot **)unroll->stored.items;
 }
 
 /* A slice of a data set counts as its elements, not as the whole. */
@@ -45,12 +41,12 @@ static int64_t saved_bytes(const lf_value *value, lf_dict *seen) {
 }
 
 static int64_t graph_bytes(const lf_step_run *run, lf_dict *seen) {
-    lf_walk walk;
+    lf_walk walk = {.boundary = run->boundary};
     int64_t bytes = 0;
-    bool walked = lf_walk_to_edge(&walk, run->results.items, run->results.count, run->edge);
-    for (size_t at = 0; walked && at < walk.nodes.count; at++) {
-        const lf_node *node = ((lf_node **)walk.nodes.items)[at];
-        if (lf_is_at_edge(node, run->edge))
+    bool walked = lf_walk_behind(&walk, run->results.items, run->results.count);
+    for (size_t place = 0; walked && place < walk.nodes.count; place++) {
+        const lf_node *node = walk.nodes.items[place];
+        if (lf_is_beyond(node, run->boundary))
             continue;
         for (int i = 0; i < node->input_count; i++)
             bytes += saved_bytes(node->inputs[i].value, seen);
@@ -63,7 +59,7 @@ static int64_t graph_bytes(const lf_step_run *run, lf_dict *seen) {
 
 static void fit_states(lf_unroll *unroll, const lf_step_run *first) {
     lf_dict seen = {0};
-    lf_snapshot_bytes(first_state(unroll), &seen);
+    lf_snapshot_bytes(unroll->stored.items[0], &seen);
     int64_t state = lf_snapshot_bytes(first->after, &seen);
     int64_t needed = WORKING_STATES * state + WORKING_GRAPHS * graph_bytes(first, &seen);
     lf_dict_free(&seen);
@@ -79,52 +75,48 @@ static void fit_states(lf_unroll *unroll, const lf_step_run *first) {
 
 static void watch_step(lf_unroll *unroll, const lf_step_run *run) {
     for (size_t i = 0; i < run->reads.list.count && !lf_status(); i++)
-        lf_find_deposit(&unroll->inputs, ((lf_ref *)run->reads.list.items)[i]);
+        lf_deposit_for(&unroll->inputs, lf_primal_of(&run->reads.list.items[i]));
     if (run->after->index == 1 && unroll->options.bytes > 0)
         fit_states(unroll, run);
 }
 
-/* Puts the state before the last step on the stage, under the ports of the wide node. */
+/* Puts the state before the last step on the stage, as the outputs of the unroll's node. */
 static void enter_graph(lf_unroll *unroll) {
-    const lf_ref *inputs = unroll->inputs.list.items;
-    lf_node *wide = lf_node_new(&lf_unroll_op, (int)unroll->inputs.list.count, 1);
-    if (!wide)
+    size_t input_count = unroll->inputs.list.count;
+    lf_ref *inputs = LF_SCOPED_ARRAY(lf_ref, input_count);
+    lf_output *outputs = LF_SCOPED_ARRAY(lf_output, unroll->last->cuts);
+    if (!inputs || !outputs)
         return;
-    wide->object = lf_object_retain(unroll);
-    wide->attrs.axis = (int)unroll->last->cuts;
-    for (int i = 0; i < wide->input_count; i++)
-        lf_node_link(wide, i, inputs[i].node, inputs[i].output);
-    lf_snapshot_restore(&unroll->stage, unroll->last, wide, NULL);
-    lf_node_release(wide);
-}
-
-static void copy_refs(lf_list *to, const lf_ref *refs, size_t count) {
-    if (!lf_list_reserve(to, count, sizeof *refs))
-        return;
-    for (; to->count < count; to->count++)
-        ((lf_ref *)to->items)[to->count] = lf_ref_retain(refs[to->count]);
+    for (size_t i = 0; i < input_count; i++)
+        inputs[i] = lf_primal_of(&unroll->inputs.list.items[i]);
+    lf_snapshot_describe_cuts(unroll->last, outputs);
+    lf_node *node = lf_record(&(lf_node_spec){
+        &lf_unroll_op, .object = unroll, .input_count = (int)input_count,
+        .output_count = (int)unroll->last->cuts, .inputs = inputs, .outputs = outputs});
+    if (node)
+        lf_snapshot_restore(&unroll->stage, unroll->last, node, NULL);
+    lf_node_release(node);
 }
 
 /* The context's first step would hold these weights, but might hold them under a leaf. */
 static void hold_past(lf_unroll *unroll) {
     lf_context *context = unroll->stage.context;
-    if (context->past.count == 0)
-        copy_refs(&context->past, context->now, (size_t)context->weights->count);
-    copy_refs(&unroll->past, context->past.items, context->past.count);
-    unroll->first_held = context->first_held;
+    lf_past *past = &context->past;
+    if (past->weights.count == 0)
+        lf_past_add(past, context->now, (size_t)context->weights->count);
+    unroll->past.first = past->first;
+    lf_past_add(&unroll->past, past->weights.items, past->weights.count);
 }
 
 static loft_tensor run_under_budget(lf_unroll *unroll) {
     lf_context *context = unroll->stage.context;
-    bool had_past = context->past.count > 0;
+    bool had_past = context->past.weights.count > 0;
     hold_past(unroll);
     lf_snapshot *first = lf_snapshot_take(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
-    lf_snapshot **place = first ? lf_list_push(&unroll->stored, sizeof *place) : NULL;
-    if (!place) {
+    if (!first || !LF_PUSH(unroll->stored, first)) {
         lf_object_release(first);
         return LOFT_NONE;
     }
-    *place = first;
     if (!lf_enter_steps(unroll))
         return LOFT_NONE;
     if (unroll->options.steps == 1 && unroll->options.bytes > 0) /* only to measure the step */
@@ -139,7 +131,7 @@ static loft_tensor run_under_budget(lf_unroll *unroll) {
         return sum;
     lf_snapshot_restore(&unroll->stage, first, NULL, NULL);
     if (!had_past)
-        lf_forget_past(context);
+        lf_past_forget(&context->past, context->steps);
     return LOFT_NONE;
 }
 

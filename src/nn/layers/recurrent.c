@@ -1,11 +1,11 @@
 /* LSTM and GRU, as single cells and over sequences. N is the batch, T time and H the hidden size.
  */
 #include "core/ops/ops.h"
-#include "loft/layers.h"
-#include "loft/tensor.h"
 #include "nn/layers/layer.h"
 #include "nn/module/forward.h"
 
+#include "loft/layers.h"
+#include "loft/tensor.h"
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -110,16 +110,13 @@ static loft_tensor run_through_time(loft_call *call, const recurrent *r, int cel
     state s = {loft_select(initial(call, 1, states), 0, cell),
                r->is_lstm ? loft_select(initial(call, 2, states), 0, cell) : LOFT_NONE};
     loft_tensor from_input = project(call, r, cell, x, true);
-    size_t bytes = (size_t)T * sizeof(loft_tensor);
-    loft_tensor *outputs = lf_check_size("T", T) ? lf_new(bytes) : NULL;
+    loft_tensor *outputs = lf_check_size("T", T) ? LF_SCOPED_ARRAY(loft_tensor, T) : NULL;
     for (int64_t i = 0; outputs && i < T; i++) {
         int64_t t = cell % r->directions ? T - 1 - i : i;
         s = advance(call, r, cell, loft_select(from_input, 1, t), s);
         outputs[t] = s.h;
     }
-    loft_tensor y = loft_stack(outputs, (int)T, 1);
-    lf_pool_give(outputs, bytes);
-    return LF_RESULT(frame, y);
+    return LF_RESULT(frame, loft_stack(outputs, (int)T, 1));
 }
 
 static loft_tensor run_layers(loft_call *call, void *user) {

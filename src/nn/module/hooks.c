@@ -36,7 +36,8 @@ static void entry_vjp(lf_vjp *vjp) {
 }
 
 static void exit_vjp(lf_vjp *vjp) {
-    vjp->grad_in[TENSOR] = vjp->grad_in[TOKEN] = vjp->g;
+    vjp->grad_in[TENSOR] = vjp->g;
+    vjp->grad_in[TOKEN] = vjp->g;
     if (!lf_wants(vjp, TOKEN))
         run_backward_hooks(vjp->node->object, LOFT_NONE, vjp->g);
 }
@@ -44,21 +45,29 @@ static void exit_vjp(lf_vjp *vjp) {
 static const lf_op entry_op = {.name = "hook entry", .vjp_all = entry_vjp};
 static const lf_op exit_op = {.name = "hook exit", .vjp_all = exit_vjp};
 
-/* x under a new node, which `*node` borrows from the result. */
-static loft_tensor pass_through(lf_node **node, const lf_op *op, const lf_module *module,
-                                loft_tensor x) {
+/* x under an entry node, which `*entry` then owns, if x has a graph to record. */
+static loft_tensor enter(lf_node **entry, const lf_module *module, loft_tensor x) {
     lf_ref ref = lf_status() ? (lf_ref){0} : lf_resolve(x);
     if (!ref.node || !lf_is_recording())
         return x;
-    lf_node *made = op == &entry_op ? lf_node_new(op, 1, 2) : lf_node_new(op, 2, 1);
-    if (!made)
-        return LOFT_NONE;
-    made->object = lf_object_retain((lf_module *)module);
-    made->outputs[TENSOR].desc = lf_desc_of(&ref.value->array);
-    lf_node_link(made, TENSOR, ref.node, ref.output);
-    loft_tensor result = lf_wrap((lf_ref){lf_value_retain(ref.value), made, TENSOR});
-    *node = result.id ? made : NULL;
-    return result;
+    lf_ref edge = lf_edge_to(ref);
+    lf_output outputs[] = {[TENSOR] = {lf_desc_of(&ref.value->array)}, [TOKEN] = {.saved = NULL}};
+    *entry = lf_record(&(lf_node_spec){&entry_op, .object = (lf_module *)module, .input_count = 1,
+                                       .output_count = 2, .inputs = &edge, .outputs = outputs});
+    return *entry ? lf_share((lf_ref){ref.value, *entry, TENSOR}) : LOFT_NONE;
+}
+
+/* y under an exit node. Only now is the shape of the token known. `entry` can be null. */
+static loft_tensor leave(lf_node *entry, const lf_module *module, loft_tensor y) {
+    lf_ref ref = lf_status() ? (lf_ref){0} : lf_resolve(y);
+    if (!ref.node || !lf_is_recording())
+        return y;
+    if (entry)
+        entry->outputs[TOKEN].desc = lf_desc_of(&ref.value->array);
+    lf_ref edges[] = {[TENSOR] = lf_edge_to(ref), [TOKEN] = {NULL, entry, TOKEN}};
+    lf_node_spec spec = {&exit_op, .object = (lf_module *)module, .input_count = 2,
+                         .inputs = edges};
+    return lf_attach(spec, ref.value, false);
 }
 
 loft_tensor lf_call_hooked(loft_call *call, loft_tensor (*run)(loft_call *call)) {
@@ -69,10 +78,9 @@ loft_tensor lf_call_hooked(loft_call *call, loft_tensor (*run)(loft_call *call))
         return LOFT_NONE;
     for (int i = 0; i < call->input_count; i++)
         inputs[i] = call->inputs[i];
-    lf_node *entry = NULL, *exit = NULL;
+    lf_node *entry = NULL;
     if (module->backward_hooks && inputs[0].id)
-        inputs[0] = pass_through(&entry, &entry_op, module, inputs[0]);
-    lf_node_retain(entry);
+        inputs[0] = enter(&entry, module, inputs[0]);
     loft_call inner = {call->forward, module, call->path, inputs, call->input_count};
     loft_tensor output = run(&inner);
     for (lf_hook *hook = lf_object_retain(module->forward_hooks); hook; hook = lf_next_hook(hook)) {
@@ -80,11 +88,7 @@ loft_tensor lf_call_hooked(loft_call *call, loft_tensor (*run)(loft_call *call))
         output = returned.id ? returned : output;
     }
     if (module->backward_hooks)
-        output = pass_through(&exit, &exit_op, module, output);
-    if (entry && exit) {
-        entry->outputs[TOKEN].desc = exit->outputs[TENSOR].desc;
-        lf_node_link(exit, TOKEN, entry, TOKEN);
-    }
+        output = leave(entry, module, output);
     lf_node_release(entry);
 
     return LF_RESULT(frame, output);

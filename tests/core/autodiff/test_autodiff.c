@@ -196,6 +196,21 @@ START_TEST(the_first_op_that_makes_a_nan_is_named) {
 }
 END_TEST
 
+static loft_tensor scale_by_input(loft_task *task, void *weight) {
+    loft_backward(loft_mul(*(loft_tensor *)weight, loft_task_input(task, 0)));
+    return LOFT_NONE;
+}
+
+START_TEST(a_nan_that_the_join_makes_is_named) {
+    LOFT_SCOPE(scope);
+    loft_tensor weight = loft_parameter(scalar(1)), x = VECTOR(INFINITY, -INFINITY);
+    loft_set_switch(LOFT_SWITCH_CHECK_NAN, true);
+    EXPECT_ERROR(loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = scale_by_input, .user = &weight,
+                                             .inputs = &x, .input_count = 1)),
+                 NONFINITE, "accumulate made a NaN");
+}
+END_TEST
+
 START_TEST(a_graph_prints_with_shapes_and_saved_bytes) {
     LOFT_SCOPE(scope);
     const loft_op quoted = {sizeof quoted, "a\"b", cube_on_host};
@@ -249,4 +264,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, the_first_op_that_makes_a_nan_is_named);
     tcase_add_test(tests, a_graph_prints_with_shapes_and_saved_bytes);
     tcase_add_test(tests, an_op_that_assigns_to_its_input_is_derived_at_the_old_value);
+    tcase_add_test(tests, a_nan_that_the_join_makes_is_named);
 }

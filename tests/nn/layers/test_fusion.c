@@ -108,6 +108,13 @@ START_TEST(a_tensor_that_was_fused_away_has_no_silent_gradient) {
 }
 END_TEST
 
+static const char *finish_profile(void) {
+    loft_set_switch(LOFT_SWITCH_PROFILE, false);
+    FILE *stream = tmpfile();
+    loft_profile_print(stream);
+    return text_of(stream);
+}
+
 static long calls_of(const char *profile, const char *op) {
     char start[32];
     snprintf(start, sizeof start, "\n%s ", op);
@@ -131,10 +138,7 @@ ROW_TEST(maml_takes_the_fewest_passes, step_counts) {
     for (int step = 0; step < row->steps; step++)
         loft_inner_step(inner, loft_cross_entropy(loft_inner_forward(inner, x), y));
     loft_backward(loft_cross_entropy(loft_inner_forward(inner, x), y));
-    loft_set_switch(LOFT_SWITCH_PROFILE, false);
-    FILE *stream = tmpfile();
-    loft_profile_print(stream);
-    const char *profile = text_of(stream);
+    const char *profile = finish_profile();
     ck_assert_int_eq(calls_of(profile, "conv") + calls_of(profile, "conv_input") +
                          calls_of(profile, "conv_weight"),
                      row->steps * (4 + 3 * 9) + 2 + 3 * 3);
@@ -151,12 +155,49 @@ START_TEST(the_profile_counts_relu_and_pooling_that_are_not_fused) {
     LOFT_SCOPE(scope);
     loft_set_switch(LOFT_SWITCH_PROFILE, true);
     loft_max_pool2d(loft_relu(randn(1, LOFT_DIMS(1, 1, 4, 4))), 2, NULL);
-    loft_set_switch(LOFT_SWITCH_PROFILE, false);
-    FILE *stream = tmpfile();
-    loft_profile_print(stream);
-    const char *profile = text_of(stream);
+    const char *profile = finish_profile();
     ck_assert_int_eq(calls_of(profile, "relu"), 1);
     ck_assert_int_eq(calls_of(profile, "max_pool"), 1);
+}
+END_TEST
+
+static loft_tensor normalise_then_rectify(loft_call *call, void *user) {
+    (void)user;
+    loft_tensor normal = loft_batch_norm(loft_call_input(call, 0), LOFT_NONE, LOFT_NONE, 1e-5);
+    ck_assert_int_eq(loft_size(normal, 1), 3);
+    return loft_relu(normal);
+}
+
+START_TEST(reading_a_shape_does_not_stop_fusion) {
+    LOFT_SCOPE(scope);
+    loft_module module = loft_module_new(
+        LOFT_OPTIONS(loft_module_def, .kind = "block", .forward = normalise_then_rectify));
+    loft_set_switch(LOFT_SWITCH_PROFILE, true);
+    loft_forward(module, randn(1, LOFT_DIMS(2, 3, 4, 4)));
+    const char *profile = finish_profile();
+    ck_assert_int_eq(calls_of(profile, "norm"), 1);
+    ck_assert_int_eq(calls_of(profile, "relu"), 0);
+}
+END_TEST
+
+static loft_tensor square_task(loft_task *task, void *user) {
+    (void)user;
+    return loft_square(loft_task_input(task, 0));
+}
+
+START_TEST(the_profile_counts_launches_that_no_op_makes) {
+    LOFT_SCOPE(scope);
+    loft_set_switch(LOFT_SWITCH_PROFILE, true);
+    loft_tensor x = loft_uniform(loft_key_from(1), LOFT_F64, LOFT_DIMS(3, 2), 0, 1);
+    loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = square_task, .inputs = &x, .input_count = 1));
+    loft_item(loft_sum(loft_reshape(loft_transpose(x, 0, 1), LOFT_DIMS(6))));
+    VECTOR(1, 2);
+    const char *profile = finish_profile();
+    ck_assert_int_eq(calls_of(profile, "random"), 1);
+    ck_assert_int_eq(calls_of(profile, "join"), 3);
+    ck_assert_int_eq(calls_of(profile, "copy"), 1);
+    ck_assert_int_eq(calls_of(profile, "read"), 1);
+    ck_assert_int_eq(calls_of(profile, "from_data"), 1);
 }
 END_TEST
 
@@ -166,4 +207,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_tensor_that_was_fused_away_has_no_silent_gradient);
     ADD_ROWS(tests, maml_takes_the_fewest_passes);
     tcase_add_test(tests, the_profile_counts_relu_and_pooling_that_are_not_fused);
+    tcase_add_test(tests, reading_a_shape_does_not_stop_fusion);
+    tcase_add_test(tests, the_profile_counts_launches_that_no_op_makes);
 }
