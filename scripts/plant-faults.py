@@ -17,19 +17,14 @@ FAULTS = [
     ("core/ops/functions.c", "lf_mul(-2, lf_dying(", "lf_mul(2, lf_dying("),
     ("core/ops/arithmetic.c", "lf_mul(-1, share,", "lf_mul(1, share,"),
     ("core/ops/cross_entropy.c", "loft_sub(v, lf_sum_axes(1, p, v, 1 << 1, true))", "v"),
-    ("core/ops/norm.c", "step->grad_in[GAMMA] = out[2];", ""),
+    ("core/ops/norm.c", "vjp->grad_in[GAMMA] = out[2];", ""),
     ("core/ops/norm.c", "lf_add_product(1, q, 1, p, h)", "lf_add_product(1, q, -1, p, h)"),
-    (
-        "core/ops/matmul.c",
-        "g_first ? other : step->g,\n                    addend",
-        "g_first ? other : step->g, LOFT_NONE",
-    ),
+    ("core/ops/matmul.c", "other, vjp->g, addend)", "other, vjp->g, LOFT_NONE)"),
     ("cpu/tuned/norm.c", " + gamma_r * r * T", ""),
     ("cpu/tuned/norm.c", "q - gamma_r * u)", "q + gamma_r * u)"),
     ("cpu/tuned/tile.c", "total(sum[m]) + addend", "total(sum[m]) - addend"),
     ("nn/optim/rules.c", 'lf_over(v, bias_correction(u, "beta2"))', "v"),
 ]
-
 
 def first_failure() -> str | None:
     jobs = ["--parallel", str(len(os.sched_getaffinity(0)))]
@@ -39,7 +34,6 @@ def first_failure() -> str | None:
     result = subprocess.run(test, cwd=BUILD, check=False, capture_output=True, text=True)
     failed = re.findall(r"\d+ - (\w+) \(", result.stdout)
     return (", ".join(failed) or result.stderr) if result.returncode else None
-
 
 def main() -> None:
     shutil.rmtree(COPY.parent, ignore_errors=True)
@@ -65,7 +59,6 @@ def main() -> None:
         )
         missed += failure is None
     sys.exit(f"{missed} of {len(FAULTS)} faults were missed" if missed else 0)
-
 
 if __name__ == "__main__":
     main()
