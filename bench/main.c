@@ -1,4 +1,5 @@
 #include "bench.h"
+#include "common/finite.h"
 #include "common/flags.h"
 #include "common/json.h"
 #include "common/output.h"
@@ -27,11 +28,21 @@ static double peak_mib(void) {
     return kib / 1024;
 }
 
-static double time_one_run(const job *j) {
+/* Arithmetic on NaN takes another time than the workload's, and its result is of no use. */
+static loft_params run_and_check(const job *j) {
+    loft_params gradient = run_job(j);
+    const char *entry = first_not_finite(gradient);
+    if (entry)
+        loft_fail(LOFT_ERROR_NONFINITE, "loft-bench",
+                  "the workload diverged, and the gradient of \"%s\" is not finite", entry);
+    return gradient;
+}
+
+static double time_one_run(const job *j, loft_params (*run)(const job *j)) {
     double started = seconds_now();
     {
-        LOFT_SCOPE(run);
-        run_job(j);
+        LOFT_SCOPE(timed);
+        run(j);
     }
     loft_synchronize(j->device);
     return seconds_now() - started;
@@ -72,12 +83,12 @@ static void measure(const job *j, double seconds) {
     static double times[MOST_RUNS];
     loft_memory_trim();
     figures f = {.idle_mib = peak_mib()};
-    f.first_seconds = time_one_run(j);
+    f.first_seconds = time_one_run(j, run_and_check); /* every run computes the same */
     loft_device_counts before = loft_device_counts_of(j->device);
     int runs = 0;
     double total = 0;
     while (runs < FEWEST_RUNS || (total < seconds && runs < MOST_RUNS)) {
-        times[runs] = time_one_run(j);
+        times[runs] = time_one_run(j, run_job);
         if (loft_error_status())
             return;
         total += times[runs];
@@ -104,12 +115,13 @@ static loft_params numbered(loft_params all, const char *prefix, loft_params tab
 static void dump(const job *j, const char *file) {
     loft_params all = numbered(numbered(job_data(j), "model", loft_module_params(j->model)),
                                "weigher", loft_module_params(j->weigher));
-    all = numbered(all, "grad", run_job(j));
+    all = numbered(all, "grad", run_and_check(j));
     if (!loft_error_status())
         loft_safetensors_save(file, all, NULL);
 }
 
 int main(int argc, char **argv) {
+    guard_standard_streams();
     job j = {0};
     int64_t threads = 0;
     double seconds = 5;

@@ -1,9 +1,9 @@
 # The programs, of which loft-maml and loft-reweight are installed, and smaller examples. They use the
 # public API alone, and compile their own copy of libloft-data's way to replace a file.
 pkg_check_modules(LOFT_JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
-add_library(example_common STATIC common/demo.c common/fashion.c common/flags.c common/job.c
-            common/json.c common/model.c common/output.c common/plot.c common/progress.c
-            ${PROJECT_SOURCE_DIR}/src/data/io/replace.c)
+add_library(example_common STATIC common/demo.c common/fashion.c common/finite.c common/flags.c
+            common/folder.c common/job.c common/json.c common/model.c common/output.c common/plot.c
+            common/progress.c ${PROJECT_SOURCE_DIR}/src/data/io/replace.c)
 target_include_directories(example_common PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(example_common PUBLIC loft-data PkgConfig::LOFT_JANSSON)
 

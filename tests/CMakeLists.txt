@@ -54,6 +54,7 @@ if(TARGET loft-data)
   foreach(folder api core nn meta data programs)
     loft_test_folder(${folder} loft-data PkgConfig::TEST_FORMATS)
   endforeach()
+  target_link_libraries(programs_divergence PRIVATE example_common)
   if(LOFT_SANITIZE) # they hold freed memory back
     set_tests_properties(meta_resident PROPERTIES DISABLED ON)
   endif()

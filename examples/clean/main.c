@@ -85,6 +85,7 @@ static double implicitly(cleaning *c) {
 static void learn(cleaning *c, double (*method)(cleaning *)) {
     c->logits = loft_parameter(loft_full_like(c->is_wrong, 0));
     loft_optim adam = loft_adam(loft_params_from((const char *[]){"logits"}, &c->logits, 1), 0.1);
+    loft_optim_set(adam, NULL, "refuse_nonfinite", 1);
     static progress log;
     progress_start(&log, c->demo.iterations, false);
     for (int64_t i = 0; i < c->demo.iterations && !loft_error_status(); i++) {

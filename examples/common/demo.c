@@ -1,5 +1,7 @@
 #include "common/demo.h"
 
+#include "common/finite.h"
+
 labelled rows_between(labelled from, int64_t start, int64_t end) {
     return (labelled){loft_slice(from.pixels, 0, start, end, 1),
                       loft_slice(from.labels, 0, start, end, 1)};
@@ -13,7 +15,11 @@ labelled random_rows(labelled from, loft_key key, int64_t count) {
 
 double accuracy_on(loft_inner inner, labelled set) {
     LOFT_NO_GRAD(scoring);
-    loft_tensor guesses = loft_argmax(loft_inner_forward(inner, set.pixels), 1);
+    loft_tensor logits = loft_inner_forward(inner, set.pixels);
+    if (!is_finite(logits))
+        loft_fail(LOFT_ERROR_NONFINITE, "training",
+                  "it diverged, and the model's output is not finite");
+    loft_tensor guesses = loft_argmax(logits, 1);
     return 100 * loft_item(loft_mean(loft_cast(loft_equal(guesses, set.labels), LOFT_F64)));
 }
 
@@ -22,6 +28,7 @@ static int64_t given_or(int64_t given, int64_t preset) {
 }
 
 demo start_demo(const char *name, const char *about, demo full, demo quick, int argc, char **argv) {
+    guard_standard_streams();
     demo d = {.iterations = -1, .steps = -1, .states = -1};
     int64_t seed = 1, threads = 0;
     const char *device = "cpu";

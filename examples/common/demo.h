@@ -11,7 +11,7 @@ labelled rows_between(labelled from, int64_t start, int64_t end);
 /* Up to `count` neighbours, from a random place: the files are in random order. */
 labelled random_rows(labelled from, loft_key key, int64_t count);
 
-/* Of the context's model, in percent. */
+/* Of the context's model, in percent. Fails if its outputs are not finite. */
 double accuracy_on(loft_inner inner, labelled set);
 
 typedef struct demo {

@@ -79,6 +79,16 @@ static void read_number(const flag *f, const char *value) {
         *f->number = number;
 }
 
+number_text describe_number(double number) {
+    number_text shortest;
+    for (int digits = 6; digits <= 17; digits++) {
+        snprintf(shortest.text, sizeof shortest.text, "%.*g", digits, number);
+        if (strtod(shortest.text, NULL) == number)
+            break;
+    }
+    return shortest;
+}
+
 static void read_value(const flag *f, const char *value) {
     if (!value || !*value)
         refuse_usage("%s needs a value: %s", f->name, f->value_name);

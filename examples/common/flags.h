@@ -36,6 +36,13 @@ int read_flags(const command *program, int argc, char **argv);
 /* The place of `word` among choices that end with null. */
 int choose(const char *what, const char *word, const char *const *choices);
 
+typedef struct number_text {
+    char text[32];
+} number_text;
+
+/* As a flag's value, with no more digits than it takes to read the same number back. */
+number_text describe_number(double number);
+
 _Noreturn void refuse_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 #endif

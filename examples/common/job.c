@@ -1,19 +1,18 @@
 #include "common/job.h"
 
+#include "common/finite.h"
 #include "common/output.h"
+#include "loft/data.h"
 
+#include <assert.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
-
-#define CHECKPOINT "checkpoint.safetensors"
 
 static atomic_int caught; /* any thread can get the signal */
 
@@ -52,33 +51,17 @@ static void note_signal(int number) {
     caught = number;
 }
 
+/* SIGHUP comes when the terminal closes. Under nohup it stays ignored. */
 static void on_stop_signals(void (*handler)(int)) {
-    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART};
+    struct sigaction action = {.sa_handler = handler, .sa_flags = SA_RESTART}, hangup;
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-}
-
-static bool has_file(const job *j, const char *name) {
-    return access(path_in(j->settings.out, name).text, F_OK) == 0;
-}
-
-/* A file system without locks is trusted. */
-static void claim_folder(job *j) {
-    const char *out = j->settings.out;
-    prepare_folder(out);
-    j->folder = open(out, O_RDONLY | O_CLOEXEC);
-    if (j->folder >= 0 && flock(j->folder, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
-        loft_fail(LOFT_ERROR_IO, "--out", "%s is in use by a run that is still going", out);
-    else if (has_file(j, CHECKPOINT) && !j->settings.resume)
-        loft_fail(LOFT_ERROR_IO, "--out",
-                  "%s holds a run: continue it with --resume, or choose another folder", out);
-    else if (!has_file(j, CHECKPOINT) && has_file(j, "model.safetensors"))
-        loft_fail(LOFT_ERROR_IO, "--out",
-                  "%s holds a model, and no checkpoint to resume from: choose another folder", out);
+    if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
 }
 
 void job_open(job *j, job_settings settings) {
-    *j = (job){settings, .folder = -1, .saved_iteration = -1};
+    *j = (job){settings, .claim = NO_CLAIM, .saved_iteration = -1, .on_trial = -1};
     if (settings.resume && !settings.out)
         refuse_usage("--resume needs --out, the folder of the run");
     j->writes = settings.out && ranks.rank == 0;
@@ -89,12 +72,17 @@ void job_open(job *j, job_settings settings) {
     j->state = loft_checkpoint_new();
     signal(SIGXFSZ, SIG_IGN); /* so that a limit on file sizes is an error, as a full disk is */
     if (j->writes && !loft_error_status())
-        claim_folder(j);
+        j->claim = claim_folder(settings.out, settings.resume);
     loft_ranks_agree(NULL);
 }
 
 static uint64_t mixed(uint64_t hash, uint64_t word) {
     return ((hash << 29 | hash >> 35) + word + 1) * UINT64_C(0x9e3779b97f4a7c15);
+}
+
+static void hash_setting(job *j, const char *text) {
+    for (const char *c = text; *c; c++)
+        j->settings_hash = mixed(j->settings_hash, (uint64_t)*c);
 }
 
 void job_setting(job *j, const char *name, const char *format, ...) {
@@ -104,8 +92,53 @@ void job_setting(job *j, const char *name, const char *format, ...) {
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     loft_checkpoint_add_setting(j->state, name, text);
-    for (const char *c = text; *c; c++)
-        j->settings_hash = mixed(j->settings_hash, (uint64_t)*c);
+    hash_setting(j, text);
+}
+
+void job_rate(job *j, const char *name, const char *text) {
+    assert(j->rate_count < MOST_RATES);
+    rate *added = &j->rates[j->rate_count++];
+    added->name = name;
+    snprintf(added->text, sizeof added->text, "%s", text);
+    hash_setting(j, text);
+}
+
+static void watch(job *j, learned_part part) {
+    assert(j->learned_count < MOST_LEARNED_PARTS);
+    j->learned[j->learned_count++] = part;
+}
+
+void job_add_module(job *j, const char *name, loft_module module) {
+    if (loft_checkpoint_add_module(j->state, name, module) == LOFT_OK)
+        watch(j, (learned_part){name, .tensors = loft_module_state(module)});
+}
+
+void job_add_params(job *j, const char *name, loft_params params) {
+    if (loft_checkpoint_add_params(j->state, name, params) == LOFT_OK)
+        watch(j, (learned_part){name, .tensors = params});
+}
+
+void job_add_optim(job *j, const char *name, loft_optim optim) {
+    if (loft_checkpoint_add_optim(j->state, name, optim) == LOFT_OK)
+        watch(j, (learned_part){name, .optim = optim});
+}
+
+typedef struct entry_name {
+    char text[256];
+} entry_name;
+
+/* The first tensor that is not finite, under its name in the checkpoint; or "". */
+static entry_name find_divergence(const job *j) {
+    LOFT_SCOPE(checking);
+    entry_name found = {""};
+    for (int i = 0; i < j->learned_count && !*found.text; i++) {
+        const learned_part *part = &j->learned[i];
+        loft_params tensors = part->optim.id ? loft_optim_state(part->optim) : part->tensors;
+        const char *entry = first_not_finite(tensors);
+        if (entry)
+            snprintf(found.text, sizeof found.text, "%s/%s", part->name, entry);
+    }
+    return found;
 }
 
 uint64_t fingerprint(uint64_t hash, loft_tensor x) {
@@ -120,9 +153,45 @@ uint64_t fingerprint(uint64_t hash, loft_tensor x) {
     return hash;
 }
 
+static void add_rates(const job *j) {
+    for (int i = 0; i < j->rate_count; i++)
+        loft_checkpoint_add_setting(j->state, j->rates[i].name, j->rates[i].text);
+}
+
+/* Tells of the rates that differ from the checkpoint's, which is then out of date. */
+static void report_new_rates(job *j, const char *file) {
+    for (const rate *now = j->rates; now < j->rates + j->rate_count; now++) {
+        char key[64], before[256];
+        snprintf(key, sizeof key, "setting/%s", now->name);
+        if (loft_safetensors_metadata(file, key, before, sizeof before) != LOFT_OK ||
+            !strcmp(before, now->text))
+            continue;
+        fprintf(stderr, "; %s was %s and is now %s", now->name, *before ? before : "not set",
+                *now->text ? now->text : "not set");
+        j->saved_iteration = -1;
+    }
+}
+
+/* A load compares only the settings that have been added, so the rates of a run that has diverged
+ * are added after it. */
+static void load(const job *j, const char *file) {
+    bool rates_can_change = has_diverged(j->settings.out);
+    if (!rates_can_change)
+        add_rates(j);
+    loft_checkpoint_load(j->state, file);
+    if (rates_can_change)
+        add_rates(j);
+    entry_name entry = find_divergence(j); /* release 0.1 saved whatever it had */
+    if (*entry.text)
+        loft_fail(LOFT_ERROR_FORMAT, "--resume",
+                  "%s: its \"%s\" is not finite, so the run must start again in another folder",
+                  file, entry.text);
+}
+
 static void resume(job *j, int64_t iterations) {
-    path file = path_in(j->settings.out, CHECKPOINT);
-    if (loft_checkpoint_load(j->state, file.text) != LOFT_OK)
+    path file = path_in(j->settings.out, CHECKPOINT_FILE);
+    load(j, file.text);
+    if (loft_error_status())
         return;
     int64_t planned = j->log.total;
     if (j->log.done > iterations)
@@ -134,9 +203,11 @@ static void resume(job *j, int64_t iterations) {
     if (loft_error_status())
         return;
     j->saved_iteration = j->log.done;
+    j->on_trial = j->log.done;
     fprintf(stderr, "resuming after iteration %" PRId64, j->log.done);
     if (planned != iterations)
         fprintf(stderr, "; --iterations was %" PRId64 " and is now %" PRId64, planned, iterations);
+    report_new_rates(j, file.text);
     fputc('\n', stderr);
 }
 
@@ -149,8 +220,10 @@ static void check_ranks_have(int64_t number, const char *cause) {
 void job_start(job *j, int64_t iterations, bool has_accuracy) {
     progress_start(&j->log, iterations, has_accuracy);
     progress_add_to(&j->log, j->state);
-    if (j->settings.resume && has_file(j, CHECKPOINT))
+    if (j->settings.resume && has_file(j->settings.out, CHECKPOINT_FILE))
         resume(j, iterations);
+    else
+        add_rates(j);
     j->saved_at = seconds_now();
     if (j->settings.out)
         on_stop_signals(note_signal);
@@ -161,9 +234,32 @@ void job_start(job *j, int64_t iterations, bool has_accuracy) {
 }
 
 static void save(job *j) {
-    if (j->saved_iteration != j->log.done)
-        loft_checkpoint_save(j->state, path_in(j->settings.out, CHECKPOINT).text);
+    const char *out = j->settings.out;
+    if (j->saved_iteration == j->log.done)
+        return;
+    keep_spare(out);
+    if (loft_checkpoint_save(j->state, path_in(out, CHECKPOINT_FILE).text) != LOFT_OK) {
+        drop_spare(out);
+        return;
+    }
     j->saved_iteration = j->log.done;
+    j->on_trial = j->log.done;
+    forget_divergence(out);
+}
+
+static void end_trial(job *j) {
+    drop_spare(j->settings.out);
+    j->on_trial = -1;
+}
+
+/* An iteration checks only its loss, which comes before its step and says nothing of buffers or of
+ * the optimizer. Reading all of those at every iteration would slow a small model. */
+static void check_and_save(job *j) {
+    entry_name entry = find_divergence(j);
+    if (*entry.text)
+        refuse_divergence(j->log.done, entry.text);
+    if (j->writes && !loft_error_status())
+        save(j);
     j->saved_at = seconds_now();
 }
 
@@ -173,9 +269,11 @@ bool job_continues(job *j) {
     loft_ranks_agree(&number);
     j->stopped_by = (int)number;
     bool goes_on = j->log.done < j->log.total && !j->stopped_by && !loft_error_status();
-    if (j->writes && !loft_error_status() &&
-        (!goes_on || seconds_now() - j->saved_at >= j->settings.checkpoint_seconds))
-        save(j);
+    if (j->writes && j->on_trial >= 0 && j->log.done > j->on_trial)
+        end_trial(j);
+    bool is_due = !goes_on || seconds_now() - j->saved_at >= j->settings.checkpoint_seconds;
+    if (is_due && ranks.rank == 0 && !loft_error_status())
+        check_and_save(j);
     if (j->stopped_by && !loft_error_status())
         fprintf(stderr, "%sstopped after iteration %" PRId64 ": continue with --resume\n",
                 isatty(STDERR_FILENO) ? "\n" : "", j->log.done);
@@ -191,10 +289,25 @@ bool job_is_done(const job *j) {
     return !j->stopped_by && !loft_error_status();
 }
 
+/* A test that diverges says more of its own settings than of the weights, so the checkpoint of a
+ * run that has finished its training stays. */
+static void settle_folder(job *j) {
+    const char *out = j->settings.out;
+    if (loft_error_status() == LOFT_ERROR_NONFINITE) {
+        note_divergence(out, loft_last_error());
+        if (j->log.done == j->on_trial && j->log.done < j->log.total)
+            fall_back_to_spare(out);
+    } else if (job_is_done(j)) {
+        forget_divergence(out);
+        end_trial(j);
+    }
+}
+
 int job_close(job *j) {
     loft_checkpoint_free(j->state);
-    if (j->folder >= 0)
-        close(j->folder);
+    if (j->writes)
+        settle_folder(j);
+    release_folder(j->claim);
     exit_status(); /* so that the other ranks hear of a failure to print */
     loft_ranks_close();
     int status = exit_status();

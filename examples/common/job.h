@@ -1,7 +1,7 @@
 /* A training run that can be stopped and resumed. Failures are recorded as loft's errors.
  *
  *   job_open(&j, settings);
- *   ... add the run's parts to j.state, and its settings ...
+ *   ... add the run's settings and parts: job_add_* for what it learns, and others to j.state ...
  *   for (job_start(&j, iterations, true); job_continues(&j);)
  *       ... iteration number j.log.done, which ends with progress_step(&j.log, ...) ...
  *   if (job_is_done(&j))
@@ -11,6 +11,7 @@
 #define EXAMPLES_JOB_H
 
 #include "common/flags.h"
+#include "common/folder.h"
 #include "common/progress.h"
 #include "loft/checkpoint.h"
 #include "loft/loft.h"
@@ -37,6 +38,23 @@ typedef struct job_settings {
      .number = &(s)->checkpoint_seconds, .most = 1e9}
 /* clang-format on */
 
+enum {
+    MOST_LEARNED_PARTS = 4,
+    MOST_RATES = 4
+};
+
+/* A part of the checkpoint that must stay finite. One of the handles is set. */
+typedef struct learned_part {
+    const char *name;
+    loft_params tensors;
+    loft_optim optim;
+} learned_part;
+
+typedef struct rate {
+    const char *name;
+    char text[32];
+} rate;
+
 typedef struct job {
     job_settings settings;
     loft_device device;
@@ -44,9 +62,13 @@ typedef struct job {
     bool writes;      /* there is a folder, and this is the rank that writes to it */
     bool is_compared; /* with a checkpoint or other ranks; if not, it needs no settings */
     uint64_t settings_hash;
+    learned_part learned[MOST_LEARNED_PARTS];
+    rate rates[MOST_RATES];
+    int learned_count, rate_count;
     progress log;
-    int folder; /* a descriptor, which holds the lock */
+    claim claim;
     int64_t saved_iteration;
+    int64_t on_trial; /* the checkpoint's iteration until another has followed it, and then -1 */
     double saved_at;
     int stopped_by; /* a signal, or 0 */
 } job;
@@ -63,6 +85,15 @@ void job_open(job *j, job_settings settings);
 void job_setting(job *j, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
+/* A setting that can change once the run has diverged. The name is borrowed. */
+void job_rate(job *j, const char *name, const char *text);
+
+/* As loft_checkpoint_add_*, but the name is borrowed. The run has diverged if one of these parts
+ * is not finite. */
+void job_add_module(job *j, const char *name, loft_module module);
+void job_add_params(job *j, const char *name, loft_params params);
+void job_add_optim(job *j, const char *name, loft_optim optim);
+
 /* A hash of a tensor's elements as float32, carried on from `hash`: a setting for data. */
 uint64_t fingerprint(uint64_t hash, loft_tensor x);
 
@@ -70,12 +101,14 @@ uint64_t fingerprint(uint64_t hash, loft_tensor x);
 void job_start(job *j, int64_t iterations, bool has_accuracy);
 
 /* Whether to run another iteration. It saves a checkpoint when one is due, at the end, and after
- * SIGINT or SIGTERM, which stop the run. */
+ * SIGINT, SIGTERM or SIGHUP, which stop the run. If the run has diverged by then, it fails
+ * instead. */
 bool job_continues(job *j);
 
 bool job_is_done(const job *j);
 
-/* For main to return: exit_status(), or 128 plus the signal that stopped the run. */
+/* For main to return: exit_status(), or 128 plus the signal that stopped the run. A pending
+ * LOFT_ERROR_NONFINITE is noted in the folder as a divergence. */
 int job_close(job *j);
 
 #endif

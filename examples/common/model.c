@@ -1,6 +1,9 @@
 #include "common/model.h"
 
+#include "common/finite.h"
+#include "common/folder.h"
 #include "common/output.h"
+#include "common/progress.h"
 #include "loft/data.h"
 
 #include <assert.h>
@@ -18,6 +21,11 @@ enum {
 
 void write_model(const char *folder, const char *program, int64_t iterations, loft_params state,
                  const char *const *metadata) {
+    const char *entry = first_not_finite(state);
+    if (entry)
+        refuse_divergence(iterations, entry);
+    if (loft_error_status())
+        return;
     char count[32];
     snprintf(count, sizeof count, "%" PRId64, iterations);
     const char *all[MOST_WORDS + 1] = {VERSION_KEY, VERSION,      "program",
@@ -26,7 +34,7 @@ void write_model(const char *folder, const char *program, int64_t iterations, lo
         assert(OWN_WORDS + i < MOST_WORDS);
         all[OWN_WORDS + i] = metadata[i];
     }
-    loft_safetensors_save(path_in(folder, "model.safetensors").text, state,
+    loft_safetensors_save(path_in(folder, MODEL_FILE).text, state,
                           LOFT_OPTIONS(loft_save_options, .metadata = all));
 }
 

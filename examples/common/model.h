@@ -4,7 +4,8 @@
 
 #include "loft/loft.h"
 
-/* Writes model.safetensors. `metadata` is as in loft_save_options, with up to 32 keys. */
+/* Writes model.safetensors, unless an error is pending. Fails for a state that is not finite.
+ * `metadata` is as in loft_save_options, with up to 32 keys. */
 void write_model(const char *folder, const char *program, int64_t iterations, loft_params state,
                  const char *const *metadata);
 

@@ -3,6 +3,8 @@
 #include "data/io/replace.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -10,6 +12,15 @@
 
 static void fail_on(const char *place) {
     loft_fail(LOFT_ERROR_IO, "cannot write", "%s: %s", place, strerror(errno));
+}
+
+/* open gives the lowest free descriptor. Writes to a read-only one fail, as to a closed one, so
+ * exit_status still reports a result that nobody got. */
+void guard_standard_streams(void) {
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDONLY) < 0)
+            fail_on("/dev/null");
+    signal(SIGPIPE, SIG_IGN);
 }
 
 path path_in(const char *folder, const char *name) {

@@ -10,6 +10,10 @@ typedef struct path {
     char text[PATH_MAX];
 } path;
 
+/* Call it before anything is opened or printed. Afterwards a write to a closed standard stream or
+ * pipe only fails: it neither kills the process nor lands in another file. */
+void guard_standard_streams(void);
+
 path path_in(const char *folder, const char *name);
 
 /* Makes the folder and its parents, and checks that it can be written to. Null is ignored. */

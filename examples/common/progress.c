@@ -93,11 +93,18 @@ static void show(progress *p, double elapsed, double loss, double accuracy) {
             is_terminal() && p->done < p->total ? "" : "\n");
 }
 
+void refuse_divergence(int64_t iteration, const char *what) {
+    loft_fail(LOFT_ERROR_NONFINITE, "training",
+              "it diverged, and at iteration %" PRId64
+              " %s is not finite: lower the learning rates",
+              iteration, what);
+}
+
 void progress_step(progress *p, double loss, double accuracy) {
     if (!isfinite(loss))
-        loft_fail(LOFT_ERROR_NONFINITE, "training",
-                  "the loss is %g at iteration %" PRId64 ": lower the learning rates", loss,
-                  p->done + 1);
+        refuse_divergence(p->done + 1, "the loss");
+    else if (!isfinite(accuracy))
+        refuse_divergence(p->done + 1, "the model's output");
     if (loft_error_status())
         return;
     if (p->count == MOST_POINTS)

@@ -25,8 +25,12 @@ void progress_start(progress *p, int64_t iterations, bool has_accuracy);
 void progress_add_to(progress *p, loft_checkpoint *checkpoint);
 bool progress_resume(progress *p, int64_t iterations);
 
-/* Counts one iteration. The accuracy is in percent. A loss that is not finite is an error. */
+/* Counts one iteration. The accuracy is in percent. The run has diverged if it or the loss is not
+ * finite. */
 void progress_step(progress *p, double loss, double accuracy);
+
+/* Records the error of a training run in which `what` is not finite. */
+void refuse_divergence(int64_t iteration, const char *what);
 
 /* A loft_progress_fn. `last_shown` points to a double, which starts at seconds_now(). */
 void show_decoding(int64_t done, int64_t total, void *last_shown);

@@ -38,6 +38,7 @@ static void learn(distilling *d) {
         loft_adam(loft_params_from((const char *[]){"images"}, &d->lesson.pixels, 1), 0.02);
     loft_optim_set_schedule(adam, LOFT_OPTIONS(loft_schedule, .decay = LOFT_DECAY_COSINE,
                                                .period = d->demo.iterations + 1));
+    loft_optim_set(adam, NULL, "refuse_nonfinite", 1);
     static progress log;
     progress_start(&log, d->demo.iterations, true);
     for (int64_t i = 0; i < d->demo.iterations && !loft_error_status(); i++) {

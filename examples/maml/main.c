@@ -14,15 +14,26 @@ enum {
     FOR_CALIBRATION
 };
 
+/* A rate that is learned comes from the checkpoint, so another --inner-lr would change nothing. */
+static bool can_mend_divergence(const settings *s, const char *name) {
+    if (!strcmp(name, "--inner-lr"))
+        return !learns_rates(s);
+    return !strcmp(name, "--outer-lr") || !strcmp(name, "--proximity") ||
+           !strcmp(name, "--damping");
+}
+
 /* What only testing depends on can change when a run resumes. So can its length, unless the
  * algorithm has a schedule. The default --bn counts as not set. */
 static void list_settings(const experiment *e, job *j) {
     const settings *s = &e->settings;
     setting_texts texts = describe_settings(s);
     job_setting(j, "program", "loft-maml");
-    for (int i = 0; i < SETTINGS; i++)
-        if (strcmp(setting_names[i], "--test-steps") != 0)
+    for (int i = 0; i < SETTINGS; i++) {
+        if (can_mend_divergence(s, setting_names[i]))
+            job_rate(j, setting_names[i], texts.of[i]);
+        else if (strcmp(setting_names[i], "--test-steps") != 0)
             job_setting(j, setting_names[i], "%s", strcmp(texts.of[i], "batch") ? texts.of[i] : "");
+    }
     if (s->algorithm == MAML_PLUS_PLUS || s->algorithm == REPTILE)
         job_setting(j, "--iterations", "%" PRId64, s->iterations);
     char model[32] = "";
@@ -41,10 +52,10 @@ static loft_params learned_besides_weights(const experiment *e) {
  * loaded model's numbers go on from where it stopped. */
 static void train(const experiment *e, loft_key key, job *j) {
     loft_optim outer = make_optimizer(e);
-    loft_checkpoint_add_module(j->state, "model", e->model);
+    job_add_module(j, "model", e->model);
     if (learns_rates(&e->settings))
-        loft_checkpoint_add_params(j->state, "learned", learned_besides_weights(e));
-    loft_checkpoint_add_optim(j->state, "optimizer", outer);
+        job_add_params(j, "learned", learned_besides_weights(e));
+    job_add_optim(j, "optimizer", outer);
     loft_checkpoint_add_key(j->state, "key", &key);
     job_start(j, e->settings.iterations, e->settings.family != SINE);
     if (e->images && !loft_error_status())
@@ -62,12 +73,21 @@ static void train(const experiment *e, loft_key key, job *j) {
     }
 }
 
-static void save(const experiment *e, const progress *log, loft_key key) {
+/* A first model is saved whatever comes of its test. One that is there already gives way only to
+ * a model whose outputs have proved finite. */
+static void test_and_save(const experiment *e, loft_key key, const job *j) {
     const settings *s = &e->settings;
-    save_model(e);
-    progress_save(log, s->job.out, s->preset);
-    if (s->family == SINE)
-        draw_sine_fit(e, key);
+    bool replaces_model = j->writes && has_file(s->job.out, MODEL_FILE);
+    if (j->writes && !replaces_model)
+        save_model(e);
+    score tested = test(e, loft_key_fold(key, FOR_TESTING));
+    if (j->writes && s->family == SINE)
+        draw_sine_fit(e, loft_key_fold(key, FOR_PICTURE));
+    if (replaces_model)
+        save_model(e);
+    if (j->writes)
+        progress_save(&j->log, s->job.out, s->preset);
+    report(s, tested, j->writes);
 }
 
 static void train_and_test(experiment *e, loft_key key, job *j) {
@@ -80,14 +100,13 @@ static void train_and_test(experiment *e, loft_key key, job *j) {
     train(e, loft_key_fold(key, FOR_TRAINING), j);
     if (job_is_done(j) && (j->log.total > 0 || !e->settings.load))
         calibrate(e, loft_key_fold(key, FOR_CALIBRATION));
-    if (job_is_done(j) && j->writes)
-        save(e, &j->log, loft_key_fold(key, FOR_PICTURE));
     if (job_is_done(j))
-        test(e, loft_key_fold(key, FOR_TESTING), j->writes);
+        test_and_save(e, key, j);
     free_classes(e);
 }
 
 int main(int argc, char **argv) {
+    guard_standard_streams();
     join_ranks();
     experiment e = {.settings = read_settings(argc, argv)};
     loft_key key = loft_key_from((uint64_t)e.settings.seed);

@@ -131,20 +131,29 @@ void set_progress(const experiment *e, loft_optim outer, int64_t iteration);
 
 loft_episode draw_task(const settings *s, const task_source *source, loft_key key);
 
-/* Each returns [loss, accuracy in percent] on each task's queries, as [tasks, 2].
- * Training also stores the meta-gradient. */
+/* Each returns [loss, accuracy in percent] on each task's queries, as [tasks, 2]. The accuracy
+ * is NaN for logits that are not finite. Training also stores the meta-gradient. */
 loft_tensor run_training_batch(const experiment *e, loft_key key);
 loft_tensor run_test_batch(const experiment *e, loft_key key);
 
-/* Gathers batch norm's running statistics from training tasks, if it keeps any. */
+/* Gathers batch norm's running statistics from training tasks, if it keeps any. Fails if they are
+ * not finite. */
 void calibrate(const experiment *e, loft_key key);
 
 /* The wave that `key` picks, at x. */
 loft_tensor sine_wave(loft_key key, loft_tensor x);
 loft_episode draw_sine_task(const settings *s, loft_key key);
 
-/* Tests on unseen tasks and prints the result. If `writes`, it also goes to result.json. */
-void test(const experiment *e, loft_key key, bool writes);
+/* A mean over tasks, and half of its 95% interval. */
+typedef struct score {
+    double mean, ci95;
+} score;
+
+/* Tests on unseen tasks. Fails if an output is not finite. */
+score test(const experiment *e, loft_key key);
+
+/* Prints the result. If `writes`, it also goes to result.json. */
+void report(const settings *s, score tested, bool writes);
 
 /* Adapts to --support, and prints a class for each image of --query. */
 void predict(experiment *e, loft_key key);

@@ -34,6 +34,7 @@ int main(void) {
     loft_module_init(l.model, loft_key_from(1));
     l.sgd = loft_sgd(loft_module_params(l.model), 0.01);
     loft_optim adam = loft_adam(loft_module_params(l.model), 1e-3);
+    loft_optim_set(adam, NULL, "refuse_nonfinite", 1);
 
     for (int i = 0; i <= 5000 && !loft_error_status(); i++) {
         LOFT_SCOPE(iteration);
@@ -41,7 +42,7 @@ int main(void) {
             loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = adapt_and_test, .user = &l, .count = 25,
                                         .average = true, .lanes = 13));
         loft_optim_step(adam);
-        if (i % 1000 == 0)
+        if (i % 1000 == 0 && !loft_error_status())
             printf("iteration %4d: loss %.3f\n", i, loft_item(loft_mean(losses)));
     }
     return loft_error_status() != LOFT_OK;

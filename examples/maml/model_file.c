@@ -1,4 +1,5 @@
 /* model.safetensors: the meta-learner's state, with metadata. docs/programs.md has the format. */
+#include "common/finite.h"
 #include "common/model.h"
 #include "maml/maml.h"
 
@@ -103,5 +104,9 @@ void load_model(const experiment *e) {
             !strstr(name, ".num_batches_tracked"))
             refuse_entry(&e->settings, "has an extra", name);
     }
+    const char *entry = first_not_finite(values);
+    if (entry)
+        loft_fail(LOFT_ERROR_FORMAT, "--load", "%s: its \"%s\" is not finite", e->settings.load,
+                  entry);
     loft_params_assign(state, values);
 }

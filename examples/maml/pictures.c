@@ -1,3 +1,4 @@
+#include "common/finite.h"
 #include "common/plot.h"
 #include "maml/maml.h"
 
@@ -18,8 +19,11 @@ void draw_sine_fit(const experiment *e, loft_key key) {
     loft_tensor grid = loft_cast(loft_from_data(LOFT_F64, LOFT_DIMS(POINTS, 1), x), LOFT_F32);
     loft_read(sine_wave(key, grid), LOFT_F64, wave, POINTS);
     loft_read(loft_forward(e->model, grid), LOFT_F64, before, POINTS);
-    loft_read(loft_meta_predict(e->meta, task.support_x, task.support_y, grid, s->test_steps),
-              LOFT_F64, after, POINTS);
+    loft_tensor fitted =
+        loft_meta_predict(e->meta, task.support_x, task.support_y, grid, s->test_steps);
+    if (!is_finite(fitted))
+        loft_fail(LOFT_ERROR_NONFINITE, "drawing fit.svg", DIVERGED);
+    loft_read(fitted, LOFT_F64, after, POINTS);
     int shown = s->shots < POINTS ? (int)s->shots : POINTS;
     loft_read(loft_slice(task.support_x, 0, 0, shown, 1), LOFT_F64, seen_x, shown);
     loft_read(loft_slice(task.support_y, 0, 0, shown, 1), LOFT_F64, seen_y, shown);

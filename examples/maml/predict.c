@@ -1,10 +1,10 @@
 /* Adapting a trained model to the user's few labelled images, and labelling the others. */
+#include "common/finite.h"
 #include "common/json.h"
 #include "common/output.h"
 #include "maml/maml.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,7 +52,7 @@ static answer *classify(const experiment *e, const loft_dataset *support,
         loft_tensor columns[] = {loft_cast(loft_argmax(logits, 1), LOFT_F32),
                                  loft_max_over(loft_softmax(logits, 1), LOFT_DIMS(1), false)};
         loft_tensor rows = loft_stack(columns, 2, 1);
-        if (!isfinite(loft_item(loft_sum(logits))))
+        if (!is_finite(logits))
             loft_fail(LOFT_ERROR_NONFINITE, "--support", DIVERGED);
         loft_read(rows, LOFT_F64, answers + first, loft_numel(rows));
     }

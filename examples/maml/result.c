@@ -24,7 +24,7 @@ static json_t *as_json(const settings *s, double mean, double ci95) {
     /* clang-format on */
 }
 
-void test(const experiment *e, loft_key key, bool writes) {
+score test(const experiment *e, loft_key key) {
     LOFT_SCOPE(testing);
     const settings *s = &e->settings;
     loft_tensor scores =
@@ -34,17 +34,21 @@ void test(const experiment *e, loft_key key, bool writes) {
     double ci95 = 1.96 * sqrt(variance / (double)s->test_tasks);
     if (!isfinite(mean + ci95))
         loft_fail(LOFT_ERROR_NONFINITE, "testing", DIVERGED);
+    return (score){mean, ci95};
+}
+
+void report(const settings *s, score tested, bool writes) {
     if (loft_error_status())
         return;
+    json_t *result = as_json(s, tested.mean, tested.ci95);
+    if (writes) /* first, since printing can fail */
+        write_file(s->job.out, "result.json", write_json, result);
     report_memory(s->memory, stdout);
-    printf(s->family == SINE ? "mean squared error %.4f +- %.4f" : "accuracy %.2f%% +- %.2f", mean,
-           ci95);
+    printf(s->family == SINE ? "mean squared error %.4f +- %.4f" : "accuracy %.2f%% +- %.2f",
+           tested.mean, tested.ci95);
     printf(" (95%% interval) on %" PRId64 " unseen tasks, after %" PRId64 " step%s\n",
            s->test_tasks, s->test_steps, s->test_steps == 1 ? "" : "s");
-    json_t *result = as_json(s, mean, ci95);
     if (s->json)
         write_json(stdout, result);
-    if (writes)
-        write_file(s->job.out, "result.json", write_json, result);
     json_decref(result);
 }

@@ -2,21 +2,11 @@
 #include "maml/maml.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 const char *const setting_names[SETTINGS] = {
     "--preset",   "--algorithm", "--bn",          "--seed",       "--ways",
     "--shots",    "--queries",   "--inner-steps", "--test-steps", "--tasks",
     "--inner-lr", "--outer-lr",  "--proximity",   "--damping"};
-
-/* With no more digits than it takes to read the same number back. */
-static void describe_number(char *text, size_t size, double number) {
-    for (int digits = 6; digits <= 17; digits++) {
-        snprintf(text, size, "%.*g", digits, number);
-        if (strtod(text, NULL) == number)
-            return;
-    }
-}
 
 setting_texts describe_settings(const settings *s) {
     setting_texts texts = {0};
@@ -31,6 +21,6 @@ setting_texts describe_settings(const settings *s) {
     for (int i = 0; i < 7; i++)
         snprintf(texts.of[next++], size, "%" PRId64, wholes[i]);
     for (int i = 0; i < (s->algorithm == IMAML ? 4 : 2); i++)
-        describe_number(texts.of[next++], size, numbers[i]);
+        snprintf(texts.of[next++], size, "%s", describe_number(numbers[i]).text);
     return texts;
 }

@@ -1,4 +1,5 @@
 /* Drawing a task, adapting to it, and scoring the result. */
+#include "common/finite.h"
 #include "maml/maml.h"
 
 #include <math.h>
@@ -54,8 +55,8 @@ static loft_episode take_task(const phase *p, loft_task *task) {
 }
 
 static loft_tensor percent_right(loft_tensor logits, loft_tensor labels) {
-    return loft_mul_scalar(
-        loft_mean(loft_cast(loft_equal(loft_argmax(logits, 1), labels), LOFT_F32)), 100);
+    loft_tensor is_right = loft_cast(loft_equal(loft_argmax(logits, 1), labels), LOFT_F32);
+    return score_if_finite(loft_mul_scalar(loft_mean(is_right), 100), logits);
 }
 
 static loft_tensor run_task(loft_task *task, void *user) {
@@ -161,4 +162,7 @@ void calibrate(const experiment *e, loft_key key) {
         loft_meta_calibrate(e->meta, data.support_x, data.support_y, data.query_x,
                             e->settings.test_steps);
     }
+    LOFT_SCOPE(checking);
+    if (first_not_finite(loft_module_buffers(e->model)))
+        loft_fail(LOFT_ERROR_NONFINITE, "gathering batch norm's statistics", DIVERGED);
 }

@@ -44,6 +44,7 @@ int main(void) {
                           loft_model_mlp((int64_t[]){2 + CLASSES, 32, 32, 1}, 4, loft_nn_tanh));
     loft_module_init(model, loft_key_from(1));
     loft_optim adam = loft_adam(loft_module_params(model), 0.01);
+    loft_optim_set(adam, NULL, "refuse_nonfinite", 1);
 
     for (int i = 0; i <= 300 && !loft_error_status(); i++) {
         LOFT_SCOPE(iteration);
@@ -52,7 +53,7 @@ int main(void) {
         loft_backward(loft_cross_entropy(logits, arms));
         loft_optim_step(adam);
         loft_tensor hits = loft_cast(loft_equal(loft_argmax(logits, 1), arms), LOFT_F32);
-        if (i % 100 == 0)
+        if (i % 100 == 0 && !loft_error_status())
             printf("iteration %3d: %.0f of 100 new points right\n", i, loft_item(loft_sum(hits)));
     }
     return loft_error_status() != LOFT_OK;

@@ -2,6 +2,7 @@
  * gradient descent to solve random least-squares problems in few steps. */
 #include <loft/loft.h>
 
+#include <math.h>
 #include <stdio.h>
 
 enum {
@@ -52,9 +53,12 @@ static loft_tensor solve(loft_task *task, void *user) {
 
 static double mean_loss(trial t, int64_t problems, uint64_t seed) {
     LOFT_SCOPE(batch);
-    return loft_item(loft_mean(
+    double loss = loft_item(loft_mean(
         loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = solve, .user = &t, .count = problems,
                                     .average = true, .lanes = 8, .key = loft_key_from(seed)))));
+    if (!isfinite(loss))
+        loft_fail(LOFT_ERROR_NONFINITE, "solving", "it diverged, and the loss is not finite");
+    return loss;
 }
 
 int main(void) {
@@ -73,13 +77,13 @@ int main(void) {
         loft_optim_step(adam);
     }
 
-    double best = 1;
-    for (int rate = 1; rate <= 5; rate++) {
-        double loss = mean_loss((trial){loft_sgd(LOFT_NO_PARAMS, rate / 20.0)}, 200, 0);
-        best = loss < best ? loss : best;
-    }
-    printf("loss on 200 new problems after %d steps\n  the best of five SGD rates: %.3f\n  "
-           "learned: %.3f\n",
-           STEPS, best, mean_loss((trial){learned}, 200, 0));
+    double best = INFINITY;
+    for (int rate = 1; rate <= 5; rate++)
+        best = fmin(best, mean_loss((trial){loft_sgd(LOFT_NO_PARAMS, rate / 20.0)}, 200, 0));
+    double loss = mean_loss((trial){learned}, 200, 0);
+    if (!loft_error_status())
+        printf("loss on 200 new problems after %d steps\n  the best of five SGD rates: %.3f\n  "
+               "learned: %.3f\n",
+               STEPS, best, loss);
     return loft_error_status() != LOFT_OK;
 }

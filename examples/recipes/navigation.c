@@ -68,6 +68,7 @@ int main(void) {
     loft_module_init(a.policy, loft_key_from(1));
     a.sgd = loft_sgd(loft_module_params(a.policy), 0.3);
     loft_optim adam = loft_adam(loft_module_params(a.policy), 0.01);
+    loft_optim_set(adam, NULL, "refuse_nonfinite", 1);
 
     for (int i = 0; i <= 100 && !loft_error_status(); i++) {
         LOFT_SCOPE(iteration);
@@ -75,7 +76,7 @@ int main(void) {
             loft_batch, .run = adapt_to_goal, .user = &a, .count = 20, .average = true));
         loft_optim_step(adam);
         double mean[2];
-        if (i % 25 == 0 &&
+        if (i % 25 == 0 && !loft_error_status() &&
             !loft_read(loft_mean_over(distances, LOFT_DIMS(0), false), LOFT_F64, mean, 2))
             printf("iteration %3d: ends %.3f from a new goal, and after one step %.3f\n", i,
                    mean[0], mean[1]);

@@ -69,12 +69,13 @@ int main(void) {
     loft_module model = loft_model_mlp((int64_t[]){1, WIDTH, WIDTH, 1}, 4, snake_layer);
     loft_module_init(model, loft_key_from(3));
     loft_optim adam = loft_adam(loft_module_params(model), 0.01);
+    loft_optim_set(adam, NULL, "refuse_nonfinite", 1);
     for (int i = 0; i <= 300 && !loft_error_status(); i++) {
         LOFT_SCOPE(iteration);
         loft_tensor losses = loft_run_tasks(LOFT_OPTIONS(
             loft_batch, .run = fit_wave, .user = &model, .count = 16, .average = true, .lanes = 8));
         loft_optim_step(adam);
-        if (i % 100 == 0)
+        if (i % 100 == 0 && !loft_error_status())
             printf("iteration %3d: loss %.3f\n", i, loft_item(loft_mean(losses)));
     }
     return loft_error_status() != LOFT_OK;

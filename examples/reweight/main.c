@@ -1,3 +1,4 @@
+#include "common/finite.h"
 #include "common/job.h"
 #include "common/json.h"
 #include "common/model.h"
@@ -11,6 +12,7 @@
 static const char *const preset_names[] = {"imbalance", "noise", NULL};
 static const char *const method_names[] = {"plain", "random", "ren", "weight-net", "encoder", NULL};
 static const int64_t preset_iterations[] = {2000, 3000};
+static const double preset_rates[] = {1e-3, 0.1};
 
 /* What the run's key is folded with. */
 enum {
@@ -32,11 +34,13 @@ typedef struct settings {
     const char *data;
     job_settings job;
     int64_t iterations, seed;
+    double lr;
     bool json, memory;
 } settings;
 
 static settings read_settings(int argc, char **argv) {
-    settings s = {.preset = -1, .method = REN, .iterations = -1, .seed = 1, .job = DEFAULT_JOB};
+    settings s = {
+        .preset = -1, .method = REN, .iterations = -1, .seed = 1, .lr = -1, .job = DEFAULT_JOB};
     const flag flags[] = {
         {"--preset", "NAME", "a rare class, or 40% wrong labels", .choice = &s.preset,
          .choices = preset_names},
@@ -45,6 +49,8 @@ static settings read_settings(int argc, char **argv) {
          .text = &s.data},
         {"--iterations", "N", "default 2000 for imbalance, 3000 for noise", .whole = &s.iterations,
          .most = 1e12},
+        {"--lr", "X", "the model's rate; default 0.001 for imbalance, 0.1 for noise",
+         .number = &s.lr, .most = 1e6},
         {"--seed", "S", "fixes the whole run; default 1", .whole = &s.seed, .most = 0x1p63},
         JOB_FLAGS(&s.job, "the model, the result, metrics, the examples' weights and pictures"),
         {"--json", NULL, "ends the output with the result as JSON", .on = &s.json},
@@ -57,7 +63,13 @@ static settings read_settings(int argc, char **argv) {
     if (s.preset < 0)
         refuse_usage("it needs --preset imbalance or --preset noise");
     s.iterations = s.iterations < 0 ? preset_iterations[s.preset] : s.iterations;
+    s.lr = s.lr < 0 ? preset_rates[s.preset] : s.lr;
     return s;
+}
+
+/* The preset's own rate counts as not set, as in the files of release 0.1. */
+static number_text describe_rate(const settings *s) {
+    return s->lr == preset_rates[s->preset] ? (number_text){""} : describe_number(s->lr);
 }
 
 /* The rows of batch number `step`. Each epoch is shuffled anew. */
@@ -67,8 +79,10 @@ static loft_tensor rows_at(const labelled *from, int64_t step, loft_key key) {
     return loft_slice(order, 0, step % batches * BATCH_SIZE, (step % batches + 1) * BATCH_SIZE, 1);
 }
 
+/* NaN for logits that are not finite. */
 static loft_tensor count_right(const problem *p, loft_tensor logits, loft_tensor labels) {
-    return loft_sum(loft_cast(loft_equal(predict_labels(p, logits), labels), LOFT_I64));
+    loft_tensor is_right = loft_cast(loft_equal(predict_labels(p, logits), labels), LOFT_F64);
+    return score_if_finite(loft_sum(is_right), logits);
 }
 
 /* What the host learns of a step. It is read all at once, since each read-out waits for a GPU. */
@@ -108,6 +122,7 @@ static void list_settings(const problem *p, const settings *s, job *j) {
     job_setting(j, "--method", "%s", method_names[s->method]);
     job_setting(j, "--seed", "%" PRId64, s->seed);
     job_setting(j, "--iterations", "%" PRId64, s->iterations);
+    job_rate(j, "--lr", describe_rate(s).text);
     uint64_t hash = fingerprint(fingerprint(0, p->train.pixels), p->train.labels);
     job_setting(j, "--data", "a sample (%016" PRIx64 ")",
                 fingerprint(fingerprint(hash, p->clean.pixels), p->clean.labels));
@@ -118,14 +133,14 @@ static void train(const problem *p, const settings *s, loft_key key, job *j, tal
     weigher w = make_weigher((method)s->method, p, loft_key_fold(key, FOR_WEIGHER));
     for (int i = 0; i < TRAINING_SIZE; i++)
         t->weight[i] = NAN;
-    loft_checkpoint_add_module(j->state, "model", p->model);
-    loft_checkpoint_add_optim(j->state, "optimizer", p->optim);
+    job_add_module(j, "model", p->model);
+    job_add_optim(j, "optimizer", p->optim);
     loft_checkpoint_add_key(j->state, "key", &key);
     loft_checkpoint_add_values(j->state, "tally.weight", LOFT_F64, t->weight, TRAINING_SIZE);
     loft_checkpoint_add_values(j->state, "tally.visits", LOFT_F64, t->visits, TRAINING_SIZE);
     if (w.net.id) {
-        loft_checkpoint_add_module(j->state, "weigher", w.net);
-        loft_checkpoint_add_optim(j->state, "weigher_optimizer", w.adam);
+        job_add_module(j, "weigher", w.net);
+        job_add_optim(j, "weigher_optimizer", w.adam);
     }
     for (job_start(j, s->iterations, true); job_continues(j);) {
         LOFT_SCOPE(iteration);
@@ -153,6 +168,9 @@ static double accuracy_on(const problem *p, const labelled *set) {
         batch b = take_batch(set, loft_slice(loft_arange(count), 0, first, first + BATCH_SIZE, 1));
         right += loft_item(count_right(p, loft_forward(p->model, b.x), b.y));
     }
+    if (isnan(right))
+        loft_fail(LOFT_ERROR_NONFINITE, "testing",
+                  "the run diverged, and the model's output is not finite");
     return 100 * right / (double)count;
 }
 
@@ -176,29 +194,31 @@ static void report(const problem *p, const settings *s) {
     double fitted = accuracy_on(p, &p->train);
     if (loft_error_status())
         return;
+    json_t *result = as_json(s, accuracy, ci95, fitted);
+    if (s->job.out) /* first, since printing can fail */
+        write_file(s->job.out, "result.json", write_json, result);
     report_memory(s->memory, stdout);
     printf("accuracy %.2f%% +- %.2f (95%% interval) on %" PRId64
            " test images; %.2f%% of the training labels are fitted\n",
            accuracy, ci95, count, fitted);
-    json_t *result = as_json(s, accuracy, ci95, fitted);
     if (s->json)
         write_json(stdout, result);
-    if (s->job.out)
-        write_file(s->job.out, "result.json", write_json, result);
     json_decref(result);
 }
 
 static void save(const problem *p, const settings *s, const progress *log, const tally *t) {
     char seed[32];
     snprintf(seed, sizeof seed, "%" PRId64, s->seed);
+    number_text lr = describe_number(s->lr);
     write_model(s->job.out, "loft-reweight", s->iterations, loft_module_state(p->model),
                 (const char *[]){"preset", preset_names[s->preset], "method",
-                                 method_names[s->method], "seed", seed, NULL});
+                                 method_names[s->method], "seed", seed, "lr", lr.text, NULL});
     progress_save(log, s->job.out, method_names[s->method]);
     save_weights(p, t->weight, s->job.out);
 }
 
 int main(int argc, char **argv) {
+    guard_standard_streams();
     settings s = read_settings(argc, argv);
     loft_key key = loft_key_from((uint64_t)s.seed);
     static job j;
@@ -213,7 +233,7 @@ int main(int argc, char **argv) {
         list_settings(&p, &s, &j);
     move_data(&p, j.device);
     loft_set_default_device(j.device);
-    make_model(&p, s.iterations, loft_key_fold(key, FOR_MODEL));
+    make_model(&p, s.lr, s.iterations, loft_key_fold(key, FOR_MODEL));
     train(&p, &s, key, &j, &weights);
     loft_module_set_training(p.model, false);
     if (j.writes && job_is_done(&j))

@@ -11,7 +11,10 @@ static loft_tensor run(loft_params weights, loft_tensor x, int64_t classes) {
     for (int i = 0; i < loft_params_count(left.extra); i++)
         printf("the encoder does not use %s\n", loft_params_name(left.extra, i));
     loft_module_set_training(model, false);
-    return loft_forward(model, x);
+    loft_tensor y = loft_forward(model, x);
+    if (loft_item(loft_sum(loft_cast(loft_isfinite(y), LOFT_I64))) != (double)loft_numel(y))
+        loft_fail(LOFT_ERROR_NONFINITE, "loft-resnet18", "the model's output is not finite");
+    return y;
 }
 
 int main(int argc, char **argv) {

@@ -138,9 +138,8 @@ static loft_module make_lenet(void) {
                            loft_model_mlp((int64_t[]){256, 120, 84, 1}, 4, loft_nn_relu));
 }
 
-void make_model(problem *p, int64_t iterations, loft_key key) {
+void make_model(problem *p, double lr, int64_t iterations, loft_key key) {
     bool is_noise = p->preset == NOISE;
-    double lr = is_noise ? 0.1 : 1e-3;
     p->model = is_noise ? loft_model_cifar_resnet(8, 1, p->classes, NULL) : make_lenet();
     p->loss_each = is_noise ? loft_cross_entropy_each : binary_loss_each;
     loft_module_init(p->model, key);

@@ -37,7 +37,7 @@ typedef struct problem {
 /* `folder` can be null, for Debian's. */
 void load_data(problem *p, const char *folder, loft_key key);
 void move_data(problem *p, loft_device device);
-void make_model(problem *p, int64_t iterations, loft_key key);
+void make_model(problem *p, double lr, int64_t iterations, loft_key key);
 loft_tensor predict_labels(const problem *p, loft_tensor logits);
 
 /* Images [N,1,28,28] and labels. */

@@ -64,6 +64,7 @@ static void learn(training *t) {
     loft_optim_set(adam, NULL, "beta1", 0.5);
     loft_optim_set_schedule(adam, LOFT_OPTIONS(loft_schedule, .decay = LOFT_DECAY_COSINE,
                                                .period = t->demo.iterations + 1));
+    loft_optim_set(adam, NULL, "refuse_nonfinite", 1);
     static progress log;
     progress_start(&log, t->demo.iterations, true);
     for (int64_t i = 0; i < t->demo.iterations && !loft_error_status(); i++) {

@@ -77,6 +77,32 @@ ROW_TEST(an_error_on_one_rank_ends_all, failures) {
 }
 END_TEST
 
+/* The rate is near the edge, where a gradient or its square overflows before the loss does. */
+#define EDGE "loft-maml --inner-steps 5 --test-steps 1 --test-tasks 2 --out run --resume"
+
+static const struct {
+    const char *name, *flags, *cause;
+} divergences[] = {{"the loss, which all ranks see", "--inner-lr 1e6", "the loss is not finite"},
+                   {"the state, which one rank checks", "--inner-lr 0.12", "is not finite"},
+                   {"the test",
+                    "--inner-lr 0.02 --inner-steps 1 --outer-lr 1 --iterations 1 --test-steps 50",
+                    "adapting diverged"}};
+
+ROW_TEST(a_divergence_ends_all_ranks_and_they_resume_at_a_lower_rate, divergences) {
+    enter_scratch_folder();
+    const outcome *failed =
+        run(formatted(RANKS(2) EDGE " --iterations 100 --checkpoint-every 0 %s", row->flags));
+    ck_assert_int_ne(failed->status, 0);
+    ck_assert_msg(occurrences(failed->err, row->cause) == 1, "%.2000s", failed->err);
+    ck_assert_str_eq(failed->out, "");
+    const outcome *resumed =
+        run(formatted(RANKS(2) EDGE " --iterations 100 %s --inner-lr 0", row->flags));
+    ck_assert_msg(resumed->status == 0, "%.2000s", resumed->err);
+    EXPECT_TEXT(resumed->err, "and is now 0\n");
+    EXPECT_TEXT(resumed->out, "mean squared error");
+}
+END_TEST
+
 /* A copy of the program does not find the plug-in. */
 START_TEST(without_mpi_it_runs_alone_but_not_as_a_rank) {
     enter_scratch_folder();
@@ -90,5 +116,6 @@ void add_tests(TCase *tests) {
     ADD_ROWS(tests, four_ranks_give_the_meta_gradient_of_one_and_print_once);
     tcase_add_test(tests, a_signal_to_one_rank_stops_all_and_they_resume);
     ADD_ROWS(tests, an_error_on_one_rank_ends_all);
+    ADD_ROWS(tests, a_divergence_ends_all_ranks_and_they_resume_at_a_lower_rate);
     tcase_add_test(tests, without_mpi_it_runs_alone_but_not_as_a_rank);
 }

@@ -28,6 +28,8 @@ static const struct {
     {"loft-bench" COMMON " --seconds 1 --tasks 1 --steps 1 --states 1 --lanes 1"},
     {"loft-bench --replay --dump f --memory --peak --dtype", "f32 f64"},
     {"loft-oracle --device cpu --lanes 1 --states 1 --dtype", "f32 f64"},
+    /* since 0.1 */
+    {"loft-reweight --lr 1"},
 };
 
 /* Flags are read in order, so a last --version ends the program once it has taken the others. */

@@ -27,6 +27,7 @@ static const struct {
     const char *name, *program;
     int signal;
 } stopped_runs[] = {{"sine waves, SIGTERM", SINE, SIGTERM},
+                    {"sine waves, SIGHUP", SINE, SIGHUP},
                     {"images, SIGINT",
                      "loft-maml --preset omniglot-5w1s --data set --tasks 2 --test-tasks 2",
                      SIGINT}};
@@ -35,6 +36,7 @@ static const struct {
 ROW_TEST(maml_ends_as_if_it_had_been_left_alone, stopped_runs) {
     enter_scratch_folder();
     write_classes();
+    signal(SIGHUP, SIG_DFL); /* the tests can be running under nohup */
     const char *endless = formatted("%s --iterations 1000000000" RESUMED, row->program);
     for (int i = 0; i < kills(); i++)
         ck_assert_int_eq(run_until_signal(endless, CHECKPOINT, random_delay(i), SIGKILL)->status,
@@ -104,13 +106,44 @@ START_TEST(a_run_is_never_overwritten_or_mixed_with_another) {
                    "--seed was 1 and is now 2; --inner-lr was 0.01 and is now 0.5");
     expect_refusal(SINE " --iterations 2" RESUMED, "at iteration 3, which is past 2");
     expect_refusal(SINE " --resume", "--resume needs --out");
-    expect_refusal("flock run " SINE RESUMED, "still going");
+    expect_refusal("flock run/lock " SINE RESUMED, "still going");
+    expect_refusal("flock run " SINE RESUMED, "still going"); /* as release 0.1 locks it */
     const outcome *full = run("ulimit -f 20; " SINE RESUMED);
     ck_assert_int_eq(full->status, 1);
     EXPECT_TEXT(full->err, CHECKPOINT ": File too large");
     run_ok("diff -r before run");
     expect_refusal("truncate -s -1 " CHECKPOINT "; " SINE RESUMED, CHECKPOINT ": it is cut short");
     expect_refusal("rm " CHECKPOINT "; " SINE RESUMED, "run holds a model, and no checkpoint");
+}
+END_TEST
+
+/* NFS locks only a regular file that is open for writing. */
+START_TEST(a_run_holds_a_lock_on_a_file_that_it_can_write) {
+    enter_scratch_folder();
+    const char *out =
+        run_ok(SINE " --iterations 1000000000" RESUMED " & until [ -e " CHECKPOINT " ]; do "
+                    "kill -0 $! || exit; sleep 0.01; done; flock -n run/lock true; echo held $?; "
+                    "find /proc/$!/fd -lname '*/run/lock' -xtype f -perm -u=w | wc -l; "
+                    "kill -KILL $!; wait; flock -n run/lock echo free");
+    ck_assert_str_eq(out, "held 1\n1\nfree\n");
+}
+END_TEST
+
+static const struct {
+    const char *name, *command;
+} saved_files[] = {{CHECKPOINT, SINE " --iterations 2" RESUMED},
+                   {"run/model.safetensors", SINE " --load run/model.safetensors"}};
+
+ROW_TEST(a_file_with_a_flipped_bit_is_refused_by_name, saved_files) {
+    enter_scratch_folder();
+    run_ok(SINE " --iterations 1 --out run");
+    size_t size;
+    unsigned char *bytes = (unsigned char *)read_bytes(row->name, &size);
+    bytes[size - 4] ^= 1; /* the least bit of the last float */
+    write_bytes(row->name, bytes, size);
+    char cause[128];
+    snprintf(cause, sizeof cause, "%s: it is damaged: its data does not match", row->name);
+    expect_refusal(row->command, cause);
 }
 END_TEST
 
@@ -158,6 +191,8 @@ void add_tests(TCase *tests) {
     ADD_ROWS(tests, every_algorithm_resumes);
     tcase_add_test(tests, reweighting_ends_as_if_it_had_been_left_alone);
     tcase_add_test(tests, a_run_is_never_overwritten_or_mixed_with_another);
+    tcase_add_test(tests, a_run_holds_a_lock_on_a_file_that_it_can_write);
+    ADD_ROWS(tests, a_file_with_a_flipped_bit_is_refused_by_name);
     tcase_add_test(tests, the_images_can_move_but_not_change);
     tcase_add_test(tests, a_finished_run_can_be_lengthened);
     tcase_add_test(tests, a_run_of_the_first_release_still_loads_and_resumes);
