@@ -10,7 +10,6 @@
 #include <unistd.h>
 
 #define LOCK_FILE "lock"
-#define SPARE_FILE "checkpoint.spare"
 #define NOTE_FILE "diverged.txt"
 
 bool has_file(const char *folder, const char *name) {

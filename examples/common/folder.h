@@ -6,6 +6,7 @@
 #include "loft/error.h"
 
 #define CHECKPOINT_FILE "checkpoint.safetensors"
+#define SPARE_FILE "checkpoint.spare"
 #define MODEL_FILE "model.safetensors"
 
 bool has_file(const char *folder, const char *name);

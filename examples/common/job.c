@@ -158,18 +158,40 @@ static void add_rates(const job *j) {
         loft_checkpoint_add_setting(j->state, j->rates[i].name, j->rates[i].text);
 }
 
-/* Tells of the rates that differ from the checkpoint's, which is then out of date. */
-static void report_new_rates(job *j, const char *file) {
+typedef struct setting_text {
+    char text[256];
+} setting_text;
+
+static setting_text stored_setting(const char *file, const char *name) {
+    char key[64];
+    snprintf(key, sizeof key, "setting/%s", name);
+    setting_text stored;
+    loft_safetensors_metadata(file, key, stored.text, sizeof stored.text);
+    return stored;
+}
+
+static bool has_new_rates(const job *j, const char *file) {
+    for (int i = 0; i < j->rate_count; i++)
+        if (strcmp(stored_setting(file, j->rates[i].name).text, j->rates[i].text) != 0)
+            return true;
+    return false;
+}
+
+static void report_new_rates(const job *j, const char *file) {
     for (const rate *now = j->rates; now < j->rates + j->rate_count; now++) {
-        char key[64], before[256];
-        snprintf(key, sizeof key, "setting/%s", now->name);
-        if (loft_safetensors_metadata(file, key, before, sizeof before) != LOFT_OK ||
-            !strcmp(before, now->text))
-            continue;
-        fprintf(stderr, "; %s was %s and is now %s", now->name, *before ? before : "not set",
-                *now->text ? now->text : "not set");
-        j->saved_iteration = -1;
+        setting_text before = stored_setting(file, now->name);
+        if (strcmp(before.text, now->text) != 0)
+            fprintf(stderr, "; %s was %s and is now %s", now->name,
+                    *before.text ? before.text : "not set", *now->text ? now->text : "not set");
     }
+}
+
+/* If the test has diverged, the last steps may be the cause. New rates mend those only if they are
+ * taken again. */
+static bool retakes_last_steps(const job *j) {
+    const char *out = j->settings.out;
+    return has_diverged(out) && has_file(out, SPARE_FILE) &&
+           has_new_rates(j, path_in(out, CHECKPOINT_FILE).text);
 }
 
 /* A load compares only the settings that have been added, so the rates of a run that has diverged
@@ -188,8 +210,8 @@ static void load(const job *j, const char *file) {
                   file, entry.text);
 }
 
-static void resume(job *j, int64_t iterations) {
-    path file = path_in(j->settings.out, CHECKPOINT_FILE);
+static void resume(job *j, const char *name, int64_t iterations) {
+    path file = path_in(j->settings.out, name);
     load(j, file.text);
     if (loft_error_status())
         return;
@@ -202,7 +224,7 @@ static void resume(job *j, int64_t iterations) {
         loft_fail(LOFT_ERROR_FORMAT, "--resume", "%s: its log is damaged", file.text);
     if (loft_error_status())
         return;
-    j->saved_iteration = j->log.done;
+    j->saved_iteration = has_new_rates(j, file.text) ? -1 : j->log.done;
     j->on_trial = j->log.done;
     fprintf(stderr, "resuming after iteration %" PRId64, j->log.done);
     if (planned != iterations)
@@ -220,8 +242,10 @@ static void check_ranks_have(int64_t number, const char *cause) {
 void job_start(job *j, int64_t iterations, bool has_accuracy) {
     progress_start(&j->log, iterations, has_accuracy);
     progress_add_to(&j->log, j->state);
-    if (j->settings.resume && has_file(j->settings.out, CHECKPOINT_FILE))
-        resume(j, iterations);
+    bool resumes = j->settings.resume && has_file(j->settings.out, CHECKPOINT_FILE);
+    bool is_from_spare = resumes && retakes_last_steps(j);
+    if (resumes)
+        resume(j, is_from_spare ? SPARE_FILE : CHECKPOINT_FILE, iterations);
     else
         add_rates(j);
     j->saved_at = seconds_now();
@@ -231,6 +255,8 @@ void job_start(job *j, int64_t iterations, bool has_accuracy) {
                      "the ranks differ in their settings or data; to start "
                      "runs that are independent, set LOFT_MPI=0");
     check_ranks_have(j->log.done, "the ranks do not all see the checkpoint in --out");
+    if (is_from_spare && j->writes && !loft_error_status())
+        fall_back_to_spare(j->settings.out); /* only now have all the ranks read it */
 }
 
 static void save(job *j) {
@@ -289,8 +315,8 @@ bool job_is_done(const job *j) {
     return !j->stopped_by && !loft_error_status();
 }
 
-/* A test that diverges says more of its own settings than of the weights, so the checkpoint of a
- * run that has finished its training stays. */
+/* A test can diverge by its own settings, so the checkpoint of a run that has finished its training
+ * stays, and so does the spare. */
 static void settle_folder(job *j) {
     const char *out = j->settings.out;
     if (loft_error_status() == LOFT_ERROR_NONFINITE) {

@@ -288,14 +288,16 @@ ROW_TEST(the_small_programs_score_no_output_that_is_not_finite, not_finite) {
 END_TEST
 
 /* The one step leaves weights that are finite, but so large that the test's outputs are not. */
-START_TEST(reweighting_scores_no_output_that_is_not_finite) {
+START_TEST(a_last_step_that_ruins_the_model_is_taken_again_at_a_lower_rate) {
     enter_scratch_folder();
     write_idx("train", 6000);
     write_idx("t10k", 14);
-    expect_divergence("loft-reweight --preset noise --method plain --data data --iterations 1 "
-                      "--lr 1e6 --json --out run",
-                      "testing: ");
-    ck_assert(!file_exists("run/result.json"));
+#define ONE_STEP "loft-reweight --preset noise --method plain --data data --iterations 1"
+    expect_divergence(ONE_STEP " --lr 1e6 --json --out run --checkpoint-every 0", "testing: ");
+    ck_assert(!file_exists(MODEL) && !file_exists("run/result.json"));
+    EXPECT_TEXT(run(ONE_STEP RESUMED)->err, "after iteration 0; --lr was 1e+06 and is now not set");
+    run_ok(ONE_STEP " --out sound");
+    run_ok("diff -r -x checkpoint.safetensors -x metrics.csv sound run");
 }
 END_TEST
 
@@ -324,6 +326,6 @@ void add_tests(TCase *tests) {
     ADD_ROWS(tests, a_checkpoint_that_is_not_finite_is_not_resumed);
     ADD_ROWS(tests, a_model_that_is_not_finite_is_neither_written_nor_loaded);
     ADD_ROWS(tests, the_small_programs_score_no_output_that_is_not_finite);
-    tcase_add_test(tests, reweighting_scores_no_output_that_is_not_finite);
+    tcase_add_test(tests, a_last_step_that_ruins_the_model_is_taken_again_at_a_lower_rate);
     tcase_add_test(tests, a_pretrained_model_writes_no_output_that_is_not_finite);
 }
