@@ -174,38 +174,32 @@ static double accuracy_on(const problem *p, const labelled *set) {
     return 100 * right / (double)count;
 }
 
-/* In percent. */
-typedef struct score {
-    double accuracy, ci95, fitted;
-} score;
-
-static score test(const problem *p) {
-    double accuracy = accuracy_on(p, &p->test);
-    double ci95 = 1.96 * sqrt(accuracy * (100 - accuracy) / (double)loft_numel(p->test.labels));
-    return (score){accuracy, ci95, accuracy_on(p, &p->train)};
-}
-
-static json_t *as_json(const settings *s, score tested) {
+static json_t *as_json(const settings *s, double accuracy, double ci95, double fitted) {
     /* clang-format off */
     return json_pack("{s:s, s:s, s:I, s:I, s:o, s:o, s:o}",
         "preset", preset_names[s->preset],
         "method", method_names[s->method],
         "iterations", (json_int_t)s->iterations,
         "seed", (json_int_t)s->seed,
-        "accuracy", with_digits(tested.accuracy, 6),
-        "ci95", with_digits(tested.ci95, 6),
-        "train_accuracy", with_digits(tested.fitted, 6));
+        "accuracy", with_digits(accuracy, 6),
+        "ci95", with_digits(ci95, 6),
+        "train_accuracy", with_digits(fitted, 6));
     /* clang-format on */
 }
 
-static void report(const problem *p, const settings *s, score tested) {
-    json_t *result = as_json(s, tested);
+static void report(const problem *p, const settings *s, double accuracy) {
+    int64_t count = loft_numel(p->test.labels);
+    double ci95 = 1.96 * sqrt(accuracy * (100 - accuracy) / (double)count);
+    double fitted = accuracy_on(p, &p->train);
+    if (loft_error_status())
+        return;
+    json_t *result = as_json(s, accuracy, ci95, fitted);
     if (s->job.out) /* first, since printing can fail */
         write_file(s->job.out, "result.json", write_json, result);
     report_memory(s->memory, stdout);
     printf("accuracy %.2f%% +- %.2f (95%% interval) on %" PRId64
            " test images; %.2f%% of the training labels are fitted\n",
-           tested.accuracy, tested.ci95, loft_numel(p->test.labels), tested.fitted);
+           accuracy, ci95, count, fitted);
     if (s->json)
         write_json(stdout, result);
     json_decref(result);
@@ -241,10 +235,10 @@ int main(int argc, char **argv) {
     make_model(&p, s.lr, s.iterations, loft_key_fold(key, FOR_MODEL));
     train(&p, &s, key, &j, &weights);
     loft_module_set_training(p.model, false);
-    score tested = job_is_done(&j) ? test(&p) : (score){0};
-    if (j.writes && job_is_done(&j))
+    double accuracy = job_is_done(&j) ? accuracy_on(&p, &p.test) : 0;
+    if (j.writes && job_is_done(&j)) /* so the test's outputs were finite */
         save(&p, &s, &j.log, &weights);
     if (job_is_done(&j))
-        report(&p, &s, tested);
+        report(&p, &s, accuracy);
     return job_close(&j);
 }

@@ -326,6 +326,7 @@ void add_tests(TCase *tests) {
     ADD_ROWS(tests, a_checkpoint_that_is_not_finite_is_not_resumed);
     ADD_ROWS(tests, a_model_that_is_not_finite_is_neither_written_nor_loaded);
     ADD_ROWS(tests, the_small_programs_score_no_output_that_is_not_finite);
-    tcase_add_test(tests, a_last_step_that_ruins_the_model_is_taken_again_at_a_lower_rate);
+    if (!LF_IS_SANITIZED) /* it scores 5,000 images twice */
+        tcase_add_test(tests, a_last_step_that_ruins_the_model_is_taken_again_at_a_lower_rate);
     tcase_add_test(tests, a_pretrained_model_writes_no_output_that_is_not_finite);
 }
