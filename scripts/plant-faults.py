@@ -26,6 +26,7 @@ FAULTS = [
     ("nn/optim/rules.c", 'lf_over(v, bias_correction(u, "beta2"))', "v"),
 ]
 
+
 def first_failure() -> str | None:
     jobs = ["--parallel", str(len(os.sched_getaffinity(0)))]
     build = ["cmake", "--build", str(BUILD), *jobs, "--target", "loft-oracle", *TESTS]
@@ -34,6 +35,7 @@ def first_failure() -> str | None:
     result = subprocess.run(test, cwd=BUILD, check=False, capture_output=True, text=True)
     failed = re.findall(r"\d+ - (\w+) \(", result.stdout)
     return (", ".join(failed) or result.stderr) if result.returncode else None
+
 
 def main() -> None:
     shutil.rmtree(COPY.parent, ignore_errors=True)
@@ -59,6 +61,7 @@ def main() -> None:
         )
         missed += failure is None
     sys.exit(f"{missed} of {len(FAULTS)} faults were missed" if missed else 0)
+
 
 if __name__ == "__main__":
     main()
