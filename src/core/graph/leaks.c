@@ -15,7 +15,9 @@ void lf_list_leaks(void) {
     for (uint32_t index = 0; lf_slot_at(index); index++) {
         const lf_slot *slot = lf_slot_at(index);
         const char *owner = slot->owner ? lf_owner_name(slot->owner) : "no named scope";
-        if (slot->type && slot->type->is_scope)
+        if (!slot->type)
+            continue;
+        if (slot->type->is_scope)
             fprintf(stderr, "loft: still open: %s \"%s\"\n", slot->type->name,
                     name_of(slot->opened, owner));
         else if (lf_slot_is_kept(slot) && slot->ref.value)
