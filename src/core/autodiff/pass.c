@@ -1,11 +1,10 @@
 #include "core/autodiff/pass.h"
 
+#include "core/base/locks.h"
 #include "core/graph/transaction.h"
 #include "core/ops/ops.h"
 
 #include "loft/scope.h"
-
-#include <pthread.h>
 
 /* Lets each leaf within the boundary refuse, if it hides a graph. */
 static bool check_targets(const lf_walk *walk, lf_origin boundary, const lf_targets *targets) {
@@ -126,8 +125,7 @@ static void store_grads(const lf_tape *tape, const leaf_list *leaves) {
 }
 
 bool lf_pass_to_leaves(const lf_pass *pass) {
-    /* Threads of the user's can share a kept model. A task writes only to what is its own. */
-    static pthread_mutex_t stored_grads = PTHREAD_MUTEX_INITIALIZER;
+
     LF_FRAME_OR_RETURN(frame, false);
     bool in_task = lf_in_task();
     lf_pass bounded = *pass;
@@ -137,11 +135,12 @@ bool lf_pass_to_leaves(const lf_pass *pass) {
     if (lf_tape_open(&tape, &bounded, 0) &&
         check_targets(&tape.walk, (lf_origin){LF_NO_REALM}, &(lf_targets){0}) &&
         ask_for_leaves(&tape, &leaves) && lf_propagate(&tape)) {
+        /* Threads of the user's can share a kept model. A task writes only to what is its own. */
         if (!in_task)
-            pthread_mutex_lock(&stored_grads);
+            lf_lock(LF_LOCK_STORED_GRADS);
         store_grads(&tape, &leaves);
         if (!in_task)
-            pthread_mutex_unlock(&stored_grads);
+            lf_unlock(LF_LOCK_STORED_GRADS);
     }
     LF_LIST_FREE(leaves);
     lf_tape_close(&tape);

@@ -1,5 +1,6 @@
 #include "core/base/counters.h"
 
+#include "core/base/locks.h"
 #include "core/base/thread_exit.h"
 
 #include <pthread.h>
@@ -15,7 +16,6 @@ _Thread_local lf_counter_share lf_my_counters;
 _Atomic int64_t lf_counter_bytes[LF_COUNTERS], lf_counter_peaks[LF_COUNTERS];
 _Atomic int64_t lf_memory_limit;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static lf_counter_share *shares;
 static int64_t counts_of_ended_threads[LF_COUNTERS];
 
@@ -24,7 +24,7 @@ static atomic_int owner_count = 1;
 
 static void retire_share(void) {
     lf_counters_flush();
-    pthread_mutex_lock(&lock);
+    lf_lock(LF_LOCK_COUNTERS);
     for (int i = 0; i < LF_COUNTERS; i++)
         counts_of_ended_threads[i] += atomic_exchange(&lf_my_counters.of[i].count, 0);
     lf_counter_share **link = &shares;
@@ -32,16 +32,33 @@ static void retire_share(void) {
         link = &(*link)->next;
     *link = lf_my_counters.next;
     lf_my_counters.enlisted = false;
-    pthread_mutex_unlock(&lock);
+    lf_unlock(LF_LOCK_COUNTERS);
+}
+
+/* In a forked child the other threads have ended without a word, and new ones will reuse the memory
+ * of their shares. */
+static void retire_other_shares(void) {
+    for (const lf_counter_share *share = shares; share; share = share->next) {
+        for (int i = 0; share != &lf_my_counters && i < LF_COUNTERS; i++) {
+            lf_counter_bytes[i] += lf_peek(&share->of[i].bytes);
+            counts_of_ended_threads[i] += lf_peek(&share->of[i].count);
+        }
+    }
+    lf_my_counters.next = NULL;
+    shares = lf_my_counters.enlisted ? &lf_my_counters : NULL;
+}
+
+__attribute__((constructor)) static void watch_for_forks(void) {
+    pthread_atfork(NULL, NULL, retire_other_shares);
 }
 
 void lf_counters_enlist(void) {
     lf_at_thread_exit(retire_share);
-    pthread_mutex_lock(&lock);
+    lf_lock(LF_LOCK_COUNTERS);
     lf_my_counters.enlisted = true;
     lf_my_counters.next = shares;
     shares = &lf_my_counters;
-    pthread_mutex_unlock(&lock);
+    lf_unlock(LF_LOCK_COUNTERS);
 }
 
 void lf_counter_settle(int counter) {
@@ -60,7 +77,7 @@ void lf_counters_flush(void) {
 }
 
 lf_counter_reading lf_counter_read(int counter) {
-    pthread_mutex_lock(&lock);
+    lf_lock(LF_LOCK_COUNTERS);
     lf_counter_reading reading = {lf_peek(&lf_counter_bytes[counter]),
                                   lf_peek(&lf_counter_peaks[counter]),
                                   counts_of_ended_threads[counter]};
@@ -68,7 +85,7 @@ lf_counter_reading lf_counter_read(int counter) {
         reading.bytes += lf_peek(&share->of[counter].bytes);
         reading.count += lf_peek(&share->of[counter].count);
     }
-    pthread_mutex_unlock(&lock);
+    lf_unlock(LF_LOCK_COUNTERS);
     if (reading.peak < reading.bytes)
         reading.peak = reading.bytes;
     return reading;
@@ -92,14 +109,14 @@ int lf_owner_number(const char *name) {
     int number = find_owner(name);
     if (number)
         return number;
-    pthread_mutex_lock(&lock);
+    lf_lock(LF_LOCK_COUNTERS);
     number = find_owner(name);
     if (!number && atomic_load(&owner_count) < LF_MAX_OWNERS) {
         number = atomic_load(&owner_count);
         snprintf(owner_names[number], OWNER_NAME_SIZE, "%s", name);
         atomic_store(&owner_count, number + 1);
     }
-    pthread_mutex_unlock(&lock);
+    lf_unlock(LF_LOCK_COUNTERS);
     return number;
 }
 

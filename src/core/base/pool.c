@@ -2,13 +2,13 @@
 
 #include "core/base/counters.h"
 #include "core/base/error.h"
+#include "core/base/locks.h"
 #include "core/base/pages.h"
 #include "core/base/sanitizers.h"
 #include "core/base/switches.h"
 #include "core/base/thread_exit.h"
 
 #include <assert.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -42,12 +42,11 @@ static _Thread_local struct {
 } cache;
 
 static struct {
-    pthread_mutex_t lock;
     free_block *blocks[CLASSES];
     size_t pooled, in_use, most_in_use;
     uint64_t clock;
     lf_arena classed, huge;
-} shared = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} shared; /* under LF_LOCK_POOL */
 
 static loft_allocator user_allocator;
 static atomic_size_t blocks_from_allocator;
@@ -159,7 +158,7 @@ static void *take_large(size_t bytes) {
     int size_class = class_of(bytes);
     size_t size = is_huge(bytes) ? bytes : size_of(size_class);
     void *memory = NULL;
-    pthread_mutex_lock(&shared.lock);
+    lf_lock(LF_LOCK_POOL);
     if (is_huge(bytes)) {
         memory = lf_holes_take(&shared.huge, size);
         make_room(size, false); /* a hole can have grown */
@@ -176,26 +175,26 @@ static void *take_large(size_t bytes) {
     shared.in_use += memory ? size : 0;
     if (shared.in_use > shared.most_in_use)
         shared.most_in_use = shared.in_use;
-    pthread_mutex_unlock(&shared.lock);
+    lf_unlock(LF_LOCK_POOL);
     return memory;
 }
 
 static void give_huge(void *memory, size_t bytes) {
-    pthread_mutex_lock(&shared.lock);
+    lf_lock(LF_LOCK_POOL);
     lf_holes_give(&shared.huge, memory, bytes);
     shared.in_use -= bytes;
-    pthread_mutex_unlock(&shared.lock);
+    lf_unlock(LF_LOCK_POOL);
 }
 
 static void give_large(free_block *block, int size_class) {
     size_t size = size_of(size_class);
-    pthread_mutex_lock(&shared.lock);
+    lf_lock(LF_LOCK_POOL);
     *block = (free_block){shared.blocks[size_class], &cache, ++shared.clock};
     shared.blocks[size_class] = block;
     shared.in_use -= size;
     shared.pooled += size;
     lf_count_bytes(LF_COUNTER_POOLED, (int64_t)size, 1);
-    pthread_mutex_unlock(&shared.lock);
+    lf_unlock(LF_LOCK_POOL);
 }
 
 void *lf_pool_take(size_t bytes) {
@@ -243,13 +242,13 @@ bool lf_is_pooling(void) {
 
 void lf_pool_trim(void) {
     empty_cache();
-    pthread_mutex_lock(&shared.lock);
+    lf_lock(LF_LOCK_POOL);
     shrink_shared(0);
     lf_holes_shrink(&shared.huge, 0);
     lf_arena_trim(&shared.classed);
     lf_arena_trim(&shared.huge);
     shared.most_in_use = shared.in_use;
-    pthread_mutex_unlock(&shared.lock);
+    lf_unlock(LF_LOCK_POOL);
 }
 
 size_t lf_pool_blocks(void) {

@@ -1,10 +1,12 @@
 #include "core/base/threads.h"
 
 #include "core/base/counters.h"
+#include "core/base/cpus.h"
 #include "core/base/error.h"
 
 #include "loft/threads.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -18,14 +20,21 @@ enum {
     SPINS_BEFORE_SLEEP = SPINS_BEFORE_YIELD + (1 << 13)
 };
 
-/* A job lives in a fixed slot, so a late worker never reads freed memory. Its owner writes `run`
- * and `context` before `range`, and a worker reads them only after claiming a chunk. */
+/* What a helper takes over from a job's owner, so that it matters to no chunk who runs it. */
+typedef struct surroundings {
+    fenv_t arithmetic; /* the rounding, and whether tiny numbers are flushed to zero */
+    sigset_t blocked;  /* for tasks alone, since a process that one starts inherits it */
+} surroundings;
+
+/* A job lives in a fixed slot, so a late worker never reads freed memory. Its owner writes the
+ * plain members before `range`, and a worker reads them only after claiming a chunk. */
 typedef struct job {
     _Alignas(64) _Atomic uint64_t range; /* unclaimed chunks: first << 32 | end */
     atomic_int_fast64_t helped;          /* chunks that other threads have finished */
     atomic_bool taken;
     lf_chunk_fn *run;
     void *context;
+    surroundings owner;
 } job;
 
 typedef struct job_board {
@@ -71,22 +80,44 @@ static job *find_open_job(job_board *board) {
     return NULL;
 }
 
+static void note_surroundings(const job_board *board, surroundings *own) {
+    fegetenv(&own->arithmetic);
+    if (board == &task_jobs)
+        pthread_sigmask(SIG_SETMASK, NULL, &own->blocked);
+}
+
+static void adopt_surroundings(const job_board *board, const surroundings *other) {
+    fesetenv(&other->arithmetic);
+    if (board == &task_jobs)
+        pthread_sigmask(SIG_SETMASK, &other->blocked, NULL);
+}
+
+static void run_for_owner(const job_board *board, const job *work, int64_t chunk) {
+    if (board == &task_jobs)
+        atomic_fetch_sub(&team.idle, 1);
+    work->run(work->context, chunk);
+    if (board == &task_jobs) {
+        lf_counters_flush();
+        atomic_fetch_add(&team.idle, 1);
+    }
+}
+
+/* The job stays in its slot from the first claim until `helped` counts that chunk. */
 static bool help(job_board *board) {
     job *work = find_open_job(board);
-    if (!work)
+    int64_t chunk = work ? claim(work, false) : -1;
+    if (chunk < 0)
         return false;
+    surroundings own;
+    note_surroundings(board, &own);
+    adopt_surroundings(board, &work->owner);
     int64_t finished = 0;
-    for (int64_t chunk; (chunk = claim(work, false)) >= 0; finished++) {
-        if (board == &task_jobs)
-            atomic_fetch_sub(&team.idle, 1);
-        work->run(work->context, chunk);
-        if (board == &task_jobs) {
-            lf_counters_flush();
-            atomic_fetch_add(&team.idle, 1);
-        }
+    for (; chunk >= 0; chunk = claim(work, false)) {
+        run_for_owner(board, work, chunk);
+        finished++;
     }
-    if (finished)
-        atomic_fetch_add(&work->helped, finished);
+    atomic_fetch_add(&work->helped, finished);
+    adopt_surroundings(board, &own);
     return true;
 }
 
@@ -137,17 +168,14 @@ int loft_threads(void) {
     int wanted = atomic_load(&team.wanted);
     if (wanted)
         return wanted;
-    long count = sysconf(_SC_NPROCESSORS_ONLN);
-#ifdef __linux__
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
-        count = CPU_COUNT(&allowed);
-#endif
-    return count < 1 ? 1 : count > LOFT_MAX_THREADS ? LOFT_MAX_THREADS : (int)count;
+    int cpus = lf_usable_cpus();
+    return cpus < LOFT_MAX_THREADS ? cpus : LOFT_MAX_THREADS;
 }
 
-/* A forked child has none of its parent's workers. */
+/* A forked child has none of its parent's workers, nor the threads that owned jobs. */
 static void forget_workers(void) {
+    kernel_jobs = (job_board){0};
+    task_jobs = (job_board){0};
     pthread_mutex_init(&team.control, NULL);
     pthread_mutex_init(&team.sleep_lock, NULL);
     pthread_cond_init(&team.wake, NULL);
@@ -155,16 +183,16 @@ static void forget_workers(void) {
     team.idle = 0;
     team.sleepers = 0;
     team.started = false;
+    team.stopping = false;
 }
 
-static void watch_for_forks(void) {
+__attribute__((constructor)) static void watch_for_forks(void) {
     pthread_atfork(NULL, NULL, forget_workers);
 }
 
-/* If the system refuses a thread, the pool is smaller. Workers leave signals to the program. */
+/* If the system refuses a thread, the pool is smaller. Between tasks, workers leave signals to the
+ * program's own threads. */
 static void start_workers(void) {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_for_forks);
     pthread_mutex_lock(&team.control);
     if (!atomic_load(&team.started)) {
         sigset_t all, before;
@@ -262,6 +290,7 @@ static void share(job_board *board, int64_t chunks, lf_chunk_fn *run, void *cont
     }
     work->run = run;
     work->context = context;
+    note_surroundings(board, &work->owner);
     atomic_store_explicit(&work->helped, 0, memory_order_relaxed);
     atomic_store(&work->range, (uint64_t)chunks);
     wake_sleepers();

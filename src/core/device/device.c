@@ -2,19 +2,18 @@
 
 #include "core/base/counters.h"
 #include "core/base/error.h"
+#include "core/base/locks.h"
 #include "core/base/plugin.h"
 #include "core/base/pool.h"
 
 #include <dlfcn.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 static lf_backend *backends[LF_MAX_DEVICES] = {&lf_cpu_backend};
 static atomic_int device_count = 1, default_device;
-static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 
 lf_backend *lf_backend_of(int device) {
     return backends[device];
@@ -153,9 +152,9 @@ loft_device loft_device_open(const char *name) {
         LF_FAIL(ARGUMENT, "the device \"%s\" is not cpu, cuda or cuda:N", name ? name : "");
         return LOFT_CPU_DEVICE;
     }
-    pthread_mutex_lock(&opening);
+    lf_lock(LF_LOCK_DEVICES);
     loft_device device = {open_cuda(ordinal)};
-    pthread_mutex_unlock(&opening);
+    lf_unlock(LF_LOCK_DEVICES);
     return device;
 }
 

@@ -2,13 +2,13 @@
 #include "core/device/profile.h"
 
 #include "core/base/error.h"
+#include "core/base/locks.h"
 #include "core/base/switches.h"
 
 #include "loft/debug.h"
 
 #include <inttypes.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +24,6 @@ enum {
     MOST_OPS = 128
 };
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static row rows[MOST_OPS];
 static int row_count;
 
@@ -63,7 +62,7 @@ static double bytes_of(const lf_array *const *arrays, int count) {
 
 void lf_profile(const char *op, const lf_launch *launch, double seconds) {
     double bytes = bytes_of(launch->in, LF_MAX_INPUTS) + bytes_of(launch->out, LF_MAX_OUTPUTS);
-    pthread_mutex_lock(&lock);
+    lf_lock(LF_LOCK_PROFILE);
     row *found = rows;
     while (found < rows + row_count && strcmp(found->op, op) != 0)
         found++;
@@ -75,7 +74,7 @@ void lf_profile(const char *op, const lf_launch *launch, double seconds) {
         found->flops += launch->lanes * flops_of(launch);
         found->bytes += launch->lanes * bytes;
     }
-    pthread_mutex_unlock(&lock);
+    lf_unlock(LF_LOCK_PROFILE);
 }
 
 static int longer_first(const void *x, const void *y) {
@@ -87,7 +86,7 @@ loft_status loft_profile_print(FILE *stream) {
     LF_ENTER();
     if (!lf_check_stream(stream))
         return lf_status();
-    pthread_mutex_lock(&lock);
+    lf_lock(LF_LOCK_PROFILE);
     qsort(rows, (size_t)row_count, sizeof *rows, longer_first);
     double total = 0;
     for (int i = 0; i < row_count; i++)
@@ -99,7 +98,7 @@ loft_status loft_profile_print(FILE *stream) {
                 1e3 * r->seconds, 100 * r->seconds / total, 1e-9 * r->flops / r->seconds,
                 1e-6 * r->bytes, 1e-9 * r->bytes / r->seconds);
     row_count = 0;
-    pthread_mutex_unlock(&lock);
+    lf_unlock(LF_LOCK_PROFILE);
     return lf_finish_stream(stream);
 }
 
