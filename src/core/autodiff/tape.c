@@ -75,6 +75,7 @@ static void run_rule(const lf_tape *tape, lf_vjp *vjp) {
     const lf_op *op = vjp->node->op;
     LF_GUARDED_FRAME(frame);
     lf_frame_open(&frame, NULL);
+    lf_thread.now.differentiating = vjp->node->maker;
     if (op->vjp_all)
         op->vjp_all(vjp);
     for (int i = 0; i < vjp->node->input_count; i++) {

@@ -1,15 +1,15 @@
 #include "core/base/error.h"
 
+#include "core/base/locks.h"
+
 #include <errno.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 _Thread_local lf_thread_state lf_thread;
 
-static pthread_mutex_t handler_lock = PTHREAD_MUTEX_INITIALIZER;
 static loft_error_handler *current_handler = loft_print_error;
 static void *handler_user;
 
@@ -24,25 +24,40 @@ void loft_print_error(const loft_error *error, void *user) {
 }
 
 void loft_set_error_handler(loft_error_handler *handler, void *user) {
-    pthread_mutex_lock(&handler_lock);
+    lf_lock(LF_LOCK_ERROR_HANDLER);
     current_handler = handler;
     handler_user = user;
-    pthread_mutex_unlock(&handler_lock);
+    lf_unlock(LF_LOCK_ERROR_HANDLER);
 }
 
 loft_status lf_adopt_error(const loft_error *error) {
     if (lf_status())
         return lf_status();
     lf_thread.error = *error;
-    pthread_mutex_lock(&handler_lock);
+    lf_lock(LF_LOCK_ERROR_HANDLER);
     loft_error_handler *handler = current_handler;
     void *user = handler_user;
-    pthread_mutex_unlock(&handler_lock);
+    lf_unlock(LF_LOCK_ERROR_HANDLER);
     if (handler && !lf_thread.now.is_silent)
         handler(error, user);
     /* A handler cannot clear the error: the failed call has yet to unwind. */
     lf_thread.error = *error;
     return error->status;
+}
+
+/* As "layer1.0.conv2". Of a path that is too long, the end says the most. */
+static lf_text path_text(const lf_module_path *module) {
+    lf_text path = {""};
+    for (const char *joint = ""; module; module = module->outer) {
+        lf_text longer;
+        int length =
+            snprintf(longer.text, sizeof longer.text, "%s%s%s", module->name, joint, path.text);
+        if (length >= (int)sizeof longer.text && *joint)
+            break;
+        path = longer;
+        joint = module->is_top ? " > " : ".";
+    }
+    return path;
 }
 
 __attribute__((format(printf, 3, 0))) static loft_status
@@ -51,8 +66,12 @@ raise_error(loft_status status, const char *function, const char *format, va_lis
     snprintf(error.function, sizeof error.function, "%s", function ? function : "loft");
     snprintf(error.scope, sizeof error.scope, "%s",
              lf_thread.now.scope_name ? lf_thread.now.scope_name : "");
+    if (lf_thread.now.module)
+        snprintf(error.message, sizeof error.message,
+                 "in \"%s\": ", path_text(lf_thread.now.module).text);
+    size_t length = strlen(error.message);
     if (format)
-        vsnprintf(error.message, sizeof error.message, format, arguments);
+        vsnprintf(error.message + length, sizeof error.message - length, format, arguments);
     /* Names from users' files can hold line breaks and terminal escapes. */
     for (char *c = error.message; *c; c++)
         if ((unsigned char)*c < ' ' || *c == 0x7f)

@@ -7,16 +7,25 @@
 
 #include "loft/error.h"
 
+/* A module that is running as a child. These lie on the C stack. */
+typedef struct lf_module_path {
+    const char *name;
+    bool is_top; /* its parent is a whole model, which `outer` called if there is one */
+    const struct lf_module_path *outer;
+} lf_module_path;
+
 /* Zero is the state of a thread that is outside loft and has no scope open. */
 typedef struct lf_execution {
-    struct lf_scope *scope; /* the innermost, if any */
-    struct lf_realm *realm; /* null until the thread first needs its own */
-    const char *function;   /* the public function that errors name, if loft is in one */
-    const char *scope_name; /* of the innermost named scope, if any */
-    uint64_t scope_start;   /* nodes with a greater seq were made in the user's innermost scope */
-    uint64_t frozen_below;  /* variables with a lower seq cannot be written */
-    int owner;              /* the number that the memory report counts new buffers under */
-    int device;             /* of new tensors, if `has_device`; otherwise the default serves */
+    struct lf_scope *scope;       /* the innermost, if any */
+    struct lf_realm *realm;       /* null until the thread first needs its own */
+    const char *function;         /* the public function that errors name, if loft is in one */
+    const char *scope_name;       /* of the innermost named scope, if any */
+    const lf_module_path *module; /* the innermost, if any */
+    const char *differentiating; /* the user's function or op whose derivative is running, if any */
+    uint64_t scope_start;  /* nodes with a greater seq were made in the user's innermost scope */
+    uint64_t frozen_below; /* variables with a lower seq cannot be written */
+    int owner;             /* the number that the memory report counts new buffers under */
+    int device;            /* of new tensors, if `has_device`; otherwise the default serves */
     bool has_device;
     bool no_grad;   /* ops record no nodes */
     bool can_defer; /* ops can wait to be fused with later ones */

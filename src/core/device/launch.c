@@ -95,6 +95,15 @@ static bool any_has_nan(const lf_array *const *arrays, int count, int lanes) {
     return false;
 }
 
+static void refuse_nan(const char *op, const lf_array *input) {
+    loft_dims shape = {input->rank};
+    memcpy(shape.at, input->shape, sizeof shape.at);
+    const char *primal = lf_thread.now.differentiating;
+    LF_FAIL(NONFINITE, "%s made a NaN from an input of the shape %s%s%s", op,
+            lf_dims_text(shape).text, primal ? ", in the derivative of " : "",
+            primal ? primal : "");
+}
+
 /* Fails if an output has a NaN and no input had one. The inputs are searched first, since an output
  * can overwrite one. */
 static bool dispatch_checked(const char *op, lf_backend *backend, lf_launch *launch) {
@@ -102,12 +111,8 @@ static bool dispatch_checked(const char *op, lf_backend *backend, lf_launch *lau
     bool had_nan = any_has_nan(launch->in, LF_MAX_INPUTS, launch->lanes);
     if (!dispatch_timed(op, backend, launch))
         return false;
-    if (!had_nan && any_has_nan(launch->out, LF_MAX_OUTPUTS, launch->lanes)) {
-        loft_dims shape = {first->rank};
-        memcpy(shape.at, first->shape, sizeof shape.at);
-        LF_FAIL(NONFINITE, "%s made a NaN from an input of the shape %s", op,
-                lf_dims_text(shape).text);
-    }
+    if (!had_nan && any_has_nan(launch->out, LF_MAX_OUTPUTS, launch->lanes))
+        refuse_nan(op, first);
     return !lf_status();
 }
 

@@ -1,12 +1,13 @@
 #include "core/graph/handle.h"
 
 #include "core/base/counters.h"
+#include "core/base/locks.h"
 #include "core/base/thread_exit.h"
 #include "core/graph/scope.h"
 #include "core/graph/variable.h"
+
 #include "loft/scope.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
 enum {
@@ -17,13 +18,13 @@ enum {
 
 #define LAST_GENERATION UINT32_MAX
 
-const lf_type lf_tensor_type = {"tensor"}, lf_table_type = {"table"};
+const lf_type lf_tensor_type = {"tensor", .yield = "loft_yield"};
+const lf_type lf_table_type = {"table", .yield = "loft_params_yield"};
 static const lf_type pin_type = {"pin"};
 
 /* Chunks never move and are never freed, so any thread can check any id without a lock. */
 static lf_slot *chunks[MAX_CHUNKS];
 static atomic_uint slot_count;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static lf_slot *shared_free;
 
 static _Thread_local struct {
@@ -69,9 +70,9 @@ static int transfer(lf_slot **from, lf_slot **to, int most) {
 }
 
 static void give_free_slots(int count) {
-    pthread_mutex_lock(&lock);
+    lf_lock(LF_LOCK_HANDLES);
     my_free.count -= transfer(&my_free.first, &shared_free, count);
-    pthread_mutex_unlock(&lock);
+    lf_unlock(LF_LOCK_HANDLES);
 }
 
 static void give_all_free_slots(void) {
@@ -88,11 +89,11 @@ static void return_slots_at_exit(void) {
 
 static void take_free_slots(void) {
     return_slots_at_exit();
-    pthread_mutex_lock(&lock);
+    lf_lock(LF_LOCK_HANDLES);
     if (!shared_free)
         add_chunk();
     my_free.count += transfer(&shared_free, &my_free.first, BATCH);
-    pthread_mutex_unlock(&lock);
+    lf_unlock(LF_LOCK_HANDLES);
 }
 
 static void put_free_slot(lf_slot *slot) {
@@ -188,9 +189,10 @@ uint64_t lf_slot_copy(const lf_slot *slot, lf_scope *scope) {
     return lf_slot_id(copy);
 }
 
+static const char stale[] = "is stale: it was released, or its scope has closed";
+
 /* Returns what is wrong with an id, or null. */
 static const char *look_up(uint64_t id, lf_slot **found) {
-    static const char stale[] = "is stale: it was released, or its scope has closed";
     lf_slot *slot = slot_at((uint32_t)id);
     *found = slot;
     if (!id)
@@ -206,7 +208,10 @@ static const char *look_up(uint64_t id, lf_slot **found) {
 lf_slot *lf_slot_find(uint64_t id, const lf_type *type) {
     lf_slot *slot;
     const char *fault = look_up(id, &slot);
-    if (fault)
+    if (fault == stale && type && type->yield)
+        LF_FAIL(HANDLE, "the %s's handle %s; %s would have handed it to the scope around",
+                type->name, stale, type->yield);
+    else if (fault)
         LF_FAIL(HANDLE, "the %s's handle %s", type ? type->name : "object", fault);
     else if (type != LF_ANY_TYPE && slot->type != type)
         LF_FAIL(HANDLE, "the %s's handle is a %s's", type->name, slot->type->name);
@@ -231,6 +236,8 @@ loft_status loft_release_id(uint64_t id) {
         return LF_FAIL(HANDLE, "a %s is closed, not released", slot->type->name);
     if (!lf_slot_is_kept(slot) && !lf_check_inside((lf_origin){realm_of(slot)}, "a handle"))
         return LOFT_ERROR_SCOPE;
+    if (slot->type->on_release)
+        slot->type->on_release(slot->object);
     lf_slot_free(slot);
     return LOFT_OK;
 }

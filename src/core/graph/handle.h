@@ -10,8 +10,11 @@
 
 /* A kind of handle. The code that owns each kind defines its constant. */
 typedef struct lf_type {
-    const char *name; /* for messages */
-    bool is_scope;    /* it is closed, not released */
+    const char *name;  /* for messages */
+    bool is_scope;     /* it is closed, not released */
+    const char *yield; /* the function that hands one to the scope around, if there is any */
+    /* If not null, it sees the object of a handle that the user is about to release. */
+    void (*on_release)(void *object);
 } lf_type;
 
 extern const lf_type lf_tensor_type, lf_table_type;

@@ -24,6 +24,8 @@ lf_node *lf_record(const lf_node_spec *spec) {
         return NULL;
     atomic_init(&node->refs, 1);
     node->op = spec->op;
+    node->maker =
+        lf_thread.now.differentiating ? lf_thread.now.differentiating : lf_thread.now.function;
     node->object = lf_object_retain(spec->object);
     node->input_count = spec->input_count;
     node->output_count = spec->output_count;

@@ -40,8 +40,9 @@ typedef struct lf_variable {
 
 struct lf_node {
     atomic_int refs;
-    lf_origin origin; /* its seq is above that of every input */
-    const lf_op *op;  /* null in a variable */
+    lf_origin origin;  /* its seq is above that of every input */
+    const lf_op *op;   /* null in a variable */
+    const char *maker; /* the public function that the user called for it, or for its primal */
     union {
         lf_op_attrs attrs; /* the node's own copy */
         lf_variable variable;

@@ -83,6 +83,7 @@ void lf_callback_open(lf_scope *frame) {
     push_for_user(frame);
     open_frames++;
     lf_thread.now.function = NULL;
+    lf_thread.now.differentiating = NULL;
 }
 
 void lf_frame_close(lf_scope *frame) {

@@ -52,6 +52,7 @@ static loft_tensor attach(const lf_op *op, lf_op_attrs attrs, loft_tensor result
 
 static void call_derivative(lf_vjp *vjp, const custom_attrs *custom, const loft_tensor *inputs) {
     LF_CALLBACK(frame);
+    lf_thread.now.differentiating = custom->op->name;
     int count = vjp->node->input_count;
     bool wanted[LOFT_MAX_OP_INPUTS] = {0};
     loft_tensor grads[LOFT_MAX_OP_INPUTS] = {{0}};

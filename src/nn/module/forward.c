@@ -3,12 +3,12 @@
 #include "core/base/options.h"
 #include "core/graph/variable.h"
 #include "core/ops/ops.h"
+#include "nn/module/hooks.h"
+
 #include "loft/device.h"
 #include "loft/ops.h"
 #include "loft/scope.h"
 #include "loft/tensor.h"
-#include "nn/module/hooks.h"
-
 static loft_tensor call_forward(loft_call *call) {
     const loft_module_def *def = &call->module->def;
     if (!def->forward)
@@ -190,8 +190,12 @@ loft_tensor lf_call_get_optional(loft_call *call, const char *name) {
 
 loft_tensor lf_call_member(loft_call *call, const lf_member *child, const loft_tensor *inputs,
                            int count) {
-    return run_call((loft_call){call->forward, child->child, lf_hash_text(call->path, child->name),
-                                inputs, count});
+    lf_module_path path = {child->name, call->path == 0, lf_thread.now.module};
+    lf_thread.now.module = &path;
+    loft_tensor output = run_call((loft_call){
+        call->forward, child->child, lf_hash_text(call->path, child->name), inputs, count});
+    lf_thread.now.module = path.outer;
+    return output;
 }
 
 loft_tensor loft_call_child_with(loft_call *call, const char *name, const loft_tensor *inputs,
