@@ -80,7 +80,7 @@ void lf_gpu_index(lf_gpu *gpu, const lf_launch *launch) {
     int axis = launch->attrs->along.axis;
     const lf_array *listed = scatters ? launch->in[2] : launch->out[0];
     const lf_array *pointed = scatters ? launch->out[0] : launch->in[0];
-    if (scatters)
+    if (scatters && launch->in[0]->data != pointed->data)
         lf_gpu_copy(gpu, launch->in[0], pointed, launch->lanes);
     lf_array index = *launch->in[1], starts = *pointed;
     int64_t length = scatters ? index.shape[axis] : 1;

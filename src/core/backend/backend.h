@@ -147,7 +147,8 @@ typedef enum lf_kernel {
     LF_KERNEL_GATHER,
     /* base, index, source -> out, of base's shape: torch.scatter_add on attrs.along, adding in
      * index's logical order. index and source have one shape, no larger than base on the other
-     * axes. Any strides. Floats and int64. Fails with LOFT_ERROR_INDEX. */
+     * axes. out can be the very memory of base, and then only the indexed elements are touched. Any
+     * strides. Floats and int64. Fails with LOFT_ERROR_INDEX. */
     LF_KERNEL_SCATTER_ADD,
     /* -> out, dense in logical order: draws that core/backend/philox.h defines from attrs.random.
      * Floats. */

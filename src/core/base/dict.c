@@ -2,6 +2,8 @@
 
 #include "core/base/pool.h"
 
+#include <string.h>
+
 typedef struct lf_dict_cell {
     uint64_t key;
     int64_t after; /* the position plus 1; 0 in an empty cell */
@@ -50,11 +52,15 @@ void lf_dict_free(lf_dict *dict) {
     *dict = (lf_dict){0};
 }
 
-/* FNV-1a, with the terminator, so that chained calls tell "ab", "c" from "a", "bc". */
-uint64_t lf_hash_text(uint64_t seed, const char *text) {
+/* FNV-1a, with a terminator, so that chained calls tell "ab", "c" from "a", "bc". */
+uint64_t lf_hash_characters(uint64_t seed, const char *text, size_t length) {
+    const uint64_t prime = UINT64_C(0x100000001B3);
     uint64_t hash = seed ^ UINT64_C(0xCBF29CE484222325);
-    do
-        hash = (hash ^ (unsigned char)*text) * UINT64_C(0x100000001B3);
-    while (*text++);
-    return hash;
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ (unsigned char)text[i]) * prime;
+    return hash * prime;
+}
+
+uint64_t lf_hash_text(uint64_t seed, const char *text) {
+    return lf_hash_characters(seed, text, strlen(text));
 }

@@ -21,5 +21,6 @@ bool lf_dict_reserve(lf_dict *dict, size_t count);
 void lf_dict_free(lf_dict *dict);
 
 uint64_t lf_hash_text(uint64_t seed, const char *text);
+uint64_t lf_hash_characters(uint64_t seed, const char *text, size_t length);
 
 #endif

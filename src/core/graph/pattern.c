@@ -45,7 +45,23 @@ bool lf_matches(const char *pattern, const char *name) {
     return negated;
 }
 
+bool lf_is_plain_name(const char *pattern) {
+    return pattern && *pattern != '!' && !strpbrk(pattern, "*|");
+}
+
+int lf_next_match(const lf_table *table, const char *pattern, int from) {
+    if (lf_is_plain_name(pattern)) {
+        int place = lf_table_find(table, pattern);
+        return place >= from ? place : table->count;
+    }
+    while (from < table->count && !lf_matches(pattern, table->entries[from].name))
+        from++;
+    return from;
+}
+
 static bool check_alternative(const lf_table *table, const char *glob) {
+    if (lf_table_find_name(table, (lf_name){glob, strcspn(glob, "|")}) >= 0)
+        return true;
     for (int i = 0; i < table->count; i++)
         if (matches_glob(glob, table->entries[i].name))
             return true;
@@ -59,9 +75,8 @@ bool lf_check_pattern(const lf_table *table, const char *pattern) {
     for (const char *glob = first_alternative(pattern); glob; glob = next_alternative(glob))
         if (!check_alternative(table, glob))
             return false;
-    for (int i = 0; i < table->count; i++)
-        if (lf_matches(pattern, table->entries[i].name))
-            return true;
+    if (lf_next_match(table, pattern, 0) < table->count)
+        return true;
     return LF_REFUSE(ARGUMENT, "the pattern \"%s\" matches none of: %s", pattern,
                      lf_table_names(table).text);
 }

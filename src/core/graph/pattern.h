@@ -6,6 +6,18 @@
 
 bool lf_matches(const char *pattern, const char *name);
 
+/* Whether the pattern is only a name. Such a one is looked up, and not tried on every entry. */
+bool lf_is_plain_name(const char *pattern);
+
+/* The first place from `from` on whose name matches, or the table's count. */
+int lf_next_match(const lf_table *table, const char *pattern, int from);
+
+/* A loop over those places. */
+#define LF_FOR_MATCHES(place, table, pattern)                                                      \
+    for (int place = lf_next_match(table, pattern, 0);                                             \
+         (place) < (table)->count; /* NOLINT(bugprone-macro-parentheses) */                        \
+         (place) = lf_next_match(table, pattern, (place) + 1))
+
 /* Fails if the pattern, or any of its alternatives, matches no name of the table. */
 bool lf_check_pattern(const lf_table *table, const char *pattern);
 

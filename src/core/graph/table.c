@@ -2,6 +2,7 @@
 
 #include "core/base/strings.h"
 #include "core/graph/variable.h"
+
 #include "loft/scope.h"
 
 #include <string.h>
@@ -28,18 +29,12 @@ lf_table *lf_table_new(void) {
     return table;
 }
 
-/* Leaves in `key` the name's key: its hash, or the next free one if another name has that. */
-static int find_with_key(const lf_table *table, const char *name, uint64_t *key) {
-    for (*key = lf_hash_text(0, name);; ++*key) {
-        int place = (int)lf_dict_get(&table->places, *key);
-        if (place < 0 || !strcmp(table->entries[place].name, name))
-            return place;
-    }
+int lf_table_find_name(const lf_table *table, lf_name name) {
+    return (int)LF_FIND_NAME(&table->places, table->list, name, NULL);
 }
 
 int lf_table_find(const lf_table *table, const char *name) {
-    uint64_t key;
-    return name ? find_with_key(table, name, &key) : -1;
+    return name ? lf_table_find_name(table, lf_name_of(name)) : -1;
 }
 
 lf_text lf_table_names(const lf_table *table) {
@@ -63,7 +58,7 @@ static bool append(lf_table *table, const char *name, lf_ref ref) {
     uint64_t key;
     if (!name)
         return LF_REFUSE(ARGUMENT, "a name is null");
-    if (find_with_key(table, name, &key) >= 0)
+    if (LF_FIND_NAME(&table->places, table->list, lf_name_of(name), &key) >= 0)
         return LF_REFUSE(ARGUMENT, "the name \"%s\" comes twice", name);
     size_t count = (size_t)table->count + 1;
     if (!lf_dict_reserve(&table->places, count) || !LF_RESERVE(table->list, count))

@@ -5,6 +5,7 @@
 
 #include "core/base/dict.h"
 #include "core/base/list.h"
+#include "core/base/names.h"
 #include "core/base/pool.h"
 #include "core/graph/handle.h"
 
@@ -37,6 +38,7 @@ loft_params lf_table_wrap(lf_table *table);
 
 /* -1 if absent. */
 int lf_table_find(const lf_table *table, const char *name);
+int lf_table_find_name(const lf_table *table, lf_name name);
 
 /* The same, but an absent name is an error that lists the names of `what`. */
 int lf_table_require(const lf_table *table, const char *name, const char *what);

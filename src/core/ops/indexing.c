@@ -48,7 +48,7 @@ static int axis_of(const lf_vjp *vjp) {
 static loft_tensor gather_vjp(lf_vjp *vjp, int input) {
     loft_tensor base = lf_take_addend(vjp, input);
     if (!base.id)
-        base = lf_zeros(lf_input_desc(vjp, input));
+        base = lf_dying(lf_zeros(lf_input_desc(vjp, input)));
     return loft_scatter_add(base, axis_of(vjp), lf_saved_input(vjp, 1), vjp->g);
 }
 
@@ -64,10 +64,15 @@ static const lf_op gather_op = {"gather",
                                 .kernel = LF_KERNEL_GATHER,
                                 .vjp = gather_vjp,
                                 .needs = {IN(1)}};
-static const lf_op scatter_op = {"scatter_add",          3,
-                                 .constant = IN(1),      .types = LF_NUMBERS,
-                                 .shape = scatter_shape, .kernel = LF_KERNEL_SCATTER_ADD,
-                                 .vjp = scatter_vjp,     .needs = {0, 0, IN(1)}};
+static const lf_op scatter_op = {"scatter_add",
+                                 3,
+                                 .constant = IN(1),
+                                 .reusable = IN(0),
+                                 .types = LF_NUMBERS,
+                                 .shape = scatter_shape,
+                                 .kernel = LF_KERNEL_SCATTER_ADD,
+                                 .vjp = scatter_vjp,
+                                 .needs = {0, 0, IN(1)}};
 
 loft_tensor loft_gather(loft_tensor x, int axis, loft_tensor index) {
     LF_ENTER();

@@ -73,9 +73,41 @@ static const gradient_rule gradient_rules[2][2][2] = {
     /* x' y' */  {{false, {1, 1}} /* y' g' */, {true,  {1, 1}} /* g' x' */}}};
 /* clang-format on */
 
-static loft_dims batch_of(loft_dims matrices) {
-    matrices.count -= 2;
-    return matrices;
+/* The batch axes of a product over which an operand of this shape is repeated, as a bit set. */
+static unsigned shared_axes(loft_dims operand, loft_dims result) {
+    unsigned axes = 0;
+    for (int axis = 0; axis < result.count - 2; axis++) {
+        int own = axis - (result.count - operand.count);
+        if (result.at[axis] != 1 && (own < 0 || operand.at[own] == 1))
+            axes |= 1U << axis;
+    }
+    return axes;
+}
+
+/* Folds a factor's `shared` batch axes into its rows or its columns, whichever a product sums over,
+ * so that the product sums over those axes too. The bits count the axes of a tensor of rank `rank`.
+ * The result has `final_rank` axes, and those that it loses in front have size 1. */
+static loft_tensor fold_batch(loft_tensor factor, unsigned shared, int rank, bool into_rows,
+                              int final_rank) {
+    while (loft_shape(factor).count < rank && !lf_status())
+        factor = loft_unsqueeze(factor, 0);
+    loft_dims folded = loft_shape(factor), order = {0};
+    int summed = into_rows ? rank - 2 : rank - 1;
+    for (int axis = 0; axis < summed; axis++)
+        if (!(shared >> axis & 1))
+            order.at[order.count++] = axis;
+    for (int axis = 0; axis < summed; axis++) {
+        if (!(shared >> axis & 1))
+            continue;
+        order.at[order.count++] = axis;
+        folded.at[summed] *= folded.at[axis];
+        folded.at[axis] = 1;
+    }
+    for (int axis = summed; axis < rank; axis++)
+        order.at[order.count++] = axis;
+    while (folded.count > final_rank)
+        folded = lf_dims_without(folded, 0);
+    return loft_reshape(loft_permute(factor, order), folded);
 }
 
 static loft_tensor matmul_vjp(lf_vjp *vjp, int input) {
@@ -89,13 +121,15 @@ static loft_tensor matmul_vjp(lf_vjp *vjp, int input) {
     product grad = {{rule.transposes[X], rule.transposes[Y]},
                     .is_column_major =
                         desc->shape.at[last - 1] > 1 && desc->order[last] == last - 1};
-    bool is_broadcast =
-        !lf_dims_equal(batch_of(desc->shape), batch_of(lf_output_desc(vjp->node, 0)->shape));
-    loft_tensor addend = is_broadcast ? LOFT_NONE : lf_take_addend(vjp, input);
     loft_tensor other = lf_saved_input(vjp, input == X ? Y : X);
-    if (rule.g_is_first)
-        return LF_APPLY(vjp->node->op, LF_ATTRS_OF(grad), vjp->g, other, addend);
-    return LF_APPLY(vjp->node->op, LF_ATTRS_OF(grad), other, vjp->g, addend);
+    loft_tensor first = rule.g_is_first ? vjp->g : other, second = rule.g_is_first ? other : vjp->g;
+    loft_dims result = lf_output_desc(vjp->node, 0)->shape;
+    unsigned shared = shared_axes(desc->shape, result);
+    if (shared || result.count > desc->shape.count) {
+        first = fold_batch(first, shared, result.count, rule.transposes[X], desc->shape.count);
+        second = fold_batch(second, shared, result.count, !rule.transposes[Y], desc->shape.count);
+    }
+    return LF_APPLY(vjp->node->op, LF_ATTRS_OF(grad), first, second, lf_take_addend(vjp, input));
 }
 
 static const lf_op matmul_op = {"matmul",
@@ -108,15 +142,29 @@ static const lf_op matmul_op = {"matmul",
                                 .vjp = matmul_vjp,
                                 .needs = {IN(Y), IN(X)}};
 
+/* x [..., L] times y [L, N], or its transpose, as one product whose rows are all of x's. */
+static loft_tensor multiply_rows(product p, loft_tensor x, loft_tensor y, loft_tensor addend) {
+    loft_dims shape = loft_shape(x);
+    if (shape.count == 2)
+        return LF_APPLY(&matmul_op, LF_ATTRS_OF(p), x, y, addend);
+    int last = shape.count - 1;
+    loft_tensor rows =
+        loft_reshape(x, LOFT_DIMS(lf_dims_count(lf_dims_without(shape, last)), shape.at[last]));
+    shape.at[last] = loft_size(y, p.transposes[Y] ? 0 : 1);
+    return loft_reshape(LF_APPLY(&matmul_op, LF_ATTRS_OF(p), rows, y, addend), shape);
+}
+
 loft_tensor loft_matmul(loft_tensor x, loft_tensor y) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     int x_rank = loft_shape(x).count, y_rank = loft_shape(y).count;
     if (x_rank == 0 || y_rank == 0)
         LF_FAIL(SHAPE, "the shapes %s and %s cannot be multiplied: use loft_mul for a scalar",
                 lf_dims_text(loft_shape(x)).text, lf_dims_text(loft_shape(y)).text);
-    loft_tensor z =
-        LF_APPLY(&matmul_op, LF_ATTRS(product, {0}), x_rank == 1 ? loft_unsqueeze(x, 0) : x,
-                 y_rank == 1 ? loft_unsqueeze(y, 1) : y);
+    x = x_rank == 1 ? loft_unsqueeze(x, 0) : x;
+    y = y_rank == 1 ? loft_unsqueeze(y, 1) : y;
+    bool shares_y = x_rank > 2 && y_rank <= 2 && loft_size(x, -1) == loft_size(y, 0);
+    loft_tensor z = shares_y ? multiply_rows((product){0}, x, y, LOFT_NONE)
+                             : LF_APPLY(&matmul_op, LF_ATTRS(product, {0}), x, y);
     z = x_rank == 1 ? loft_squeeze(z, -2) : z;
     return LF_RESULT(frame, y_rank == 1 ? loft_squeeze(z, -1) : z);
 }
@@ -132,11 +180,5 @@ loft_tensor loft_linear(loft_tensor x, loft_tensor weight, loft_tensor bias) {
                 lf_dims_text(matrix).text);
     if (lf_status())
         return LOFT_NONE;
-    if (shape.count == 2)
-        return LF_RESULT(
-            frame, LF_APPLY(&matmul_op, LF_ATTRS(product, .transposes[Y] = true), x, weight, bias));
-    int64_t rows = lf_dims_count(lf_dims_without(shape, shape.count - 1));
-    shape.at[shape.count - 1] = matrix.at[0];
-    loft_tensor flat = loft_linear(loft_reshape(x, LOFT_DIMS(rows, matrix.at[1])), weight, bias);
-    return LF_RESULT(frame, loft_reshape(flat, shape));
+    return LF_RESULT(frame, multiply_rows((product){.transposes[Y] = true}, x, weight, bias));
 }

@@ -33,7 +33,8 @@ loft_status lf_reference_gather(const lf_launch *launch) {
 loft_status lf_reference_scatter_add(const lf_launch *launch) {
     const lf_array *base = launch->in[0], *source = launch->in[2], *out = launch->out[0];
     lf_cursor at = lf_cursor_over(out);
-    for (int64_t left = lf_array_count(out); left > 0; left--, lf_advance(&at))
+    int64_t to_copy = base->data == out->data ? 0 : lf_array_count(out);
+    for (int64_t left = to_copy; left > 0; left--, lf_advance(&at))
         lf_copy_element(out, lf_offset(out, &at), base, lf_offset(base, &at));
 
     at = lf_cursor_over(launch->in[1]);

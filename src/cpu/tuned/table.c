@@ -6,6 +6,7 @@ const lf_cpu_kernels TUNED(kernels) = {{
     [LF_KERNEL_MAP] = TUNED(map),
     [LF_KERNEL_SUM] = TUNED(sum),
     [LF_KERNEL_GATHER] = TUNED(gather),
+    [LF_KERNEL_SCATTER_ADD] = TUNED(scatter_add),
     [LF_KERNEL_MATMUL] = TUNED(matmul),
     [LF_KERNEL_CONV] = TUNED(conv),
     [LF_KERNEL_CONV_INPUT] = TUNED(conv_input),

@@ -8,6 +8,7 @@
 #include "core/ops/apply.h"
 #include "core/ops/random.h"
 #include "nn/module/forward.h"
+#include "nn/optim/groups.h"
 
 #include <inttypes.h>
 
@@ -176,7 +177,8 @@ static loft_status populate(lf_context *context) {
     context->weight_states = lf_new(weights * sizeof(lf_weight_state));
     if (!context->now || !context->weight_states ||
         !lf_check_pattern(context->weights, context->options.adapt) ||
-        (!context->optimizer->params && !lf_check_groups(context->optimizer, context->weights)))
+        (!context->optimizer->params &&
+         !lf_check_groups(&context->optimizer->groups, context->weights)))
         return lf_status();
     for (size_t i = 0; i < weights && !lf_status(); i++)
         bind(context, &context->weights->entries[i], i);

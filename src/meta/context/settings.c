@@ -14,9 +14,9 @@ static loft_status set(loft_inner inner, const char *pattern, const char *name,
         return lf_status();
     bool any = false;
     for (int writing = 0; writing < 2; writing++) {
-        for (int i = 0; i < context->weights->count && !lf_status(); i++) {
+        LF_FOR_MATCHES(i, context->weights, pattern) {
             lf_entry weight = fast_entry(context, i);
-            if (!context->weight_states[i].adapts || !lf_matches(pattern, weight.name))
+            if (!context->weight_states[i].adapts || lf_status())
                 continue;
             any = true;
             if (writing)

@@ -28,6 +28,7 @@ static void destroy_module(void *object) {
         clear_member(&module->members.items[i]);
     }
     LF_LIST_FREE(module->members);
+    lf_dict_free(&module->places);
     lf_string_free((char *)module->def.kind);
     if (module->def.user_size)
         lf_pool_give(module->def.user, module->def.user_size);
@@ -73,19 +74,15 @@ loft_module loft_module_keep(loft_module module) {
     return (loft_module){lf_keep_shared(module.id, &lf_module_type, "a module")};
 }
 
-static lf_member *find_own(const lf_module *module, const char *name, size_t length) {
-    for (size_t i = 0; i < module->members.count; i++) {
-        lf_member *member = &module->members.items[i];
-        if (!strncmp(member->name, name, length) && member->name[length] == '\0')
-            return member;
-    }
-    return NULL;
+static lf_member *find_own(const lf_module *module, lf_name name, uint64_t *key) {
+    int64_t place = LF_FIND_NAME(&module->places, module->members, name, key);
+    return place < 0 ? NULL : &module->members.items[place];
 }
 
 const lf_member *lf_module_find(const lf_module *module, const char *path) {
     while (module && path) {
         size_t length = strcspn(path, ".");
-        const lf_member *member = find_own(module, path, length);
+        const lf_member *member = find_own(module, (lf_name){path, length}, NULL);
         if (!member || path[length] == '\0')
             return member;
         module = member->child;
@@ -106,20 +103,23 @@ loft_module loft_module_child(loft_module module, const char *path) {
 }
 
 /* With a name, but nothing in it; null with the error recorded. */
-static lf_member *append_member(lf_module *module, const char *name) {
-    if (!LF_RESERVE(module->members, module->members.count + 1))
+static lf_member *append_member(lf_module *module, const char *name, uint64_t key) {
+    size_t place = module->members.count;
+    if (!LF_RESERVE(module->members, place + 1) || !lf_dict_reserve(&module->places, place + 1))
         return NULL;
     char *copy = lf_string_copy(name);
     if (!copy)
         return NULL;
+    lf_dict_put(&module->places, key, (int64_t)place);
     LF_APPEND(module->members, (lf_member){copy});
     return &LF_LAST(module->members);
 }
 
 bool lf_module_put(lf_module *module, lf_member added) {
-    lf_member *member = find_own(module, added.name, strlen(added.name));
+    uint64_t key;
+    lf_member *member = find_own(module, lf_name_of(added.name), &key);
     if (!member)
-        member = append_member(module, added.name);
+        member = append_member(module, added.name, key);
     if (!member)
         return false;
     lf_member old = *member;

@@ -32,6 +32,7 @@ typedef struct lf_module {
     lf_origin origin;
     loft_module_def def; /* it owns `kind`, and `user` if that has a size */
     LF_LIST(lf_member) members;
+    lf_dict places;  /* of the members, by name */
     int most_inputs; /* of a stock layer; 0 for a module of the user's */
     int depth;       /* of the tree below it */
     uint64_t edits;  /* of its members */

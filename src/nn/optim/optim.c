@@ -4,6 +4,7 @@
 #include "core/base/options.h"
 #include "core/graph/scope.h"
 #include "core/graph/variable.h"
+#include "nn/optim/groups.h"
 
 #include <string.h>
 
@@ -18,7 +19,7 @@ static void destroy_optimizer(void *object) {
             lf_value_unhold(optimizer->states[i].slots[slot].ref.value,
                             LOFT_MEMORY_OPTIMIZER_STATE);
     lf_pool_give(optimizer->states, state_bytes(optimizer));
-    lf_free_groups(optimizer);
+    lf_free_groups(&optimizer->groups);
     lf_dict_free(&optimizer->places);
     lf_object_release(optimizer->params);
     lf_pool_give(optimizer, sizeof *optimizer);

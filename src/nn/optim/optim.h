@@ -64,22 +64,22 @@ void lf_rule_state_store(lf_rule_state *to, const lf_rule_state *from);
 /* Replaces an optimizer's own state, which has no graph and counts in the memory report. */
 void lf_stage_rule_state(lf_transaction *writes, lf_rule_state *live, const lf_rule_state *next);
 
-/* One setting, for the weights that match a pattern. */
-typedef struct lf_group {
-    char *pattern; /* null for all */
-    int setting;
-    lf_number_or_tensor value;
-} lf_group;
+/* The settings that the user has given; see groups.h. Zero is none. */
+typedef struct lf_groups {
+    LF_LIST(struct lf_group) patterns; /* in the order given */
+    LF_LIST(struct lf_own_settings) named;
+    lf_dict places; /* into `named` */
+} lf_groups;
 
 typedef struct lf_optimizer {
     lf_object object;
     lf_origin origin;
     lf_rule rule;
-    loft_rule custom;         /* zero unless the rule is the user's */
-    lf_table *params;         /* null if it serves only in contexts */
-    lf_dict places;           /* of the parameters, by address */
-    lf_rule_state *states;    /* one for each of them */
-    LF_LIST(lf_group) groups; /* in the order given */
+    loft_rule custom;      /* zero unless the rule is the user's */
+    lf_table *params;      /* null if it serves only in contexts */
+    lf_dict places;        /* of the parameters, by address */
+    lf_rule_state *states; /* one for each of them */
+    lf_groups groups;
     loft_schedule schedule;
     int64_t steps;
 } lf_optimizer;
@@ -106,10 +106,6 @@ bool lf_check_setting_fits(const char *setting, lf_number_or_tensor value, const
 /* The LF_MAX_SETTINGS settings of the weight with this name, borrowed. */
 void lf_resolve_settings(const lf_optimizer *optimizer, const char *weight,
                          lf_number_or_tensor *settings);
-
-/* Fails if a group's pattern matches none of these weights. */
-bool lf_check_groups(const lf_optimizer *optimizer, const lf_table *weights);
-void lf_free_groups(lf_optimizer *optimizer);
 
 /* The multiplier of lr after this many steps. */
 double lf_schedule_factor(const loft_schedule *schedule, int64_t steps);

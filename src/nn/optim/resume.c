@@ -1,9 +1,10 @@
 /* Putting an optimizer and a module back where a stopped run left them. */
 #include "core/base/strings.h"
 #include "core/graph/variable.h"
-#include "loft/tensor.h"
 #include "nn/module/module.h"
 #include "nn/optim/optim.h"
+
+#include "loft/tensor.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -98,11 +99,8 @@ static bool is_known(const lf_optimizer *optimizer, const char *entry) {
         if (!optimizer->params || dot < 0 || entry[dot] != '.' ||
             strcmp(entry + dot + 1, name) != 0)
             continue;
-        for (int w = 0; w < optimizer->params->count; w++) {
-            const char *weight = optimizer->params->entries[w].name;
-            if (!strncmp(weight, entry, (size_t)dot) && !weight[dot])
-                return true;
-        }
+        if (lf_table_find_name(optimizer->params, (lf_name){entry, (size_t)dot}) >= 0)
+            return true;
     }
     return false;
 }

@@ -1,9 +1,8 @@
-/* An optimizer's settings, their groups and its schedule. */
+/* An optimizer's settings and its schedule. */
 #include "core/base/options.h"
-#include "core/base/strings.h"
 #include "core/graph/pattern.h"
 #include "core/graph/variable.h"
-#include "nn/optim/optim.h"
+#include "nn/optim/groups.h"
 
 #include <math.h>
 #include <string.h>
@@ -63,49 +62,7 @@ void lf_resolve_settings(const lf_optimizer *optimizer, const char *weight,
                          lf_number_or_tensor *settings) {
     for (int i = 0; i < LF_MAX_SETTINGS; i++)
         settings[i] = (lf_number_or_tensor){true, setting_at(&optimizer->rule, i)->initial};
-    const lf_group *groups = optimizer->groups.items;
-    for (size_t i = 0; i < optimizer->groups.count; i++)
-        if (lf_matches(groups[i].pattern, weight))
-            settings[groups[i].setting] = groups[i].value;
-}
-
-bool lf_check_groups(const lf_optimizer *optimizer, const lf_table *weights) {
-    const lf_group *groups = optimizer->groups.items;
-    for (size_t i = 0; i < optimizer->groups.count; i++)
-        if (!lf_check_pattern(weights, groups[i].pattern))
-            return false;
-    return true;
-}
-
-static void free_group(const lf_group *old) {
-    lf_string_free(old->pattern);
-    lf_ref_release(old->value.ref);
-}
-
-void lf_free_groups(lf_optimizer *optimizer) {
-    for (size_t i = 0; i < optimizer->groups.count; i++)
-        free_group(&optimizer->groups.items[i]);
-    LF_LIST_FREE(optimizer->groups);
-}
-
-static bool hides(const lf_group *newer, const lf_group *older) {
-    bool covers = !newer->pattern || (older->pattern && !strcmp(older->pattern, newer->pattern));
-    return newer->setting == older->setting && covers;
-}
-
-/* Drops the groups that the new one hides, so that setting lr at every step takes no memory. There
- * is room for it. */
-static void add_group(lf_optimizer *optimizer, lf_group added) {
-    lf_group *groups = optimizer->groups.items;
-    size_t count = optimizer->groups.count;
-    optimizer->groups.count = 0;
-    for (size_t i = 0; i < count; i++) {
-        if (hides(&added, &groups[i]))
-            free_group(&groups[i]);
-        else
-            LF_APPEND(optimizer->groups, groups[i]);
-    }
-    LF_APPEND(optimizer->groups, added);
+    lf_apply_groups(&optimizer->groups, weight, settings);
 }
 
 static loft_status set(loft_optim optim, const char *pattern, const char *name,
@@ -115,16 +72,11 @@ static loft_status set(loft_optim optim, const char *pattern, const char *name,
     if (setting < 0)
         return lf_status();
     const lf_table *params = optimizer->params;
-    for (int i = 0; params && i < params->count && !lf_status(); i++)
-        if (lf_matches(pattern, params->entries[i].name))
+    if (params && lf_check_pattern(params, pattern))
+        LF_FOR_MATCHES(i, params, pattern)
             lf_check_setting_fits(name, value, &params->entries[i]);
-    if (lf_status() || (params && !lf_check_pattern(params, pattern)) ||
-        !LF_RESERVE(optimizer->groups, optimizer->groups.count + 1))
-        return lf_status();
-    char *copy = pattern ? lf_string_copy(pattern) : NULL;
-    if (copy || !pattern)
-        add_group(optimizer,
-                  (lf_group){copy, setting, {true, value.number, lf_ref_retain(value.ref)}});
+    if (!lf_status())
+        lf_add_group(&optimizer->groups, pattern, setting, value);
     return lf_status();
 }
 

@@ -1,60 +1,8 @@
-/* Files of 100,000 tensors. A search by name compares texts, so counting those comparisons shows a
- * cost that is not linear. */
-#include "core/base/sanitizers.h"
+/* Files of 100,000 tensors. */
 #include "loft/checkpoint.h"
 #include "loft/data.h"
+#include "support/comparisons.h"
 #include "support/files.h"
-
-enum {
-    MANY = LF_IS_SANITIZED ? 1000 : 100000, /* past the 65,535 entries of a zip without ZIP64 */
-    MOST_COMPARISONS_EACH = 200             /* a search through all for each would take 50,000 */
-};
-
-static int64_t comparisons;
-
-/* These take the place of the C library's in all of the process. A sanitizer has its own. */
-#if !LF_IS_SANITIZED
-static int compare(const unsigned char *x, const unsigned char *y, size_t size, bool are_texts) {
-    comparisons++;
-    for (size_t i = 0; i < size; i++)
-        if (x[i] != y[i] || (are_texts && x[i] == '\0'))
-            return x[i] - y[i];
-    return 0;
-}
-
-#pragma GCC visibility push(default)
-/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
-int strcmp(const char *x, const char *y) {
-    return compare((const void *)x, (const void *)y, SIZE_MAX, true);
-}
-
-int strncmp(const char *x, const char *y, size_t size) {
-    return compare((const void *)x, (const void *)y, size, true);
-}
-
-int memcmp(const void *x, const void *y, size_t size) {
-    return compare(x, y, size, false);
-}
-/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
-#pragma GCC visibility pop
-#endif
-
-static void expect_linear_work(void) {
-    if (LF_IS_SANITIZED)
-        return;
-    ck_assert_int_ge(comparisons, MANY); /* so they are being counted */
-    ck_assert_int_le(comparisons, (int64_t)MOST_COMPARISONS_EACH * MANY);
-}
-
-typedef struct name {
-    char text[32];
-} name;
-
-static name name_of(int number) {
-    name n;
-    snprintf(n.text, sizeof n.text, "layers.%06d.weight", number);
-    return n;
-}
 
 /* Entry i is a parameter with the value `factor` times i. */
 static loft_params many_parameters(double factor) {
@@ -63,7 +11,7 @@ static loft_params many_parameters(double factor) {
     static const char *names[MANY];
     static loft_tensor tensors[MANY];
     for (int i = 0; i < MANY; i++) {
-        texts[i] = name_of(i);
+        texts[i] = numbered(i);
         names[i] = texts[i].text;
         tensors[i] = loft_parameter(scalar(factor * i));
     }
@@ -74,7 +22,7 @@ static void expect_numbered(loft_params table) {
     ck_assert_msg(loft_params_count(table) == MANY, "%s", pending_message());
     int right = 0;
     for (int i = 0; i < MANY; i++)
-        right += loft_item(loft_params_get(table, name_of(i).text)) == i;
+        right += loft_item(loft_params_get(table, numbered(i).text)) == i;
     ck_assert_int_eq(right, MANY);
 }
 
@@ -121,7 +69,7 @@ START_TEST(a_checkpoint_of_very_many_parts_comes_back) {
     loft_checkpoint *parts = loft_checkpoint_new();
     for (int i = 0; i < MANY; i++) {
         values[i] = i;
-        loft_checkpoint_add_values(parts, name_of(i).text, LOFT_I64, &values[i], 1);
+        loft_checkpoint_add_values(parts, numbered(i).text, LOFT_I64, &values[i], 1);
     }
     loft_checkpoint_save(parts, "file");
     memset(values, 0, sizeof values);
