@@ -14,14 +14,14 @@ TESTS = ["cpu_streams", "core_ops", "nn_fusion", "nn_optim", "meta_scenarios", "
 
 # A file under src/, a text in it, and what replaces that.
 FAULTS = [
-    ("core/ops/functions.c", "lf_mul(-2, lf_dying(", "lf_mul(2, lf_dying("),
-    ("core/ops/arithmetic.c", "lf_mul(-1, share,", "lf_mul(1, share,"),
-    ("core/ops/cross_entropy.c", "loft_sub(v, lf_sum_axes(1, p, v, 1 << 1, true))", "v"),
+    ("core/ops/functions.c", "lf_mul(-2 * b, lf_dying(", "lf_mul(2 * b, lf_dying("),
+    ("core/ops/arithmetic.c", "lf_mul(-1, g, quotient)", "lf_mul(1, g, quotient)"),
+    ("core/ops/softmax.c", "lf_dying(centre(p, v))", "v"),
     ("core/ops/norm.c", "vjp->grad_in[GAMMA] = out[2];", ""),
     ("core/ops/norm.c", "lf_add_product(1, q, 1, p, h)", "lf_add_product(1, q, -1, p, h)"),
     ("core/ops/matmul.c", "other, vjp->g, addend)", "other, vjp->g, LOFT_NONE)"),
     ("cpu/tuned/norm.c", " + gamma_r * r * T", ""),
-    ("cpu/tuned/norm.c", "q - gamma_r * u)", "q + gamma_r * u)"),
+    ("cpu/tuned/norm.c", "q - gamma_r * u,", "q + gamma_r * u,"),
     ("cpu/tuned/tile.c", "total(sum[m]) + addend", "total(sum[m]) - addend"),
     ("nn/optim/rules.c", 'lf_over(v, bias_correction(u, "beta2"))', "v"),
 ]

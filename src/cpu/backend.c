@@ -11,6 +11,7 @@
 static lf_cpu_kernel *const reference_kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_MAP] = lf_reference_map,
     [LF_KERNEL_SUM] = lf_reference_sum,
+    [LF_KERNEL_LENGTH] = lf_reference_length,
     [LF_KERNEL_MAX] = lf_reference_max,
     [LF_KERNEL_ARGMAX] = lf_reference_argmax,
     [LF_KERNEL_CUMSUM] = lf_reference_cumsum,
@@ -30,6 +31,9 @@ static lf_cpu_kernel *const reference_kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_NORM] = lf_reference_norm,
     [LF_KERNEL_NORM_GRAD] = lf_reference_norm_grad,
     [LF_KERNEL_NORM_GRAD2] = lf_reference_norm_grad2,
+    [LF_KERNEL_SOFTMAX] = lf_reference_softmax,
+    [LF_KERNEL_CENTRE] = lf_reference_centre,
+    [LF_KERNEL_BALANCE] = lf_reference_balance,
     [LF_KERNEL_CROSS_ENTROPY] = lf_reference_cross_entropy,
 };
 
@@ -99,7 +103,8 @@ static lf_cpu_kernel *find_tuned(const lf_instruction_set *set, const lf_launch 
 }
 
 static bool loops_over_lanes(lf_kernel kernel) {
-    return kernel == LF_KERNEL_MAP || kernel == LF_KERNEL_SUM || kernel == LF_KERNEL_MATMUL;
+    return kernel == LF_KERNEL_MAP || kernel == LF_KERNEL_SUM || kernel == LF_KERNEL_LENGTH ||
+           kernel == LF_KERNEL_MATMUL;
 }
 
 static loft_status run_lane(lf_cpu_kernel *tuned, const lf_launch *launch) {

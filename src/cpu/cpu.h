@@ -1,8 +1,8 @@
 /* The CPU back end's kernels. core/backend/backend.h specifies what each computes.
  *
  * A reference kernel is plain C for every case. A tuned kernel can decline a launch, which then
- * goes to the reference. Both see one lane at a time, except the tuned MAP, SUM and MATMUL, which
- * take or decline all lanes at once. */
+ * goes to the reference. Both see one lane at a time, except the tuned MAP, SUM, LENGTH and MATMUL,
+ * which take or decline all lanes at once. */
 #ifndef LF_CPU_H
 #define LF_CPU_H
 

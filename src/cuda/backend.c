@@ -154,6 +154,8 @@ static lf_gpu_kernel *const kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_AVG_UNPOOL] = lf_gpu_pool,   [LF_KERNEL_NORM_STATS] = lf_gpu_norm,
     [LF_KERNEL_NORM] = lf_gpu_norm,         [LF_KERNEL_NORM_GRAD] = lf_gpu_norm,
     [LF_KERNEL_NORM_GRAD2] = lf_gpu_norm,   [LF_KERNEL_CROSS_ENTROPY] = lf_gpu_cross_entropy,
+    [LF_KERNEL_LENGTH] = lf_gpu_reduce,     [LF_KERNEL_SOFTMAX] = lf_gpu_softmax,
+    [LF_KERNEL_CENTRE] = lf_gpu_softmax,    [LF_KERNEL_BALANCE] = lf_gpu_softmax,
 };
 
 /* Any other memory could be freed or out of date by the time of a replay. */

@@ -78,7 +78,7 @@ void lf_graph_disown(lf_gpu *gpu, lf_graph *graph);
 
 /* The kernels of core/backend/backend.h. */
 typedef void lf_gpu_kernel(lf_gpu *gpu, const lf_launch *launch);
-lf_gpu_kernel lf_gpu_map, lf_gpu_random, lf_gpu_reduce, lf_gpu_cumsum, lf_gpu_index,
+lf_gpu_kernel lf_gpu_map, lf_gpu_random, lf_gpu_reduce, lf_gpu_cumsum, lf_gpu_index, lf_gpu_softmax,
     lf_gpu_cross_entropy, lf_gpu_pool, lf_gpu_norm, lf_gpu_matmul, lf_gpu_conv;
 
 /* Broadcasts `from`, or zeros if it is null, unless that is the very memory of `to`. */

@@ -3,20 +3,6 @@
 
 namespace {
 
-struct index_range {
-    lf_fault *fault;
-    int64_t size;
-    bool of_labels;
-
-    __device__ bool holds(int64_t index) const {
-        if (index >= 0 && index < size)
-            return true;
-        if (!fault->is_set)
-            *fault = {1, of_labels, index, size};
-        return false;
-    }
-};
-
 /* The loops are over the index, the array of its shape, and the one that it points into. */
 enum {
     INDEX,
@@ -50,29 +36,6 @@ template <class T> struct indexing {
     }
 };
 
-template <class T> struct cross_entropy {
-    laned<const T> logits;
-    laned<const int64_t> labels;
-    laned<T> loss, p, miss;
-    int64_t N;
-    index_range classes;
-
-    __device__ void operator()(int64_t lane) const {
-        int64_t n = split_off(lane, N), C = classes.size, label = labels(lane, n);
-        const T *row = &logits(lane, n * C);
-        T top = row[0], total = 0;
-        for (int64_t c = 1; c < C; c++)
-            top = row[c] > top ? row[c] : top;
-        for (int64_t c = 0; c < C; c++)
-            total += exp(row[c] - top);
-        for (int64_t c = 0; c < C; c++) {
-            T share = p(lane, n * C + c) = exp(row[c] - top) / total;
-            miss(lane, n * C + c) = share - T(c == label);
-        }
-        loss(lane, n) = classes.holds(label) ? log(total) - (row[label] - top) : 0;
-    }
-};
-
 } // namespace
 
 void lf_gpu_index(lf_gpu *gpu, const lf_launch *launch) {
@@ -102,19 +65,4 @@ void lf_gpu_index(lf_gpu *gpu, const lf_launch *launch) {
                              scatters});
     };
     listed->dtype == LOFT_BOOL ? run(uint8_t{0}) : with_number(listed->dtype, run);
-}
-
-void lf_gpu_cross_entropy(lf_gpu *gpu, const lf_launch *launch) {
-    const lf_array *logits = launch->in[0];
-    with_float(logits->dtype, [&](auto zero) {
-        for_each(gpu, launch->lanes * logits->shape[0],
-                 cross_entropy<decltype(zero)>{
-                     logits,
-                     launch->in[1],
-                     launch->out[0],
-                     launch->out[1],
-                     launch->out[2],
-                     logits->shape[0],
-                     {(lf_fault *)gpu->backend.fault, logits->shape[1], true}});
-    });
 }

@@ -180,6 +180,21 @@ template <class T> struct laned {
     }
 };
 
+/* An index out of range sets the device's fault. */
+struct index_range {
+    lf_fault *fault;
+    int64_t size;
+    bool of_labels;
+
+    __device__ bool holds(int64_t index) const {
+        if (index >= 0 && index < size)
+            return true;
+        if (!fault->is_set)
+            *fault = {1, of_labels, index, size};
+        return false;
+    }
+};
+
 /* Calls f with a zero of the type. */
 template <class F> void with_float(loft_dtype dtype, F f) {
     switch (dtype) {

@@ -1,5 +1,6 @@
 /* Elementwise functions and random draws. */
 #include "core/backend/philox.h"
+#include "core/backend/scalar.h"
 #include "cuda/launch.cuh"
 
 #include <type_traits>
@@ -77,8 +78,6 @@ struct arithmetic {
             return beats(y, x) ? y : x;
         case LF_MAP_GATE:
             return y <= 0 ? 0 : x;
-        case LF_MAP_TANH_SLOPE:
-            return x * (1 - y * y);
         case LF_MAP_EQUAL:
             return x == y;
         case LF_MAP_NOT_EQUAL:
@@ -106,12 +105,13 @@ struct analysis {
         switch (map) {
         case LF_MAP_POWER: case LF_MAP_SQRT: case LF_MAP_EXP: case LF_MAP_EXPM1: case LF_MAP_LOG:
         case LF_MAP_LOG1P: case LF_MAP_SIN: case LF_MAP_COS: case LF_MAP_TANH: case LF_MAP_SIGMOID:
-        case LF_MAP_SOFTPLUS: case LF_MAP_ERF: case LF_MAP_ISFINITE: case LF_MAP_DIV:
-        case LF_MAP_DIV_OR_ZERO: case LF_MAP_POW:
+        case LF_MAP_SOFTPLUS: case LF_MAP_GELU: case LF_MAP_ISFINITE: case LF_MAP_DIV:
+        case LF_MAP_DIV_OR_ZERO: case LF_MAP_POW: case LF_MAP_ONE_MINUS_POWER: case LF_MAP_WEIGH:
+        case LF_MAP_HYPOT: case LF_MAP_TANH_SLOPE:
             return true;
         case LF_MAP_FILL: case LF_MAP_COPY: case LF_MAP_AFFINE: case LF_MAP_CLAMP: case LF_MAP_ABS:
         case LF_MAP_SIGN: case LF_MAP_RELU: case LF_MAP_ADD: case LF_MAP_MUL: case LF_MAP_MINIMUM:
-        case LF_MAP_MAXIMUM: case LF_MAP_GATE: case LF_MAP_TANH_SLOPE: case LF_MAP_EQUAL:
+        case LF_MAP_MAXIMUM: case LF_MAP_GATE: case LF_MAP_EQUAL:
         case LF_MAP_NOT_EQUAL: case LF_MAP_LESS: case LF_MAP_LESS_EQUAL: case LF_MAP_ADD_PRODUCT:
         case LF_MAP_WHERE:
             return false;
@@ -122,7 +122,7 @@ struct analysis {
         LF_UNREACHABLE();
     }
 
-    template <class T> __device__ static T of(lf_map map, T x, T y, T, T a, T) {
+    template <class T> __device__ static T of(lf_map map, T x, T y, T, T a, T b) {
         switch (map) {
         case LF_MAP_SQRT:
             return sqrt(x);
@@ -144,8 +144,16 @@ struct analysis {
             return (x < 0 ? exp(x) : 1) / (1 + exp(-fabs(x)));
         case LF_MAP_SOFTPLUS:
             return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
-        case LF_MAP_ERF:
-            return erf(x);
+        case LF_MAP_GELU:
+            return (T)lf_gelu(x, (int)a);
+        case LF_MAP_ONE_MINUS_POWER:
+            return (T)lf_one_less_power(x, a);
+        case LF_MAP_WEIGH:
+            return a * (T)lf_weighed(x, y);
+        case LF_MAP_HYPOT:
+            return (T)lf_hypotenuse(a * x, b * y);
+        case LF_MAP_TANH_SLOPE:
+            return (T)lf_weighed(x, a * lf_sech_squared(b * y));
         case LF_MAP_ISFINITE:
             return fabs(x) < T(INFINITY);
         case LF_MAP_DIV:
@@ -206,6 +214,12 @@ template <class T> struct drawing {
     }
 };
 
+/* Whether rounding a constant to float32 would cost more than its own last place. */
+bool needs_double(const lf_map_attrs *map) {
+    return map->function == LF_MAP_POWER || map->function == LF_MAP_ONE_MINUS_POWER ||
+           map->function == LF_MAP_HYPOT || lf_has_wide_factor(map);
+}
+
 } // namespace
 
 /* It computes in the type of the last input, which is never a mask alone; a fill, in double. */
@@ -218,7 +232,7 @@ void lf_gpu_map(lf_gpu *gpu, const lf_launch *launch) {
         run_map<int64_t, arithmetic>(gpu, launch, saturated(attrs->map.a), saturated(attrs->map.b));
         return;
     }
-    with_float(dtype, [&](auto zero) {
+    with_float(needs_double(&attrs->map) ? LOFT_F64 : dtype, [&](auto zero) {
         using T = decltype(zero);
         (analysis::has(attrs->map.function)
              ? run_map<T, analysis>

@@ -4,10 +4,11 @@
 
 namespace {
 
-/* Welford's and Chan's updates, which keep their digits when the mean is large. */
+/* Welford's and Chan's updates, which keep their digits when the mean is large. They run in double,
+ * where float32's squares fit, about the first pixel, so that the mean has digits to spare. */
 template <class T> struct measuring {
     struct Total {
-        T count, mean, squares;
+        double count, mean, squares;
     };
     laned<const T> x;
     laned<T> stats;
@@ -19,17 +20,20 @@ template <class T> struct measuring {
     __device__ static Total merge(Total a, Total b) {
         if (b.count == 0 || a.count == 0)
             return b.count == 0 ? a : b;
-        T count = a.count + b.count, gap = b.mean - a.mean, share = b.count / count;
+        double count = a.count + b.count, gap = b.mean - a.mean, share = b.count / count;
         return {count, a.mean + gap * share, a.squares + b.squares + gap * gap * a.count * share};
     }
     __device__ Total term(int64_t lane, int64_t pixel) const {
         int64_t c = split_off(lane, C);
-        return {1, x(lane, pixel * C + c), 0};
+        return {1, (double)x(lane, pixel * C + c) - x(lane, c), 0};
     }
     __device__ void finish(int64_t lane, Total total) const {
         int64_t c = split_off(lane, C);
-        stats(lane, c) = total.mean;
-        stats(lane, C + c) = total.squares / total.count;
+        double pivot = x(lane, c);
+        T mean = (T)(pivot + total.mean);
+        stats(lane, LF_STAT_MEAN * C + c) = mean;
+        stats(lane, LF_STAT_REMAINDER * C + c) = (T)(pivot - mean + total.mean);
+        stats(lane, LF_STAT_DEVIATION * C + c) = (T)sqrt(total.squares / total.count);
     }
 };
 
@@ -37,13 +41,14 @@ template <class T> struct image_norm {
     laned<const T> x, stats, gamma;
     laned<uint8_t> winners;
     int64_t N, C, H, W, R, S, P, Q;
-    T eps;
+    T root_eps;
 
     __device__ T r_of(int64_t lane, int64_t c) const {
-        return 1 / sqrt(stats(lane, C + c) + eps);
+        return 1 / hypot(stats(lane, LF_STAT_DEVIATION * C + c), root_eps);
     }
     __device__ T centred(int64_t lane, int64_t pixel, int64_t c) const {
-        return x(lane, pixel * C + c) - stats(lane, c);
+        return x(lane, pixel * C + c) - stats(lane, LF_STAT_MEAN * C + c) -
+               stats(lane, LF_STAT_REMAINDER * C + c);
     }
 };
 
@@ -53,9 +58,19 @@ image_norm<T> norm_of(const lf_attrs *attrs, const lf_array *const *inputs,
                       const lf_array *winners) {
     const int64_t *shape = inputs[0]->shape;
     int64_t R = attrs->norm.pool.size[0], S = attrs->norm.pool.size[1];
-    return {inputs[0],    inputs[1],    inputs[2],         winners, shape[0],
-            shape[1],     shape[2],     shape[3],          R,       S,
-            shape[2] / R, shape[3] / S, (T)attrs->norm.eps};
+    return {inputs[0],
+            inputs[1],
+            inputs[2],
+            winners,
+            shape[0],
+            shape[1],
+            shape[2],
+            shape[3],
+            R,
+            S,
+            shape[2] / R,
+            shape[3] / S,
+            (T)sqrt(attrs->norm.eps)};
 }
 
 template <class T> struct normalising {

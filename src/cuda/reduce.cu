@@ -1,5 +1,8 @@
-/* Sums, maxima and running sums over axes. */
+/* Sums, lengths, maxima and running sums over axes. */
+#include "core/backend/scalar.h"
 #include "cuda/launch.cuh"
+
+#include <type_traits>
 
 namespace {
 
@@ -9,16 +12,19 @@ enum {
     OUT
 };
 
+/* What sums are kept in: floats in double, where float32's products fit. */
+template <class T> using wide = std::conditional_t<std::is_integral_v<T>, T, double>;
+
 template <class T> struct over_axes {
     nest kept, reduced;
     const T *x, *y;
     void *out;
 
-    __device__ T term_at(int64_t output, int64_t i) const {
+    __device__ wide<T> term_at(int64_t output, int64_t i) const {
         int64_t at[MOST_OPERANDS] = {};
         kept.advance(at, output);
         reduced.advance(at, i);
-        return y ? times(x[at[X]], y[at[Y]]) : x[at[X]];
+        return y ? times((wide<T>)x[at[X]], (wide<T>)y[at[Y]]) : x[at[X]];
     }
 
     template <class Result> __device__ void store(int64_t output, Result result) const {
@@ -29,20 +35,43 @@ template <class T> struct over_axes {
 };
 
 template <class T> struct summing : over_axes<T> {
-    using Total = T;
-    T scale;
+    using Total = wide<T>;
+    Total scale;
 
-    __device__ static T nothing() {
+    __device__ static Total nothing() {
         return 0;
     }
-    __device__ static T merge(T a, T b) {
+    __device__ static Total merge(Total a, Total b) {
         return plus(a, b);
     }
-    __device__ T term(int64_t output, int64_t i) const {
+    __device__ Total term(int64_t output, int64_t i) const {
         return this->term_at(output, i);
     }
-    __device__ void finish(int64_t output, T total) const {
-        this->store(output, times(scale, total));
+    __device__ void finish(int64_t output, Total total) const {
+        this->store(output, (T)times(scale, total));
+    }
+};
+
+/* The total is a sum of squares for float32, and its root for float64, whose squares need not fit.
+ */
+template <class T> struct measuring : over_axes<T> {
+    using Total = double;
+    static constexpr bool SQUARES = sizeof(T) < sizeof(double);
+    lf_sum_attrs attrs;
+
+    __device__ static double nothing() {
+        return 0;
+    }
+    __device__ static double merge(double a, double b) {
+        return SQUARES ? a + b : lf_hypotenuse(a, b);
+    }
+    __device__ double term(int64_t output, int64_t i) const {
+        double element = (double)this->term_at(output, i);
+        return SQUARES ? element * element : element;
+    }
+    __device__ void finish(int64_t output, double total) const {
+        double root = SQUARES ? sqrt(total) : total;
+        this->store(output, (T)lf_hypotenuse(sqrt(attrs.scale) * root, sqrt(attrs.offset)));
     }
 };
 
@@ -62,7 +91,7 @@ template <class T> struct maximising : over_axes<T> {
         return (a.place < b.place ? beats(b.value, a.value) : !beats(a.value, b.value)) ? b : a;
     }
     __device__ Total term(int64_t output, int64_t i) const {
-        return {this->term_at(output, i), i};
+        return {(T)this->term_at(output, i), i};
     }
     __device__ void finish(int64_t output, Total best) const {
         wants_place ? this->store(output, best.place) : this->store(output, best.value);
@@ -79,11 +108,11 @@ template <class T> struct running_sum {
     __device__ void operator()(int64_t line) const {
         int64_t at[MOST_OPERANDS] = {};
         lines.advance(at, line);
-        T total = 0;
+        wide<T> total = 0;
         for (int64_t step = 0; step < length; step++) {
             int64_t i = backward ? length - 1 - step : step;
-            total = plus(total, x[at[1] + i * x_step]);
-            out[at[0] + i * out_step] = total;
+            total = plus(total, (wide<T>)x[at[1] + i * x_step]);
+            out[at[0] + i * out_step] = (T)total;
         }
     }
 };
@@ -103,8 +132,11 @@ void lf_gpu_reduce(lf_gpu *gpu, const lf_launch *launch) {
         over_axes<T> axes = {outputs, terms, (const T *)x->data, y ? (const T *)y->data : nullptr,
                              out->data};
         if (launch->kernel == LF_KERNEL_SUM)
-            reduce(gpu, summing<T>{axes, (T)launch->attrs->sum.scale}, outputs.count(),
+            reduce(gpu, summing<T>{axes, (wide<T>)launch->attrs->sum.scale}, outputs.count(),
                    terms.count(), adjacent);
+        else if (launch->kernel == LF_KERNEL_LENGTH)
+            reduce(gpu, measuring<T>{axes, launch->attrs->sum}, outputs.count(), terms.count(),
+                   adjacent);
         else
             reduce(gpu, maximising<T>{axes, launch->kernel == LF_KERNEL_ARGMAX}, outputs.count(),
                    terms.count(), adjacent);

@@ -39,7 +39,7 @@ START_TEST(maps_match_the_reference) {
         bool is_mask = map == LF_MAP_ISFINITE || (map >= LF_MAP_EQUAL && map <= LF_MAP_LESS_EQUAL);
         loft_dtype dtype = float_type(seed), out = is_mask ? LOFT_BOOL : dtype;
         out = map == LF_MAP_COPY ? (loft_dtype)draw_whole(0, 3) : out;
-        lf_attrs attrs = {.map = {map, -0.5, 0.75}};
+        lf_attrs attrs = {.map = {map, map == LF_MAP_GELU ? seed / 2 % 4 : -0.5, 0.75}};
         lf_launch launch = {LF_KERNEL_MAP, lanes, &attrs};
         for (int i = 0; i < inputs_of(map); i++) {
             launch.in[i] = new_broadcast(map == LF_MAP_WHERE && i == 0 ? LOFT_BOOL : dtype, lanes,
@@ -96,6 +96,31 @@ START_TEST(sums_match_the_reference) {
                                              {x, y},
                                              {new_array(dtype, lanes, rank, kept, NULL)}},
                                 64);
+    }
+}
+END_TEST
+
+/* The squares of the elements overflow, underflow or fit, and so does the offset's. */
+START_TEST(lengths_match_the_reference) {
+    for (int seed = 0; seed < 300; seed++) {
+        start_case(seed);
+        int64_t shape[4], kept[4];
+        int rank = draw_shape(shape), lanes = (int)draw_whole(1, 3);
+        for (int axis = 0; axis < rank; axis++)
+            kept[axis] = draw_whole(0, 1) ? shape[axis] : 1;
+        loft_dtype dtype = float_type(seed);
+        const lf_array *x = seed % 3 ? new_array(dtype, lanes, rank, shape, NULL)
+                                     : new_scattered(dtype, lanes, rank, shape);
+        double size = pow(dtype == LOFT_F32 ? 1e30 : 1e160, (double)draw_whole(-1, 1));
+        for (int64_t i = 0; i < lanes * lf_array_count(x); i++)
+            set_element(x, i, element(x, i) * size);
+        /* The comparison is absolute below 1, so the scale brings a small result up. */
+        lf_attrs attrs = {
+            .sum = {size < 1 ? fmin(1 / size / size, 1e308) : 0.5, seed % 5 ? 0 : 0.25}};
+        check_against_reference(
+            &(lf_launch){
+                LF_KERNEL_LENGTH, lanes, &attrs, {x}, {new_array(dtype, lanes, rank, kept, NULL)}},
+            16);
     }
 }
 END_TEST
@@ -207,7 +232,7 @@ START_TEST(norms_match_the_reference) {
         lf_array *winners =
             R * S > 1 || attrs.norm.relu ? new_image(LOFT_BOOL, 1, N, C, H / R, W / S) : NULL;
         lf_array *gamma = new_array(x->dtype, 1, 1, &C, NULL),
-                 *stats = new_array(x->dtype, 1, 2, (int64_t[]){2, C}, NULL);
+                 *stats = new_array(x->dtype, 1, 2, (int64_t[]){LF_STAT_COUNT, C}, NULL);
         check_both(&(lf_launch){LF_KERNEL_NORM_STATS, 1, &attrs, {x}, {stats}}, is_large);
         check_both(&(lf_launch){LF_KERNEL_NORM,
                                 1,
@@ -238,14 +263,36 @@ END_TEST
 START_TEST(the_variance_survives_a_large_mean) {
     start_case(0);
     lf_array *x = new_image(LOFT_F32, 1, 1000, 1, 2, 1),
-             *stats = new_array(LOFT_F32, 1, 2, (int64_t[]){2, 1}, NULL);
+             *stats = new_array(LOFT_F32, 1, 2, (int64_t[]){LF_STAT_COUNT, 1}, NULL);
     for (int i = 0; i < 2000; i++)
         set_element(x, i, 1e6 + i % 2);
     for (int i = 0; lf_cpu_instruction_set(i); i++) {
         run_with(lf_cpu_instruction_set(i),
-                 &(lf_launch){LF_KERNEL_NORM_STATS, 1, NULL, {x}, {stats}});
-        ck_assert_double_eq(element(stats, 0), 1000000.5);
-        ck_assert_double_eq_tol(element(stats, 1), 0.25, 1e-6);
+                 &(lf_launch){LF_KERNEL_NORM_STATS, 1, &(lf_attrs){.norm.eps = 0}, {x}, {stats}});
+        ck_assert_double_eq(element(stats, LF_STAT_MEAN), 1000000.5);
+        ck_assert_double_eq_tol(element(stats, LF_STAT_DEVIATION), 0.5, 1e-6);
+    }
+}
+END_TEST
+
+START_TEST(softmax_and_its_derivatives_match_the_reference) {
+    for (int seed = 0; seed < 80; seed++) {
+        start_case(seed);
+        int64_t shape[] = {2, draw_whole(1, 9), draw_whole(1, 40)}, totals[] = {2, shape[1], 1};
+        lf_array *x = new_array(float_type(seed), 1, 3, shape, NULL), *p = like(x);
+        for (int64_t n = 0; n < shape[1]; n++)
+            set_element(x, n * shape[2], 30 * draw_real());
+        if (seed % 8 < 2)
+            sprinkle_non_finite(x, 20);
+        lf_array *log_total = new_array(x->dtype, 1, 3, totals, NULL);
+        check_against_reference(
+            &(lf_launch){
+                LF_KERNEL_SOFTMAX, 1, NULL, {x}, {p, sometimes(like(x)), sometimes(log_total)}},
+            8);
+        check_against_reference(&(lf_launch){LF_KERNEL_CENTRE, 1, NULL, {p, like(x)}, {like(x)}},
+                                8);
+        check_against_reference(&(lf_launch){LF_KERNEL_BALANCE, 1, NULL, {p, like(x)}, {like(x)}},
+                                8);
     }
 }
 END_TEST
@@ -275,10 +322,12 @@ void add_tests(TCase *tests) {
     tcase_add_loop_test(tests, maps_match_the_reference, 0, LF_MAP_COUNT);
     tcase_add_loop_test(tests, exponentials_keep_their_relative_precision, 0, 6);
     tcase_add_test(tests, sums_match_the_reference);
+    tcase_add_test(tests, lengths_match_the_reference);
     tcase_add_loop_test(tests, large_maps_and_sums_do_not_depend_on_threads, 0, 4);
     tcase_add_test(tests, pools_match_the_reference);
     tcase_add_test(tests, gathers_match_the_reference);
     tcase_add_test(tests, norms_match_the_reference);
     tcase_add_test(tests, the_variance_survives_a_large_mean);
+    tcase_add_test(tests, softmax_and_its_derivatives_match_the_reference);
     tcase_add_test(tests, cross_entropy_matches_the_reference);
 }

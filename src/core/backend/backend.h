@@ -36,7 +36,8 @@ typedef enum lf_map {
                       NaN as 0. To bool: x != 0 */
     LF_MAP_AFFINE, /* a x + b; int64 too, where a and b are whole */
     LF_MAP_POWER,  /* x^a */
-    LF_MAP_CLAMP,  /* min(max(x, a), b) */
+    LF_MAP_ONE_MINUS_POWER, /* 1 - x^a, accurate near x = 1 */
+    LF_MAP_CLAMP,           /* min(max(x, a), b) */
     LF_MAP_SQRT,
     LF_MAP_EXP,
     LF_MAP_EXPM1,
@@ -49,18 +50,20 @@ typedef enum lf_map {
     LF_MAP_TANH,
     LF_MAP_SIGMOID,
     LF_MAP_SOFTPLUS, /* log(1 + exp(x)), without overflow */
-    LF_MAP_ERF,
+    LF_MAP_GELU,     /* its derivative of the order a, where 0 is GELU itself */
     LF_MAP_RELU,
     LF_MAP_ISFINITE,    /* bool */
     LF_MAP_ADD,         /* a x + b y; int64 too, where a and b are whole */
     LF_MAP_MUL,         /* a x y; int64 too, where a is whole */
+    LF_MAP_WEIGH,       /* a x y, but 0 times an infinity is 0 */
+    LF_MAP_HYPOT,       /* sqrt((a x)^2 + (b y)^2), whose squares need not fit the type */
     LF_MAP_DIV,         /* x / y */
     LF_MAP_DIV_OR_ZERO, /* x / y, and 0 where y is 0 */
     LF_MAP_POW,         /* x^y */
     LF_MAP_MINIMUM,     /* any */
     LF_MAP_MAXIMUM,     /* any */
     LF_MAP_GATE,        /* 0 where y <= 0, else x: the slope of ReLU, applied to x */
-    LF_MAP_TANH_SLOPE,  /* x (1 - y^2) */
+    LF_MAP_TANH_SLOPE,  /* a x / cosh(b y)^2, as a product of LF_MAP_WEIGH */
     LF_MAP_EQUAL,       /* bool; any */
     LF_MAP_NOT_EQUAL,   /* bool; any */
     LF_MAP_LESS,        /* bool; any */
@@ -82,7 +85,7 @@ typedef struct lf_map_attrs {
 } lf_map_attrs;
 
 typedef struct lf_sum_attrs {
-    double scale;
+    double scale, offset;
 } lf_sum_attrs;
 
 typedef struct lf_axis_attrs {
@@ -108,6 +111,14 @@ typedef struct lf_norm_attrs {
     bool relu;
 } lf_norm_attrs;
 
+/* The rows of a batch norm's statistics. */
+typedef enum lf_stat {
+    LF_STAT_MEAN,
+    LF_STAT_REMAINDER, /* what rounding took from the mean */
+    LF_STAT_DEVIATION, /* the root of the biased variance */
+    LF_STAT_COUNT
+} lf_stat;
+
 /* A kernel's constants. Each kernel names the member that it reads. */
 typedef union lf_attrs {
     lf_map_attrs map;
@@ -132,8 +143,12 @@ typedef enum lf_kernel {
     LF_KERNEL_MAP,
     /* x, y? -> out: attrs.sum.scale times the sum of x (or of x y, with y broadcast to x) over the
      * axes where out, of x's rank, has size 1. Any strides. Floats, and int64 with a scale of 1 and
-     * no y. The error of a float sum must not grow in proportion to its length. */
+     * no y. The error of a float sum must not grow in proportion to its length, and a float32
+     * sum overflows only if its result does. */
     LF_KERNEL_SUM,
+    /* x -> out: as LF_KERNEL_SUM, for sqrt(scale sum(x^2) + offset), whose squares need not fit the
+     * type. Floats. */
+    LF_KERNEL_LENGTH,
     /* x -> out: as LF_KERNEL_SUM, for the maximum. Floats and int64; NaN wins. */
     LF_KERNEL_MAX,
     /* x -> int64 out, of x's rank with size 1 on attrs.along: the first maximum; NaN wins. Any
@@ -175,12 +190,14 @@ typedef enum lf_kernel {
     /* image g [N,C,P,Q] -> image [N,C,H,W]: the transpose of AVG_POOL. */
     LF_KERNEL_AVG_UNPOOL,
 
-    /* Batch norm, fused with what follows it. Vectors [C] and stats [2,C] are dense. Below, per
+    /* Batch norm, fused with what follows it. Vectors [C] and stats [3,C] are dense. Below, per
      * channel: <v> is the mean of v over the M = N H W pixels, r = (variance + eps)^-1/2,
      * h = (x - mean) r, and D(v) = v - <v> - h <v h>. The constants are attrs.norm. pick and unpool
      * are POOL_PICK and UNPOOL, or the identity where winners is null. */
 
-    /* image x -> stats: the mean and the biased variance, accurate when |mean| >> deviation. */
+    /* image x -> stats, with the rows of lf_stat. They are accurate when |mean| >> deviation, and
+     * when the variance does not fit the type. The deviation can be lost where eps dwarfs its
+     * square. */
     LF_KERNEL_NORM_STATS,
     /* image x, stats, gamma, beta, image residual? -> image y, winners?
      * y = pool(gamma h + beta + residual), then the ReLU if there is one. winners is null exactly
@@ -198,7 +215,17 @@ typedef enum lf_kernel {
      *     for_gamma = M r T */
     LF_KERNEL_NORM_GRAD2,
 
-    /* logits [N,C], int64 labels [N] -> loss [N], p [N,C], miss [N,C], all dense in logical order:
+    /* Softmax over the last axis, of arrays that are dense in logical order. A row of -inf has p =
+     * 0, and logits of +inf share their row. Where one p is near 1, no result loses digits to 1 -
+     * p. */
+
+    /* x [..., C] -> p, log_p?, log_total? [..., 1]: softmax, log-softmax and logsumexp. */
+    LF_KERNEL_SOFTMAX,
+    /* p, v -> v - sum(p v), where p is a softmax. Where p is 0, an infinite v gives 0. */
+    LF_KERNEL_CENTRE,
+    /* p, v -> v - p sum(v): the transpose of CENTRE. */
+    LF_KERNEL_BALANCE,
+    /* logits [N,C], int64 labels [N] -> loss [N], p [N,C], miss [N,C]:
      * p = softmax(logits), loss = -log p[label], miss = p - one_hot(label). Fails with
      * LOFT_ERROR_INDEX. */
     LF_KERNEL_CROSS_ENTROPY,
@@ -266,7 +293,7 @@ struct lf_backend {
 extern lf_backend lf_cpu_backend;
 
 /* It goes up with every change of this file's types. */
-#define LF_PLUGIN_VERSION 2
+#define LF_PLUGIN_VERSION 3
 
 /* What libloft gives a plug-in. */
 typedef struct lf_host {

@@ -3,14 +3,9 @@
 #ifndef LF_PHILOX_H
 #define LF_PHILOX_H
 
-#include <math.h>
-#include <stdint.h>
+#include "core/backend/scalar.h"
 
-#ifdef __CUDACC__
-#define LF_ANYWHERE static inline __host__ __device__
-#else
-#define LF_ANYWHERE static inline
-#endif
+#include <stdint.h>
 
 typedef struct lf_random_bits {
     uint64_t low, high;

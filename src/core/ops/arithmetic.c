@@ -1,8 +1,10 @@
 /* Sums, products and quotients of broadcast operands. */
+#include "core/backend/scalar.h"
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
 
 #include "loft/ops.h"
+#include "loft/tensor.h"
 
 #include <math.h>
 
@@ -81,9 +83,25 @@ static loft_tensor add_product_vjp(lf_vjp *vjp, int input) {
     return product_grad(vjp, input, lf_map_of(vjp).b, input == 1 ? 2 : 1);
 }
 
+static loft_tensor weigh_vjp(lf_vjp *vjp, int input) {
+    return lf_weigh(lf_map_of(vjp).a, vjp->g, lf_saved_input(vjp, 1 - input));
+}
+
+static loft_tensor hypot_vjp(lf_vjp *vjp, int input) {
+    double factor = input == 0 ? lf_map_of(vjp).a : lf_map_of(vjp).b;
+    loft_tensor share = lf_div_or_zero(lf_saved_input(vjp, input), lf_saved_output(vjp, 0));
+    return lf_mul(factor * factor, lf_dying(share), vjp->g);
+}
+
+/* The slope in y is -(g (x / y)) / y. In that order, no derivative passes through 1 / y^2. */
 static loft_tensor div_vjp(lf_vjp *vjp, int input) {
-    loft_tensor share = LF_APPLY(vjp->node->op, LF_NO_ATTRS, vjp->g, lf_saved_input(vjp, 1));
-    return input == 0 ? share : lf_mul(-1, share, lf_saved_output(vjp, 0));
+    loft_tensor g = vjp->g, y = lf_saved_input(vjp, 1);
+    if (input == 1) {
+        loft_tensor quotient = lf_saved_output(vjp, 0);
+        g = lf_dying(has_shape_of_g(vjp, 1) ? lf_mul(-1, g, quotient)
+                                            : lf_sum_product_to(-1, g, quotient, loft_shape(y)));
+    }
+    return LF_APPLY(vjp->node->op, LF_NO_ATTRS, g, y);
 }
 
 /* At x = 0, the slope in x is 0 if y is 0, and the slope in y is 0, as in PyTorch. */
@@ -92,10 +110,10 @@ static loft_tensor pow_vjp(lf_vjp *vjp, int input) {
     loft_tensor zero = lf_scalar_like(x, 0), one = lf_scalar_like(x, 1);
     loft_tensor at_zero = loft_equal(x, zero);
     if (input == 1)
-        return loft_mul(loft_mul(vjp->g, lf_saved_output(vjp, 0)),
+        return lf_weigh(1, loft_mul(vjp->g, lf_saved_output(vjp, 0)),
                         loft_log(loft_where(at_zero, one, x)));
     loft_tensor base = loft_where(loft_minimum(at_zero, loft_equal(y, zero)), one, x);
-    return loft_mul(loft_mul(vjp->g, y), loft_pow(base, lf_affine(y, 1, -1)));
+    return lf_weigh(1, lf_weigh(1, vjp->g, y), loft_pow(base, lf_affine(y, 1, -1)));
 }
 
 static const lf_op affine_op = {"affine",
@@ -127,8 +145,22 @@ static const lf_op add_product_op = {"add_product",
                                      .map = LF_MAP_ADD_PRODUCT,
                                      .vjp = add_product_vjp,
                                      .needs = {0, IN(2), IN(1)}};
+static const lf_op weigh_op = {"weigh",
+                               2,
+                               .reusable = IN(0) | IN(1),
+                               .shape = lf_elementwise_shape,
+                               .map = LF_MAP_WEIGH,
+                               .vjp = weigh_vjp,
+                               .needs = {IN(1), IN(0)}};
+static const lf_op hypot_op = {"hypot",
+                               2,
+                               .shape = lf_elementwise_shape,
+                               .map = LF_MAP_HYPOT,
+                               .vjp = hypot_vjp,
+                               .needs = {IN(0) | OUT(0), IN(1) | OUT(0)}};
 static const lf_op div_op = {"div",
                              2,
+                             .reusable = IN(0),
                              .shape = lf_elementwise_shape,
                              .map = LF_MAP_DIV,
                              .vjp = div_vjp,
@@ -162,6 +194,14 @@ loft_tensor lf_add_product(double a, loft_tensor x, double b, loft_tensor y, lof
     return LF_APPLY(&add_product_op, LF_MAP_ATTRS(.a = a, .b = b), x, y, z);
 }
 
+loft_tensor lf_weigh(double a, loft_tensor x, loft_tensor y) {
+    return LF_APPLY(&weigh_op, LF_MAP_ATTRS(.a = a), x, y);
+}
+
+loft_tensor lf_hypot(double a, loft_tensor x, double b, loft_tensor y) {
+    return LF_APPLY(&hypot_op, LF_MAP_ATTRS(.a = a, .b = b), x, y);
+}
+
 loft_tensor lf_div_or_zero(loft_tensor x, loft_tensor y) {
     return LF_APPLY(&div_or_zero_op, LF_NO_ATTRS, x, y);
 }
@@ -182,8 +222,13 @@ loft_tensor loft_div(loft_tensor x, loft_tensor y) {
     return LF_APPLY(&div_op, LF_NO_ATTRS, x, y);
 }
 
+/* In float32, the rounding of a derivative's exponent y - 1 would be magnified by log(x). */
 loft_tensor loft_pow(loft_tensor x, loft_tensor y) {
-    return LF_APPLY(&pow_op, LF_NO_ATTRS, x, y);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    if (loft_dtype_of(x) != LOFT_F32 || loft_dtype_of(y) != LOFT_F32)
+        return LF_RESULT(frame, LF_APPLY(&pow_op, LF_NO_ATTRS, x, y));
+    loft_tensor base = loft_cast(x, LOFT_F64), exponent = loft_cast(y, LOFT_F64);
+    return LF_RESULT(frame, loft_cast(LF_APPLY(&pow_op, LF_NO_ATTRS, base, exponent), LOFT_F32));
 }
 
 loft_tensor loft_neg(loft_tensor x) {
@@ -200,6 +245,8 @@ loft_tensor loft_mul_scalar(loft_tensor x, double y) {
 
 loft_tensor loft_div_scalar(loft_tensor x, double y) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    if (loft_dtype_of(x) == LOFT_F32 && !lf_fits_float(y))
+        return LF_RESULT(frame, lf_affine(x, 1 / y, 0));
     return LF_RESULT(frame, loft_div(x, lf_scalar_like(x, y)));
 }
 

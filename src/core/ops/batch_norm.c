@@ -9,7 +9,8 @@
 #include "loft/tensor.h"
 
 static bool stats_shape(lf_op_call *call) {
-    call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype, LOFT_DIMS(2, call->in[0]->shape[1]));
+    call->out[0] =
+        lf_desc_in(LF_DENSE, call->in[0]->dtype, LOFT_DIMS(LF_STAT_COUNT, call->in[0]->shape[1]));
     return true;
 }
 
@@ -48,7 +49,7 @@ loft_tensor lf_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, d
     loft_tensor in[LF_NORM_INPUTS] = {shape.count == 4 ? x : loft_reshape(x, image)};
     in[LF_NORM_GAMMA] = channel_vector(weight, x, 1);
     in[LF_NORM_BETA] = channel_vector(bias, x, 0);
-    *stats = LF_APPLY(&stats_op, LF_NO_ATTRS, in[LF_NORM_X]);
+    *stats = LF_APPLY(&stats_op, LF_ATTRS(lf_attrs, .norm = {eps}), in[LF_NORM_X]);
     in[LF_NORM_STATS] = *stats;
     const lf_window no_pool = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}, .groups = 1};
     loft_tensor y = lf_defer_norm(in, &(lf_norm_attrs){eps, no_pool});

@@ -29,11 +29,7 @@ static loft_tensor cross_entropy_vjp(lf_vjp *vjp, int input) {
     loft_tensor v = for_p.id ? for_p : for_miss; /* the two have one Jacobian */
     if (for_p.id && for_miss.id)
         v = loft_add(for_p, for_miss);
-    loft_tensor grad = LOFT_NONE;
-    if (v.id) {
-        loft_tensor p = lf_saved_output(vjp, PROBABILITIES);
-        grad = loft_mul(p, loft_sub(v, lf_sum_axes(1, p, v, 1 << 1, true)));
-    }
+    loft_tensor grad = v.id ? lf_softmax_slope(lf_saved_output(vjp, PROBABILITIES), v) : LOFT_NONE;
     if (!vjp->g.id)
         return grad;
     loft_tensor miss = lf_saved_output(vjp, MISS), g = loft_unsqueeze(vjp->g, 1);

@@ -6,12 +6,15 @@
 
 #include <math.h>
 
-/* The slopes of ReLU and tanh, applied to a gradient. Both are linear in it. */
+/* The slopes of ReLU and tanh, applied to a gradient g. Both are linear in it. The latter is
+ * a g / cosh(b x)^2, since 1 - y^2 would be 0 in the tails. */
 static loft_tensor slope_vjp(lf_vjp *vjp, int input) {
-    loft_tensor y = lf_saved_input(vjp, 1);
+    loft_tensor x = lf_saved_input(vjp, 1);
     if (input == 0)
-        return LF_APPLY(vjp->node->op, LF_NO_ATTRS, vjp->g, y);
-    return lf_mul(-2, lf_dying(loft_mul(vjp->g, lf_saved_input(vjp, 0))), y);
+        return LF_APPLY(vjp->node->op, vjp->node->attrs, vjp->g, x);
+    double b = lf_map_of(vjp).b;
+    loft_tensor y = loft_tanh(b == 1 ? x : lf_affine(x, b, 0));
+    return lf_mul(-2 * b, lf_dying(loft_mul(vjp->g, lf_saved_output(vjp, 0))), y);
 }
 
 static const lf_op gate_op = {"relu_slope",
@@ -28,7 +31,7 @@ static const lf_op tanh_slope_op = {"tanh_slope",
                                     .shape = lf_elementwise_shape,
                                     .map = LF_MAP_TANH_SLOPE,
                                     .vjp = slope_vjp,
-                                    .needs = {IN(1), IN(0) | IN(1)}};
+                                    .needs = {IN(1), IN(1) | OUT(0)}};
 
 /* What the derivative of y = f(x) is given: y's gradient g, whichever of x and y the op saves, and
  * the op's constant a if it has one. */
@@ -39,6 +42,10 @@ typedef struct point {
 
 static loft_tensor power_vjp(point p) {
     return p.a == 0 ? LOFT_NONE : lf_mul(p.a, p.g, loft_pow_scalar(p.x, p.a - 1));
+}
+
+static loft_tensor one_minus_power_vjp(point p) {
+    return p.a == 0 ? LOFT_NONE : loft_neg(power_vjp(p));
 }
 
 static loft_tensor clamp_vjp(point p) {
@@ -87,19 +94,22 @@ static loft_tensor sign_vjp(point p) {
 }
 
 static loft_tensor tanh_vjp(point p) {
-    return LF_APPLY(&tanh_slope_op, LF_NO_ATTRS, lf_dying(p.g), p.y);
+    return LF_APPLY(&tanh_slope_op, LF_MAP_ATTRS(.a = 1, .b = 1), lf_dying(p.g), p.x);
 }
 
+/* The sigmoid is (1 + tanh(x / 2)) / 2. */
 static loft_tensor sigmoid_vjp(point p) {
-    return loft_mul(p.g, loft_mul(p.y, lf_affine(p.y, -1, 1)));
+    return LF_APPLY(&tanh_slope_op, LF_MAP_ATTRS(.a = 0.25, .b = 0.5), lf_dying(p.g), p.x);
 }
 
 static loft_tensor softplus_vjp(point p) {
-    return loft_mul(p.g, loft_sigmoid(p.x));
+    return lf_weigh(1, p.g, loft_sigmoid(p.x));
 }
 
-static loft_tensor erf_vjp(point p) {
-    return lf_mul(M_2_SQRTPI, p.g, loft_exp(lf_mul(-1, p.x, p.x)));
+static loft_tensor gelu_derivative(loft_tensor x, double order);
+
+static loft_tensor gelu_vjp(point p) {
+    return loft_mul(p.g, gelu_derivative(p.x, p.a + 1));
 }
 
 static loft_tensor relu_vjp(point p) {
@@ -125,6 +135,7 @@ static loft_tensor function_vjp(lf_vjp *vjp, int input) {
                                        name##_vjp}
 
 FUNCTION(power, LF_MAP_POWER, IN(0));
+FUNCTION(one_minus_power, LF_MAP_ONE_MINUS_POWER, IN(0));
 FUNCTION(clamp, LF_MAP_CLAMP, IN(0) | OUT(0));
 FUNCTION(sqrt, LF_MAP_SQRT, OUT(0));
 FUNCTION(safe_sqrt, LF_MAP_SQRT, OUT(0));
@@ -136,14 +147,18 @@ FUNCTION(sin, LF_MAP_SIN, IN(0));
 FUNCTION(cos, LF_MAP_COS, IN(0));
 FUNCTION(abs, LF_MAP_ABS, IN(0));
 FUNCTION(sign, LF_MAP_SIGN, 0);
-FUNCTION(tanh, LF_MAP_TANH, OUT(0));
-FUNCTION(sigmoid, LF_MAP_SIGMOID, OUT(0));
+FUNCTION(tanh, LF_MAP_TANH, IN(0));
+FUNCTION(sigmoid, LF_MAP_SIGMOID, IN(0));
 FUNCTION(softplus, LF_MAP_SOFTPLUS, IN(0));
-FUNCTION(erf, LF_MAP_ERF, IN(0));
+FUNCTION(gelu, LF_MAP_GELU, IN(0));
 FUNCTION(relu, LF_MAP_RELU, OUT(0));
 
 loft_tensor loft_pow_scalar(loft_tensor x, double y) {
     return LF_APPLY(&power_op.op, LF_MAP_ATTRS(.a = y), x);
+}
+
+loft_tensor lf_one_minus_power(loft_tensor x, double a) {
+    return LF_APPLY(&one_minus_power_op.op, LF_MAP_ATTRS(.a = a), x);
 }
 
 loft_tensor loft_clamp(loft_tensor x, double low, double high) {
@@ -210,6 +225,8 @@ static loft_tensor is_positive(loft_tensor x) {
 
 loft_tensor loft_leaky_relu(loft_tensor x, double slope) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    if (slope == 0) /* or -inf would give NaN */
+        return LF_RESULT(frame, loft_relu(x));
     return LF_RESULT(frame, loft_where(is_positive(x), x, lf_affine(x, slope, 0)));
 }
 
@@ -220,13 +237,16 @@ loft_tensor loft_elu(loft_tensor x, double alpha) {
     return LF_RESULT(frame, loft_where(is_positive(x), x, lf_affine(curve, alpha, 0)));
 }
 
+static loft_tensor gelu_derivative(loft_tensor x, double order) {
+    return LF_APPLY(&gelu_op.op, LF_MAP_ATTRS(.a = order), x);
+}
+
 loft_tensor loft_gelu(loft_tensor x) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    loft_tensor erf = LF_APPLY(&erf_op.op, LF_NO_ATTRS, lf_affine(x, M_SQRT1_2, 0));
-    return LF_RESULT(frame, lf_add_product(0.5, x, 0.5, x, erf));
+    LF_ENTER();
+    return gelu_derivative(x, 0);
 }
 
 loft_tensor loft_silu(loft_tensor x) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    return LF_RESULT(frame, loft_mul(x, loft_sigmoid(x)));
+    return LF_RESULT(frame, lf_weigh(1, x, loft_sigmoid(x)));
 }

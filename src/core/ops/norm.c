@@ -31,13 +31,6 @@ static loft_tensor mean(loft_tensor image) {
     return loft_mean_over(image, PIXEL_AXES, true);
 }
 
-/* Returns h, and sets r. */
-static loft_tensor standardise(loft_tensor x, double eps, loft_tensor *r) {
-    loft_tensor centred = loft_sub(x, mean(x));
-    *r = loft_pow_scalar(loft_add_scalar(mean(loft_square(centred)), eps), -0.5);
-    return loft_mul(centred, *r);
-}
-
 /* D(v). */
 static loft_tensor project(loft_tensor v, loft_tensor h) {
     return lf_add_product(1, loft_sub(v, mean(v)), -1, h, mean(loft_mul(v, h)));
@@ -45,7 +38,7 @@ static loft_tensor project(loft_tensor v, loft_tensor h) {
 
 static void compose_norm(const loft_tensor *in, const lf_op_call *call, loft_tensor *out) {
     const lf_norm_attrs *norm = &lf_kernel_attrs(call->attrs)->norm;
-    loft_tensor r, h = standardise(in[LF_NORM_X], norm->eps, &r);
+    loft_tensor deviation, h = lf_standardise(in[LF_NORM_X], PIXEL_AXES, norm->eps, &deviation);
     loft_tensor beta = lf_per_channel(in[LF_NORM_BETA], 4);
     loft_tensor y = lf_add_product(1, beta, 1, h, lf_per_channel(in[LF_NORM_GAMMA], 4));
     y = in[LF_NORM_RESIDUAL].id ? loft_add(y, in[LF_NORM_RESIDUAL]) : y;
@@ -56,7 +49,9 @@ static void compose_norm(const loft_tensor *in, const lf_op_call *call, loft_ten
 static void compose_norm_grad2(const loft_tensor *in, const lf_op_call *call, loft_tensor *out) {
     const lf_norm_attrs *norm = &lf_kernel_attrs(call->attrs)->norm;
     loft_dims shape = loft_shape(in[X]);
-    loft_tensor zero = lf_scalar_like(in[X], 0), r, h = standardise(in[X], norm->eps, &r);
+    loft_tensor zero = lf_scalar_like(in[X], 0), deviation;
+    loft_tensor h = lf_standardise(in[X], PIXEL_AXES, norm->eps, &deviation);
+    loft_tensor r = loft_div(lf_scalar_like(deviation, 1), deviation);
     loft_tensor g = lf_unpool(in[GY], in[WINNERS], &norm->pool, shape);
     loft_tensor u = in[U].id ? in[U] : loft_expand(zero, shape);
     loft_tensor p = in[P].id ? lf_per_channel(in[P], 4) : zero;

@@ -10,7 +10,16 @@ loft_tensor lf_add(loft_tensor x, double a, loft_tensor y, double b);
 loft_tensor lf_mul(double a, loft_tensor x, loft_tensor y);
 loft_tensor lf_add_product(double a, loft_tensor x, double b, loft_tensor y, loft_tensor z);
 
+/* a x y, where a weight of 0 silences an infinity. */
+loft_tensor lf_weigh(double a, loft_tensor x, loft_tensor y);
+
 loft_tensor lf_div_or_zero(loft_tensor x, loft_tensor y);
+
+/* sqrt((a x)^2 + (b y)^2), whose squares need not fit the type. Its derivatives at 0 are 0. */
+loft_tensor lf_hypot(double a, loft_tensor x, double b, loft_tensor y);
+
+/* 1 - x^a, accurate near x = 1. */
+loft_tensor lf_one_minus_power(loft_tensor x, double a);
 
 /* The square root, with a slope of 0 at 0. */
 loft_tensor lf_safe_sqrt(loft_tensor x);
@@ -41,6 +50,16 @@ loft_tensor lf_sum_axes(double scale, loft_tensor x, loft_tensor y, int axes, bo
 /* The same, down to a shape that broadcasts to x's. */
 loft_tensor lf_sum_product_to(double scale, loft_tensor x, loft_tensor y, loft_dims shape);
 
+/* sqrt(scale sum(x^2) + offset) over a bit set of axes, which stay with size 1. The squares need
+ * not fit the type. Its derivatives at 0 are 0. */
+loft_tensor lf_length(double scale, loft_tensor x, int axes, double offset);
+
+/* (x - mean) / deviation over axes, where `deviation` gets sqrt(biased variance + eps). */
+loft_tensor lf_standardise(loft_tensor x, loft_dims axes, double eps, loft_tensor *deviation);
+
+/* The shape that is left of a reduction over a bit set of axes. */
+loft_dims lf_reduced_shape(loft_dims shape, int axes, bool keep_axes);
+
 /* x itself if it has that shape. */
 loft_tensor lf_sum_to(loft_tensor x, loft_dims shape);
 
@@ -50,10 +69,13 @@ loft_tensor lf_take(loft_tensor x, int axis, int64_t start, int64_t count, int64
 /* Fails unless `index` is int64. */
 bool lf_check_indices(const lf_array *index, const char *what);
 
+/* The gradient of the logits, given their softmax p over the last axis and its gradient v. */
+loft_tensor lf_softmax_slope(loft_tensor p, loft_tensor v);
+
 /* logits [N,C], int64 labels [N] -> [N]. */
 loft_tensor lf_cross_entropy_rows(loft_tensor logits, loft_tensor labels);
 
-/* As loft_batch_norm. `stats` gets the mean and the biased variance as [2,C], with no graph. */
+/* As loft_batch_norm. `stats` gets the rows of lf_stat, as [3,C], with no graph. */
 loft_tensor lf_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, double eps,
                           loft_tensor *stats);
 

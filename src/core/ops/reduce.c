@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-static loft_dims reduced_shape(loft_dims shape, int axes, bool keep_axes) {
+loft_dims lf_reduced_shape(loft_dims shape, int axes, bool keep_axes) {
     loft_dims reduced = LOFT_SCALAR;
     for (int axis = 0; axis < shape.count; axis++)
         if (keep_axes || !(axes >> axis & 1))
@@ -24,9 +24,9 @@ static double reduced_count(loft_dims shape, int axes) {
 }
 
 typedef struct reduction {
-    int axes;        /* a bit set */
-    loft_dims shape; /* of the result, with or without them */
-    double scale;    /* of a sum */
+    int axes;             /* a bit set */
+    loft_dims shape;      /* of the result, with or without them */
+    double scale, offset; /* of a sum or a length */
 } reduction;
 
 static bool reduction_shape(lf_op_call *call) {
@@ -39,7 +39,7 @@ static bool reduction_shape(lf_op_call *call) {
 static bool run_reduction(const lf_op_call *call, lf_launch *launch) {
     const reduction *r = call->attrs;
     lf_tensor_desc kept = lf_desc_in(LF_DENSE, call->out[0].dtype,
-                                     reduced_shape(lf_shape_of(call->in[0]), r->axes, true));
+                                     lf_reduced_shape(lf_shape_of(call->in[0]), r->axes, true));
     kept.device = call->out[0].device;
     lf_array out;
     lf_lay_out(&out, &kept);
@@ -47,20 +47,36 @@ static bool run_reduction(const lf_op_call *call, lf_launch *launch) {
     out.lane_stride = launch->out[0]->lane_stride;
     lf_launch with_axes = *launch;
     with_axes.out[0] = &out;
-    with_axes.attrs = &(lf_attrs){.sum = {r->scale}};
+    with_axes.attrs = &(lf_attrs){.sum = {r->scale, r->offset}};
     return lf_run(call->op->name, &with_axes);
 }
 
 /* A result, or its gradient, in a shape that broadcasts to the input's. */
 static loft_tensor with_axes(const lf_vjp *vjp, loft_tensor result, loft_dims input_shape) {
     const reduction *r = vjp->attrs;
-    loft_dims kept = reduced_shape(input_shape, r->axes, true);
+    loft_dims kept = lf_reduced_shape(input_shape, r->axes, true);
     int leading_axes = (1 << (kept.count - r->shape.count)) - 1; /* which broadcasting adds */
     bool is_aligned = (r->axes & leading_axes) == leading_axes;
     return is_aligned ? result : loft_reshape(result, kept);
 }
 
+static bool sum_shape(lf_op_call *call) {
+    const reduction *r = call->attrs;
+    if (call->in[0]->dtype == LOFT_I64 && (call->in[1] || r->scale != 1))
+        return LF_REFUSE(DTYPE, "it takes float32 or float64, not int64");
+    return reduction_shape(call);
+}
+
+static bool is_sum_of_squares(const lf_node *node) {
+    const lf_ref *x = &node->inputs[0], *y = &node->inputs[1];
+    return x->node == y->node && x->output == y->output && x->value == y->value;
+}
+
+/* In a sum of squares, the first input takes the gradient of both. */
 static loft_tensor sum_vjp(lf_vjp *vjp, int input) {
+    bool is_square = is_sum_of_squares(vjp->node);
+    if (is_square && input == 1)
+        return LOFT_NONE;
     loft_tensor x = lf_saved_input(vjp, 0), y = lf_saved_input(vjp, 1);
     loft_dims shape = input == 0 ? lf_input_desc(vjp, 0)->shape : loft_shape(x);
     loft_tensor g = with_axes(vjp, vjp->g, shape);
@@ -68,7 +84,7 @@ static loft_tensor sum_vjp(lf_vjp *vjp, int input) {
     if (input == 1)
         return lf_mul(r->scale, x, g);
     if (y.id)
-        g = lf_mul(r->scale, g, y);
+        g = lf_mul(is_square ? 2 * r->scale : r->scale, g, y);
     else if (r->scale != 1)
         g = lf_affine(g, r->scale, 0);
     return loft_expand(g, shape);
@@ -78,14 +94,14 @@ static const lf_op sum_op = {"sum",
                              2,
                              .optional = IN(1),
                              .types = LF_NUMBERS,
-                             .shape = reduction_shape,
+                             .shape = sum_shape,
                              .run = run_reduction,
                              .kernel = LF_KERNEL_SUM,
                              .vjp = sum_vjp,
                              .needs = {IN(1), IN(0)}};
 
 loft_tensor lf_sum_axes(double scale, loft_tensor x, loft_tensor y, int axes, bool keep_axes) {
-    loft_dims shape = reduced_shape(loft_shape(x), axes, keep_axes);
+    loft_dims shape = lf_reduced_shape(loft_shape(x), axes, keep_axes);
     return LF_APPLY(&sum_op, LF_ATTRS(reduction, axes, shape, scale), x, y);
 }
 
@@ -102,6 +118,26 @@ loft_tensor lf_sum_product_to(double scale, loft_tensor x, loft_tensor y, loft_d
 
 loft_tensor lf_sum_to(loft_tensor x, loft_dims shape) {
     return lf_dims_equal(loft_shape(x), shape) ? x : lf_sum_product_to(1, x, LOFT_NONE, shape);
+}
+
+/* x / length is in range wherever x is. */
+static loft_tensor length_vjp(lf_vjp *vjp, int input) {
+    const reduction *r = vjp->attrs;
+    loft_tensor direction = lf_div_or_zero(lf_saved_input(vjp, input), lf_saved_output(vjp, 0));
+    return lf_mul(r->scale, lf_dying(direction), vjp->g);
+}
+
+static const lf_op length_op = {"length",
+                                1,
+                                .shape = reduction_shape,
+                                .run = run_reduction,
+                                .kernel = LF_KERNEL_LENGTH,
+                                .vjp = length_vjp,
+                                .needs = {IN(0) | OUT(0)}};
+
+loft_tensor lf_length(double scale, loft_tensor x, int axes, double offset) {
+    loft_dims shape = lf_reduced_shape(loft_shape(x), axes, true);
+    return LF_APPLY(&length_op, LF_ATTRS(reduction, axes, shape, scale, offset), x);
 }
 
 static bool check_not_empty(const lf_array *x, int axes) {
@@ -156,10 +192,25 @@ loft_tensor loft_mean_over(loft_tensor x, loft_dims axes, bool keep_axes) {
     return lf_sum_axes(1 / reduced_count(loft_shape(x), set), x, LOFT_NONE, set, keep_axes);
 }
 
+/* x less its mean. The second mean is what rounding took from the first, which can exceed the
+ * deviations. Any constant would serve as the first, so it has no graph. */
+static loft_tensor centre(loft_tensor x, loft_dims axes) {
+    loft_tensor rough = loft_sub(x, loft_mean_over(loft_detach(x), axes, true));
+    loft_tensor remainder = loft_mean_over(rough, axes, true);
+    return loft_sub(lf_dying(rough), remainder);
+}
+
+loft_tensor lf_standardise(loft_tensor x, loft_dims axes, double eps, loft_tensor *deviation) {
+    int set = axes_of(x, axes);
+    loft_tensor centred = centre(x, axes);
+    *deviation = lf_length(1 / reduced_count(loft_shape(x), set), centred, set, eps);
+    return loft_div(centred, *deviation);
+}
+
 loft_tensor loft_var_over(loft_tensor x, loft_dims axes, int correction, bool keep_axes) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     int set = axes_of(x, axes);
-    loft_tensor deviation = loft_sub(x, loft_mean_over(x, axes, true));
+    loft_tensor deviation = centre(x, axes);
     double divisor = fmax(0, reduced_count(loft_shape(x), set) - correction);
     return LF_RESULT(frame, lf_sum_axes(1 / divisor, deviation, deviation, set, keep_axes));
 }
@@ -167,43 +218,8 @@ loft_tensor loft_var_over(loft_tensor x, loft_dims axes, int correction, bool ke
 loft_tensor loft_max_over(loft_tensor x, loft_dims axes, bool keep_axes) {
     LF_ENTER();
     int set = axes_of(x, axes);
-    loft_dims shape = reduced_shape(loft_shape(x), set, keep_axes);
+    loft_dims shape = lf_reduced_shape(loft_shape(x), set, keep_axes);
     return LF_APPLY(&max_op, LF_ATTRS(reduction, set, shape), x);
-}
-
-loft_tensor loft_norm_over(loft_tensor x, loft_dims axes, bool keep_axes) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    return LF_RESULT(frame, lf_safe_sqrt(lf_sum_axes(1, x, x, float_axes_of(x, axes), keep_axes)));
-}
-
-/* The maximum where it is finite. Any constant gives the same result, so it has no graph. */
-static loft_tensor safe_shift(loft_tensor x, loft_dims axes) {
-    if (loft_numel(x) == 0)
-        return lf_scalar_like(x, 0);
-    loft_tensor top = loft_max_over(loft_detach(x), axes, true);
-    return loft_where(loft_isfinite(top), top, lf_scalar_like(x, 0));
-}
-
-loft_tensor loft_logsumexp_over(loft_tensor x, loft_dims axes, bool keep_axes) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    loft_tensor shift = safe_shift(x, axes);
-    loft_tensor total = loft_sum_over(loft_exp(loft_sub(x, shift)), axes, true);
-    return LF_RESULT(frame,
-                     loft_reshape(loft_add(loft_log(total), shift),
-                                  reduced_shape(loft_shape(x), axes_of(x, axes), keep_axes)));
-}
-
-loft_tensor loft_softmax(loft_tensor x, int axis) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    loft_tensor powers = loft_exp(lf_dying(loft_sub(x, safe_shift(x, LOFT_DIMS(axis)))));
-    return LF_RESULT(frame, loft_div(powers, loft_sum_over(powers, LOFT_DIMS(axis), true)));
-}
-
-loft_tensor loft_log_softmax(loft_tensor x, int axis) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    loft_tensor shifted = loft_sub(x, safe_shift(x, LOFT_DIMS(axis)));
-    loft_tensor total = loft_sum_over(loft_exp(shifted), LOFT_DIMS(axis), true);
-    return LF_RESULT(frame, loft_sub(shifted, loft_log(total)));
 }
 
 loft_tensor loft_sum(loft_tensor x) {
@@ -219,11 +235,6 @@ loft_tensor loft_mean(loft_tensor x) {
 loft_tensor loft_max(loft_tensor x) {
     LF_ENTER();
     return loft_max_over(x, LOFT_ALL_AXES, false);
-}
-
-loft_tensor loft_norm(loft_tensor x) {
-    LF_ENTER();
-    return loft_norm_over(x, LOFT_ALL_AXES, false);
 }
 
 lf_attrs lf_along(loft_tensor x, int axis) {

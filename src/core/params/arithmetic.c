@@ -1,7 +1,9 @@
 /* Arithmetic on tables. */
+#include "core/autodiff/euclidean.h"
 #include "core/graph/scope.h"
 #include "core/graph/table.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 #include "loft/params.h"
 #include "loft/tensor.h"
@@ -80,7 +82,13 @@ loft_tensor loft_params_dot(loft_params x, loft_params y) {
 
 loft_tensor loft_params_norm(loft_params x) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    return LF_RESULT(frame, lf_safe_sqrt(loft_params_dot(x, x)));
+    const lf_table *table = lf_find_table(x);
+    loft_tensor *parts = table ? LF_SCOPED_ARRAY(loft_tensor, table->count) : NULL;
+    if (!parts)
+        return LOFT_NONE;
+    for (int i = 0; i < table->count; i++)
+        parts[i] = lf_share(table->entries[i].ref);
+    return LF_RESULT(frame, lf_joint_norm(parts, table->count));
 }
 
 static loft_tensor scale_entry(const char *name, loft_tensor x, void *user) {
@@ -122,15 +130,21 @@ loft_params loft_params_clip_value(loft_params x, double limit) {
     return map(x, clamp_entry, &limit, true);
 }
 
-/* limit / max(limit, norm + 1e-6) is the same factor, with a finite slope at a zero norm. */
+static loft_tensor divide_entry(const char *name, loft_tensor x, void *user) {
+    (void)name;
+    return loft_div(x, ((const operand *)user)->tensor);
+}
+
+/* It divides by max(1, (norm + 1e-6) / limit), which has a finite slope at a zero norm. The slope
+ * of that number's inverse would underflow. */
 loft_params loft_params_clip_norm(loft_params x, double limit) {
     LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
     check_limit(limit);
     if (lf_status())
         return LOFT_NO_PARAMS;
     loft_tensor excess = lf_affine(loft_params_norm(x), 1 / limit, 1e-6 / limit);
-    loft_tensor factor = loft_pow_scalar(loft_clamp(excess, 1, INFINITY), -1);
-    return LF_TABLE_RESULT(frame, loft_params_scale(x, factor));
+    operand divisor = {.tensor = loft_clamp(excess, 1, INFINITY)};
+    return LF_TABLE_RESULT(frame, map(x, divide_entry, &divisor, true));
 }
 
 loft_tensor loft_params_flatten(loft_params x) {

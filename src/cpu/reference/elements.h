@@ -88,6 +88,14 @@ static inline void lf_copy_element(const lf_array *to, int64_t to_offset, const 
         lf_set_whole(to, to_offset, lf_get_whole(from, from_offset));
 }
 
+/* Notes an index that is out of range. */
+static inline bool lf_check_index(const lf_launch *launch, int64_t index, int64_t size) {
+    bool inside = index >= 0 && index < size;
+    if (!inside && launch->bad_index)
+        *launch->bad_index = index;
+    return inside;
+}
+
 /* Integer arithmetic wraps around, as in PyTorch. */
 static inline int64_t lf_wrapping_add(int64_t x, int64_t y) {
     return (int64_t)((uint64_t)x + (uint64_t)y);

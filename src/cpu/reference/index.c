@@ -1,13 +1,6 @@
-/* Kernels that take indices or labels. */
+/* Kernels that take indices. */
 #include "cpu/reference/elements.h"
 #include "cpu/reference/kernels.h"
-
-static bool check_index(const lf_launch *launch, int64_t index, int64_t size) {
-    bool inside = index >= 0 && index < size;
-    if (!inside && launch->bad_index)
-        *launch->bad_index = index;
-    return inside;
-}
 
 /* The offset in `array` that the index under the cursor selects, or -1 if it is out of range. */
 static int64_t indexed_offset(const lf_launch *launch, const lf_array *array, lf_cursor at) {
@@ -15,7 +8,7 @@ static int64_t indexed_offset(const lf_launch *launch, const lf_array *array, lf
     int axis = launch->attrs->along.axis;
     at.index[axis] = lf_get_whole(index, lf_offset(index, &at));
     int64_t size = array->rank > 0 ? array->shape[axis] : 1;
-    return check_index(launch, at.index[axis], size) ? lf_offset(array, &at) : -1;
+    return lf_check_index(launch, at.index[axis], size) ? lf_offset(array, &at) : -1;
 }
 
 loft_status lf_reference_gather(const lf_launch *launch) {
@@ -47,30 +40,6 @@ loft_status lf_reference_scatter_add(const lf_launch *launch) {
         else
             lf_set_whole(out, to,
                          lf_wrapping_add(lf_get_whole(out, to), lf_get_whole(source, from)));
-    }
-    return LOFT_OK;
-}
-
-loft_status lf_reference_cross_entropy(const lf_launch *launch) {
-    const lf_array *logits = launch->in[0];
-    int64_t classes = logits->shape[1];
-    for (int64_t n = 0; n < logits->shape[0]; n++) {
-        int64_t label = lf_get_whole(launch->in[1], n), row = n * classes;
-        if (!check_index(launch, label, classes))
-            return LOFT_ERROR_INDEX;
-        double top = -INFINITY, sum = 0;
-        /* With fmax, this loop crashes gcc 12's vectorizer for AArch64. */
-        for (int64_t c = 0; c < classes; c++)
-            if (lf_beats(lf_get(logits, row + c), top))
-                top = lf_get(logits, row + c);
-        for (int64_t c = 0; c < classes; c++)
-            sum += exp(lf_get(logits, row + c) - top);
-        lf_set(launch->out[0], n, log(sum) - (lf_get(logits, row + label) - top));
-        for (int64_t c = 0; c < classes; c++) {
-            double p = exp(lf_get(logits, row + c) - top) / sum;
-            lf_set(launch->out[1], row + c, p);
-            lf_set(launch->out[2], row + c, p - (c == label));
-        }
     }
     return LOFT_OK;
 }

@@ -1,5 +1,6 @@
 /* Kernels that compute each element on its own. */
 #include "core/backend/philox.h"
+#include "core/backend/scalar.h"
 #include "cpu/reference/elements.h"
 #include "cpu/reference/kernels.h"
 
@@ -19,6 +20,7 @@ static double map_floats(const lf_attrs *attrs, double x, double y, double z) {
     case LF_MAP_COPY:        return x;
     case LF_MAP_AFFINE:      return a * x + b;
     case LF_MAP_POWER:       return pow(x, a);
+    case LF_MAP_ONE_MINUS_POWER: return lf_one_less_power(x, a);
     case LF_MAP_CLAMP:       return minimum(maximum(x, a), b);
     case LF_MAP_SQRT:        return sqrt(x);
     case LF_MAP_EXP:         return exp(x);
@@ -32,18 +34,20 @@ static double map_floats(const lf_attrs *attrs, double x, double y, double z) {
     case LF_MAP_TANH:        return tanh(x);
     case LF_MAP_SIGMOID:     return exp(minimum(x, 0)) / (1 + exp(-fabs(x)));
     case LF_MAP_SOFTPLUS:    return maximum(x, 0) + log1p(exp(-fabs(x)));
-    case LF_MAP_ERF:         return erf(x);
+    case LF_MAP_GELU:        return lf_gelu(x, (int)a);
     case LF_MAP_RELU:        return maximum(x, 0);
     case LF_MAP_ISFINITE:    return isfinite(x) != 0;
     case LF_MAP_ADD:         return a * x + b * y;
     case LF_MAP_MUL:         return a * x * y;
+    case LF_MAP_WEIGH:       return a * lf_weighed(x, y);
+    case LF_MAP_HYPOT:       return lf_hypotenuse(a * x, b * y);
     case LF_MAP_DIV:         return x / y;
     case LF_MAP_DIV_OR_ZERO: return y == 0 ? 0 : x / y;
     case LF_MAP_POW:         return pow(x, y);
     case LF_MAP_MINIMUM:     return minimum(x, y);
     case LF_MAP_MAXIMUM:     return maximum(x, y);
     case LF_MAP_GATE:        return y <= 0 ? 0 : x;
-    case LF_MAP_TANH_SLOPE:  return x * (1 - y * y);
+    case LF_MAP_TANH_SLOPE:  return lf_weighed(x, a * lf_sech_squared(b * y));
     case LF_MAP_EQUAL:       return x == y;
     case LF_MAP_NOT_EQUAL:   return x != y;
     case LF_MAP_LESS:        return x < y;

@@ -8,7 +8,7 @@ typedef struct channel {
     const lf_window *window;
     const lf_array *x;
     int64_t c, C, H, W, M;
-    double mean, r, gamma;
+    double mean, remainder, r, gamma;
 } channel;
 
 static channel channel_of(const lf_array *x, int64_t c) {
@@ -20,8 +20,9 @@ static channel channel_of(const lf_array *x, int64_t c) {
 static channel normalised_channel(const lf_attrs *attrs, const lf_array *const *inputs, int64_t c) {
     channel ch = channel_of(inputs[0], c);
     ch.window = &attrs->norm.pool;
-    ch.mean = lf_get(inputs[1], c);
-    ch.r = 1 / sqrt(lf_get(inputs[1], ch.C + c) + attrs->norm.eps);
+    ch.mean = lf_get(inputs[1], LF_STAT_MEAN * ch.C + c);
+    ch.remainder = lf_get(inputs[1], LF_STAT_REMAINDER * ch.C + c);
+    ch.r = 1 / hypot(lf_get(inputs[1], LF_STAT_DEVIATION * ch.C + c), sqrt(attrs->norm.eps));
     ch.gamma = lf_get(inputs[2], c);
     return ch;
 }
@@ -31,7 +32,7 @@ static double value_at(const channel *ch, const lf_array *image, int64_t m) {
 }
 
 static double h_at(const channel *ch, int64_t m) {
-    return (value_at(ch, ch->x, m) - ch->mean) * ch->r;
+    return (value_at(ch, ch->x, m) - ch->mean - ch->remainder) * ch->r;
 }
 
 /* Where a pixel goes in a pooled image: to `offset`, or nowhere if that is -1. */
@@ -70,18 +71,28 @@ static void put_pixel(const lf_launch *launch, const channel *ch, int64_t m, dou
     lf_set(launch->out[0], m * ch->C + ch->c, value);
 }
 
+/* The mean of a channel's pixels, less `pivot`. */
+static double mean_about(const channel *ch, double pivot) {
+    lf_total sum = {0};
+    for (int64_t m = 0; m < ch->M; m++)
+        lf_total_add(&sum, value_at(ch, ch->x, m) - pivot);
+    return lf_total_value(sum) / (double)ch->M;
+}
+
+/* The square of any double fits a long double. */
 loft_status lf_reference_norm_stats(const lf_launch *launch) {
-    const lf_array *x = launch->in[0];
+    const lf_array *x = launch->in[0], *stats = launch->out[0];
     for (int64_t c = 0; c < x->shape[1]; c++) {
         channel ch = channel_of(x, c);
-        lf_total sum = {0}, squares = {0};
-        for (int64_t m = 0; m < ch.M; m++)
-            lf_total_add(&sum, value_at(&ch, x, m));
-        double mean = lf_total_value(sum) / (double)ch.M;
-        for (int64_t m = 0; m < ch.M; m++)
-            lf_total_add(&squares, pow(value_at(&ch, x, m) - mean, 2));
-        lf_set(launch->out[0], c, mean);
-        lf_set(launch->out[0], ch.C + c, lf_total_value(squares) / (double)ch.M);
+        lf_set(stats, LF_STAT_MEAN * ch.C + c, mean_about(&ch, 0));
+        double mean = lf_get(stats, LF_STAT_MEAN * ch.C + c), remainder = mean_about(&ch, mean);
+        long double squares = 0;
+        for (int64_t m = 0; m < ch.M; m++) {
+            long double d = value_at(&ch, x, m) - mean - remainder;
+            squares += d * d;
+        }
+        lf_set(stats, LF_STAT_REMAINDER * ch.C + c, remainder);
+        lf_set(stats, LF_STAT_DEVIATION * ch.C + c, (double)sqrtl(squares / ch.M));
     }
     return LOFT_OK;
 }

@@ -1,4 +1,4 @@
-/* Sums and maxima over axes. */
+/* Sums, lengths and maxima over axes. */
 #include "cpu/reference/elements.h"
 #include "cpu/reference/kernels.h"
 
@@ -41,6 +41,24 @@ loft_status lf_reference_sum(const lf_launch *launch) {
         } else {
             lf_set_whole(out, lf_offset(out, &at), sum_wholes(&x_part));
         }
+    }
+    return LOFT_OK;
+}
+
+/* The square of any double fits a long double. */
+loft_status lf_reference_length(const lf_launch *launch) {
+    const lf_array *out = launch->out[0];
+    const lf_sum_attrs *attrs = &launch->attrs->sum;
+    lf_cursor at = lf_cursor_over(out);
+    for (int64_t left = lf_array_count(out); left > 0; left--, lf_advance(&at)) {
+        lf_array part = part_for(launch->in[0], out, &at);
+        lf_cursor in = lf_cursor_over(&part);
+        long double squares = 0;
+        for (int64_t terms = lf_array_count(&part); terms > 0; terms--, lf_advance(&in)) {
+            long double x = lf_get(&part, lf_offset(&part, &in));
+            squares += x * x;
+        }
+        lf_set(out, lf_offset(out, &at), (double)sqrtl(attrs->scale * squares + attrs->offset));
     }
     return LOFT_OK;
 }

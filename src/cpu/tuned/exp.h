@@ -52,6 +52,12 @@ INLINE vec vec_tanh(vec x) {
     return (vec)((vec_mask)(grown / (grown + 2)) | ((vec_mask)x ^ (vec_mask)size));
 }
 
+/* 1 / cosh(x)^2. */
+INLINE vec vec_sech_squared(vec x) {
+    vec small = vec_exp(-2 * vec_abs(x));
+    return 4 * small / ((1 + small) * (1 + small));
+}
+
 INLINE vec vec_sigmoid(vec x) {
     vec small = vec_exp(-vec_abs(x));
     return vec_select(x < 0, small, vec_splat(1)) / (1 + small);

@@ -5,12 +5,13 @@
 #include "cpu/cpu.h"
 #include "cpu/tuned/simd.h"
 
-/* These loop over lanes themselves, since a small one costs less than a dispatch. */
+/* These loop over lanes themselves, since a small one costs less than a dispatch. The sum serves
+ * LENGTH too. */
 lf_cpu_kernel TUNED(map), TUNED(sum), TUNED(matmul);
 
 lf_cpu_kernel TUNED(conv), TUNED(conv_input), TUNED(conv_weight), TUNED(pool), TUNED(norm_stats),
-    TUNED(norm), TUNED(norm_grad), TUNED(norm_grad2), TUNED(cross_entropy), TUNED(gather),
-    TUNED(scatter_add);
+    TUNED(norm), TUNED(norm_grad), TUNED(norm_grad2), TUNED(softmax), TUNED(cross_entropy),
+    TUNED(gather), TUNED(scatter_add);
 
 /* Broadcasts floats into an output: for an addend whose strides a kernel cannot read. */
 loft_status TUNED(copy)(const lf_array *from, const lf_array *to, int lanes);

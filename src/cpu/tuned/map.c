@@ -1,5 +1,6 @@
 /* Elementwise functions. The work is cut into patches of rows and columns. An operand that is not
  * a row of `real`, or one repeated element, passes through a buffer. */
+#include "core/backend/scalar.h"
 #include "core/base/threads.h"
 #include "cpu/tuned/exp.h"
 
@@ -28,7 +29,7 @@ typedef struct patch {
     int64_t rows, columns;
 } patch;
 
-static real library_function(lf_map map, real x, real y) {
+static real library_function(lf_map map, real x, real y, double a) {
     switch (map) {
     case LF_MAP_EXPM1:
         return BY_TYPE(expm1f, expm1)(x);
@@ -40,11 +41,14 @@ static real library_function(lf_map map, real x, real y) {
         return BY_TYPE(sinf, sin)(x);
     case LF_MAP_COS:
         return BY_TYPE(cosf, cos)(x);
-    case LF_MAP_ERF:
-        return BY_TYPE(erff, erf)(x);
+    case LF_MAP_GELU:
+        return (real)lf_gelu(x, (int)a);
     case LF_MAP_SOFTPLUS:
         return (x > 0 ? x : 0) + BY_TYPE(log1pf(expf(-fabsf(x))), log1p(exp(-fabs(x))));
-    case LF_MAP_POWER: /* y is a */
+    case LF_MAP_POWER: /* a rounded exponent would cost log(x) units in the last place */
+        return (real)pow(x, a);
+    case LF_MAP_ONE_MINUS_POWER:
+        return (real)lf_one_less_power(x, a);
     case LF_MAP_POW:
         return BY_TYPE(powf, pow)(x, y);
     default:
@@ -62,7 +66,36 @@ INLINE vec truth(vec_mask mask) {
     return vec_only(mask, vec_splat(1));
 }
 
-INLINE vec evaluate(lf_map map, vec x, vec y, vec z, real a, real b) {
+/* x y, but 0 where the product alone is NaN. */
+INLINE vec vec_weigh(vec x, vec y) {
+    vec product = x * y;
+    return vec_only(~vec_is_nan(product) | vec_is_nan(x) | vec_is_nan(y), product);
+}
+
+#if LF_REAL_BITS == 32
+/* In double, the squares fit and a factor near 1 keeps its digits. */
+INLINE vec vec_hypot(double a, vec x, double b, vec y) {
+    real xs[VEC_SIZE], ys[VEC_SIZE];
+    vec_store(xs, x);
+    vec_store(ys, y);
+    for (int i = 0; i < VEC_SIZE; i++)
+        xs[i] = (real)__builtin_sqrt((a * xs[i]) * (a * xs[i]) + (b * ys[i]) * (b * ys[i]));
+    return vec_load(xs);
+}
+#else
+/* A power of two brings the squares into range. */
+INLINE vec vec_hypot(double a, vec x, double b, vec y) {
+    vec ax = a * x, by = b * y, size = vec_abs(ax) + vec_abs(by);
+    vec unit = vec_select(size > 0x1p500, vec_splat(0x1p-600), vec_splat(1));
+    unit = vec_select(size < 0x1p-500, vec_splat(0x1p600), unit);
+    ax *= unit;
+    by *= unit;
+    return vec_sqrt(vec_fma(ax, ax, by * by)) / unit;
+}
+#endif
+
+INLINE vec evaluate(lf_map map, vec x, vec y, vec z, lf_map_attrs constants) {
+    real a = (real)constants.a, b = (real)constants.b;
     switch (map) {
     case LF_MAP_FILL:
         return vec_splat(a);
@@ -90,6 +123,10 @@ INLINE vec evaluate(lf_map map, vec x, vec y, vec z, real a, real b) {
         return vec_fma(y, vec_splat(b), a * x);
     case LF_MAP_MUL:
         return a * x * y;
+    case LF_MAP_WEIGH:
+        return a * vec_weigh(x, y);
+    case LF_MAP_HYPOT:
+        return vec_hypot(constants.a, x, constants.b, y);
     case LF_MAP_DIV:
         return x / y;
     case LF_MAP_DIV_OR_ZERO:
@@ -101,7 +138,7 @@ INLINE vec evaluate(lf_map map, vec x, vec y, vec z, real a, real b) {
     case LF_MAP_GATE:
         return vec_only(~(y <= 0), x);
     case LF_MAP_TANH_SLOPE:
-        return x * vec_fma(-y, y, vec_splat(1));
+        return vec_weigh(x, a * vec_sech_squared(b * y));
     case LF_MAP_EQUAL:
         return truth(x == y);
     case LF_MAP_NOT_EQUAL:
@@ -121,42 +158,41 @@ INLINE vec evaluate(lf_map map, vec x, vec y, vec z, real a, real b) {
     }
 }
 
-INLINE void map_vector(lf_map map, int inputs, const patch *p, int64_t column, int count, real a,
-                       real b) {
+INLINE void map_vector(lf_map map, int inputs, const patch *p, int64_t column, int count,
+                       lf_map_attrs constants) {
     vec in[MOST_OPERANDS] = {{0}};
     UNROLLED for (int i = 1; i <= inputs; i++) in[i] =
         p->repeats[i] ? vec_splat(*p->at[i]) : load_some(p->at[i] + column, count);
-    store_some(p->at[0] + column, evaluate(map, in[1], in[2], in[3], a, b), count);
+    store_some(p->at[0] + column, evaluate(map, in[1], in[2], in[3], constants), count);
 }
 
-INLINE void map_vectors(lf_map map, int inputs, patch p, real a, real b) {
+INLINE void map_vectors(lf_map map, int inputs, patch p, lf_map_attrs constants) {
     for (; p.rows > 0; p.rows--) {
         int64_t column = 0;
         for (; column + VEC_SIZE <= p.columns; column += VEC_SIZE)
-            map_vector(map, inputs, &p, column, VEC_SIZE, a, b);
+            map_vector(map, inputs, &p, column, VEC_SIZE, constants);
         if (column < p.columns)
-            map_vector(map, inputs, &p, column, (int)((p.columns - column) % VEC_SIZE), a, b);
+            map_vector(map, inputs, &p, column, (int)((p.columns - column) % VEC_SIZE), constants);
         UNROLLED for (int i = 0; i <= inputs; i++) p.at[i] += p.row_step[i];
     }
 }
 
-static void map_elements(lf_map map, const patch *p, real a) {
+static void map_elements(lf_map map, const patch *p, double a) {
     real *out = p->at[0];
     for (int64_t row = 0; out && row < p->rows; row++) {
         for (int64_t column = 0; column < p->columns; column++) {
-            real in[MOST_OPERANDS] = {0, 0, a};
+            real in[MOST_OPERANDS] = {0};
             for (int i = 1; i < MOST_OPERANDS && p->at[i]; i++)
                 in[i] = p->at[i][row * p->row_step[i] + (p->repeats[i] ? 0 : column)];
-            out[row * p->row_step[0] + column] = library_function(map, in[1], in[2]);
+            out[row * p->row_step[0] + column] = library_function(map, in[1], in[2], a);
         }
     }
 }
 
 static void map_patch(const lf_attrs *attrs, const patch *p) {
-    real a = (real)attrs->map.a, b = (real)attrs->map.b;
 #define CASE(name, inputs)                                                                         \
     case LF_MAP_##name:                                                                            \
-        map_vectors(LF_MAP_##name, inputs, *p, a, b);                                              \
+        map_vectors(LF_MAP_##name, inputs, *p, attrs->map);                                        \
         break
     switch (attrs->map.function) {
         CASE(FILL, 0);
@@ -173,6 +209,8 @@ static void map_patch(const lf_attrs *attrs, const patch *p) {
         CASE(ISFINITE, 1);
         CASE(ADD, 2);
         CASE(MUL, 2);
+        CASE(WEIGH, 2);
+        CASE(HYPOT, 2);
         CASE(DIV, 2);
         CASE(DIV_OR_ZERO, 2);
         CASE(MINIMUM, 2);
@@ -190,11 +228,12 @@ static void map_patch(const lf_attrs *attrs, const patch *p) {
     case LF_MAP_LOG1P:
     case LF_MAP_SIN:
     case LF_MAP_COS:
-    case LF_MAP_ERF:
+    case LF_MAP_GELU:
     case LF_MAP_SOFTPLUS:
     case LF_MAP_POWER:
+    case LF_MAP_ONE_MINUS_POWER:
     case LF_MAP_POW:
-        map_elements(attrs->map.function, p, a);
+        map_elements(attrs->map.function, p, attrs->map.a);
         break;
     case LF_MAP_COUNT:
         LF_UNREACHABLE();
@@ -289,6 +328,8 @@ static bool needs_buffers(const mapping *m) {
 }
 
 loft_status TUNED(map)(const lf_launch *launch) {
+    if (LF_REAL_BITS == 32 && lf_has_wide_factor(&launch->attrs->map))
+        return LF_DECLINED;
     mapping m;
     m.attrs = launch->attrs;
     m.inputs = -1;

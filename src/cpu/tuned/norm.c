@@ -2,11 +2,13 @@
  *
  * Each is one or two scans over the image. A scan goes strip by strip: a row of pooling windows,
  * or some pixels if there is no pool. Within a strip, which stays in the L1 cache, it takes one
- * vector of channels at a time, so that their coefficients and sums are registers. */
+ * vector of channels at a time, so that their coefficients and sums are registers. MEAN is the
+ * rounded mean, and the constant terms make up for its remainder. */
 #include "core/backend/scratch.h"
 #include "core/base/threads.h"
 #include "cpu/tuned/streams.h"
 
+#include <float.h>
 #include <math.h>
 
 enum {
@@ -14,7 +16,7 @@ enum {
     MOST_PARTS = 16
 };
 
-/* With d = x - mean, and g = unpool(gy), the scans are: */
+/* With d = x - MEAN, and g = unpool(gy), the scans are: */
 typedef enum scan_kind {
     MEASURE,   /* the sums of x - MEAN and its square, where MEAN is any pixel */
     NORMALISE, /* y = pool(OF_D d + PLUS + residual) */
@@ -275,15 +277,44 @@ INLINE void set(const scan *w, int coefficient, int64_t c, double value) {
     w->coefficients[coefficient * w->padded_c + c] = (real)value;
 }
 
+/* Sets slope (d - remainder) + plus, as the coefficient `of_d` and the constant after it. */
+INLINE void set_line(const scan *w, int of_d, int64_t c, double slope, double plus,
+                     double remainder) {
+    set(w, of_d, c, slope);
+    set(w, of_d + 1, c, plus - slope * remainder);
+}
+
 INLINE double mean_of(const scan *w, int sum, int64_t c) {
     return w->sums[sum * w->padded_c + c] * (1 / (double)w->M);
 }
 
-/* r, from stats [2,C]. */
-INLINE double inverse_deviation(const real *stats, int64_t C, int64_t c, double eps) {
-    return 1 / BY_TYPE(sqrtf, sqrt)(stats[C + c] + (real)eps);
+INLINE real remainder_of(const real *stats, int64_t C, int64_t c) {
+    return stats[LF_STAT_REMAINDER * C + c];
 }
 
+/* The variance and eps. */
+INLINE real spread_of(const real *stats, int64_t C, int64_t c, double eps) {
+    real deviation = stats[LF_STAT_DEVIATION * C + c];
+    return deviation * deviation + (real)eps;
+}
+
+/* r. */
+INLINE double inverse_deviation(const real *stats, int64_t C, int64_t c, double eps) {
+    return 1 / BY_TYPE(sqrtf, sqrt)(spread_of(stats, C, c, eps));
+}
+
+/* The coefficients of d have up to r^3 in them, which must leave room for the gradients. */
+static bool is_in_range(const lf_array *stats, double eps) {
+    const real most = BY_TYPE(0x1p40F, 0x1p320);
+    int outliers = 0;
+    for (int64_t c = 0, C = stats->shape[1]; c < C; c++) {
+        real spread = spread_of(stats->data, C, c, eps);
+        outliers |= (spread > most) | (spread < 1 / most);
+    }
+    return !outliers;
+}
+
+/* It declines once it finds that squares have overflowed, or that their underflow matters. */
 loft_status TUNED(norm_stats)(const lf_launch *launch) {
     scan w;
     loft_status status = start(&w, launch->in[0], (const int32_t[]){1, 1}, launch->in[0]->data);
@@ -291,24 +322,33 @@ loft_status TUNED(norm_stats)(const lf_launch *launch) {
         return status;
     run_scan(&w, MEASURE);
     real *stats = launch->out[0]->data;
+    const double least = BY_TYPE(FLT_MIN / FLT_EPSILON, DBL_MIN / DBL_EPSILON);
+    bool is_lost = false;
     for (int64_t c = 0; c < w.C; c++) {
-        double shift = mean_of(&w, 0, c), variance = mean_of(&w, 1, c) - shift * shift;
-        stats[c] = (real)(w.x[c] + shift);
-        stats[w.C + c] = (real)(variance < 0 ? 0 : variance);
+        double shift = mean_of(&w, 0, c), square = mean_of(&w, 1, c);
+        double variance = square < shift * shift ? 0 : square - shift * shift;
+        real mean = (real)(w.x[c] + shift);
+        stats[LF_STAT_MEAN * w.C + c] = mean;
+        stats[LF_STAT_REMAINDER * w.C + c] = (real)((double)w.x[c] - mean + shift);
+        stats[LF_STAT_DEVIATION * w.C + c] = BY_TYPE(sqrtf, sqrt)((real)variance);
+        is_lost |= square > BY_TYPE(FLT_MAX, DBL_MAX) || variance + launch->attrs->norm.eps < least;
     }
-    return finish(&w);
+    finish(&w);
+    return is_lost ? LF_DECLINED : LOFT_OK;
 }
 
 loft_status TUNED(norm)(const lf_launch *launch) {
     const real *stats = launch->in[1]->data, *gamma = launch->in[2]->data,
                *beta = launch->in[3]->data;
+    if (!is_in_range(launch->in[1], launch->attrs->norm.eps))
+        return LF_DECLINED;
     scan w;
     loft_status status = start(&w, launch->in[0], launch->attrs->norm.pool.size, stats);
     if (status != LOFT_OK)
         return status;
     for (int64_t c = 0; c < w.C; c++) {
-        set(&w, OF_D, c, gamma[c] * inverse_deviation(stats, w.C, c, launch->attrs->norm.eps));
-        set(&w, PLUS, c, beta[c]);
+        double r = inverse_deviation(stats, w.C, c, launch->attrs->norm.eps);
+        set_line(&w, OF_D, c, gamma[c] * r, beta[c], remainder_of(stats, w.C, c));
     }
     w.relu = launch->attrs->norm.relu;
     w.addend = data_of(launch->in[4]);
@@ -328,6 +368,8 @@ static bool is_image_like(const lf_array *array, const lf_array *image) {
 
 /* Starts either derivative, and finds its sums. */
 static loft_status correlate(scan *w, const lf_launch *launch) {
+    if (!is_in_range(launch->in[2], launch->attrs->norm.eps))
+        return LF_DECLINED;
     const lf_array *addend = launch->out[0] ? launch->in[5] : NULL;
     if (addend && !is_image_like(addend, launch->out[0])) {
         loft_status copied = TUNED(copy)(addend, launch->out[0], 1);
@@ -357,12 +399,12 @@ loft_status TUNED(norm_grad)(const lf_launch *launch) {
     real *for_gamma = launch->out[1]->data, *for_beta = launch->out[2]->data;
     for (int64_t c = 0; c < w.C; c++) {
         double r = inverse_deviation(stats, w.C, c, launch->attrs->norm.eps);
-        double g = mean_of(&w, SUM_G, c), gh = r * mean_of(&w, SUM_GD, c);
+        double remainder = remainder_of(stats, w.C, c);
+        double g = mean_of(&w, SUM_G, c), gh = r * (mean_of(&w, SUM_GD, c) - remainder * g);
         for_gamma[c] = (real)((double)w.M * gh);
         for_beta[c] = (real)((double)w.M * g);
         set(&w, OF_G, c, gamma[c] * r);
-        set(&w, OF_D, c, -gamma[c] * r * r * gh);
-        set(&w, PLUS, c, -gamma[c] * r * g);
+        set_line(&w, OF_D, c, -gamma[c] * r * r * gh, -gamma[c] * r * g, remainder);
     }
     if (w.image)
         run_scan(&w, COMBINE);
@@ -380,19 +422,18 @@ loft_status TUNED(norm_grad2)(const lf_launch *launch) {
     for (int64_t c = 0; c < w.C; c++) {
         double r = inverse_deviation(stats, w.C, c, launch->attrs->norm.eps),
                gamma_r = gamma[c] * r;
-        double p = ps ? ps[c] : 0, q = qs ? qs[c] : 0;
-        double g = mean_of(&w, SUM_G, c), gh = r * mean_of(&w, SUM_GD, c);
-        double u = mean_of(&w, SUM_U, c), uh = r * mean_of(&w, SUM_UD, c);
+        double p = ps ? ps[c] : 0, q = qs ? qs[c] : 0, remainder = remainder_of(stats, w.C, c);
+        double g = mean_of(&w, SUM_G, c), gh = r * (mean_of(&w, SUM_GD, c) - remainder * g);
+        double u = mean_of(&w, SUM_U, c), uh = r * (mean_of(&w, SUM_UD, c) - remainder * u);
         double T = mean_of(&w, SUM_UG, c) - u * g - uh * gh;
         double of_g = r * (p - gamma_r * uh), of_u = -r * gamma_r * gh;
         for_gamma[c] = (real)((double)w.M * r * T);
         set(&w, OF_G, c, of_g);
         set(&w, OF_U, c, of_u);
-        set(&w, OF_D, c, -r * (of_g * gh + of_u * uh + gamma_r * r * T));
-        set(&w, PLUS, c, -(of_g * g + of_u * u));
+        set_line(&w, OF_D, c, -r * (of_g * gh + of_u * uh + gamma_r * r * T),
+                 -(of_g * g + of_u * u), remainder);
         set(&w, PICK_U, c, gamma_r);
-        set(&w, PICK_D, c, r * (p - gamma_r * uh));
-        set(&w, PICK_PLUS, c, q - gamma_r * u);
+        set_line(&w, PICK_D, c, r * (p - gamma_r * uh), q - gamma_r * u, remainder);
     }
     w.y = data_of(launch->out[1]);
     if (w.image || w.y)

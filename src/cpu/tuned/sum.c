@@ -1,7 +1,14 @@
-/* Sums over axes. Vectors lie along the innermost axis, whether that is summed or kept. Short runs
- * are added in `real`, and their totals in double. */
+/* Sums and lengths over axes. Vectors lie along the innermost axis, whether that is summed or kept.
+ * Short runs are added in `real`, and their totals in double. A total that has left the range of
+ * `real` on the way is added again in a wider type. */
 #include "core/base/threads.h"
 #include "cpu/tuned/streams.h"
+
+#include <float.h>
+#include <math.h>
+
+/* It holds the product of any two `real`. */
+typedef BY_TYPE(double, long double) wide;
 
 enum {
     X,
@@ -22,7 +29,9 @@ enum {
 typedef struct summation {
     const real *x, *y;
     real *out;
-    double scale;
+    double scale, offset;
+    bool is_length;
+    double least;             /* of a length's square: below it, underflow can have cost digits */
     bool along_rows;          /* the innermost axis is summed */
     loop inner, rows, planes; /* the last two are summed */
     loop kept[LOFT_MAX_RANK + 2];
@@ -112,14 +121,38 @@ static void sum_part(const summation *s, int64_t *offsets, int64_t width, int64_
     }
 }
 
-static void write_unit(const summation *s, int64_t offset, int64_t width, const double *totals) {
+/* One output of a unit, term by term. */
+static real sum_widely(const summation *s, const int64_t *offsets, int64_t column) {
+    int64_t end = s->along_rows ? s->inner.count : column + 1;
+    wide total = 0;
+    for (int64_t plane = 0; plane < s->planes.count; plane++) {
+        for (int64_t row = 0; row < s->rows.count; row++) {
+            int64_t x = offsets[X] + plane * s->planes.stride[X] + row * s->rows.stride[X];
+            int64_t y = offsets[Y] + plane * s->planes.stride[Y] + row * s->rows.stride[Y];
+            for (int64_t i = column; i < end; i++)
+                total += (wide)s->x[x + i] * (s->y ? s->y[y + i * s->inner.stride[Y]] : 1);
+        }
+    }
+    total *= s->scale;
+    return (real)(s->is_length ? BY_TYPE(sqrt, sqrtl)(total + s->offset) : total);
+}
+
+INLINE real finish(const summation *s, const int64_t *offsets, int64_t column, double total) {
+    total *= s->scale;
+    if (!isfinite(total) || (s->is_length && total + s->offset < s->least))
+        return sum_widely(s, offsets, column);
+    return (real)(s->is_length ? sqrt(total + s->offset) : total);
+}
+
+static void write_unit(const summation *s, const int64_t *offsets, int64_t width,
+                       const double *totals) {
     double total = 0;
     for (int64_t i = 0; i < width && s->along_rows; i++)
         total += totals[i];
     if (s->along_rows)
-        s->out[offset] = (real)(s->scale * total);
+        s->out[offsets[OUT]] = finish(s, offsets, 0, total);
     for (int64_t i = 0; i < width && !s->along_rows; i++)
-        s->out[offset + i * s->inner.stride[OUT]] = (real)(s->scale * totals[i]);
+        s->out[offsets[OUT] + i * s->inner.stride[OUT]] = finish(s, offsets, i, totals[i]);
 }
 
 static void sum_whole_units(void *context, int64_t chunk) {
@@ -129,7 +162,7 @@ static void sum_whole_units(void *context, int64_t chunk) {
         double totals[PANEL];
         int64_t offsets[MOST_OPERANDS], width = locate(s, unit, offsets);
         sum_part(s, offsets, width, 0, totals);
-        write_unit(s, offsets[OUT], width, totals);
+        write_unit(s, offsets, width, totals);
     }
 }
 
@@ -149,14 +182,14 @@ static void sum_in_parts(summation *s) {
         for (int64_t part = 1; part < s->parts; part++)
             for (int64_t i = 0; i < width; i++)
                 totals[i] += s->partial[unit * MOST_PARTS + part][i];
-        write_unit(s, offsets[OUT], width, totals);
+        write_unit(s, offsets, width, totals);
     }
 }
 
 /* False for what is left to the reference: more than two summed loops besides the innermost. */
-static bool sort_loops(summation *s, const lf_launch *launch) {
+static bool sort_loops(summation *s, const lf_launch *launch, const lf_array *y) {
     loop loops[LOFT_MAX_RANK + 2];
-    const lf_array *arrays[MOST_OPERANDS] = {launch->in[0], launch->in[1], launch->out[0]};
+    const lf_array *arrays[MOST_OPERANDS] = {launch->in[0], y, launch->out[0]};
     int depth = lf_plan_loops(loops, arrays, launch->lanes), kept = 0, summed = 0;
     bool has_vectors = loops[0].stride[X] == 1 && loops[0].stride[Y] <= 1;
     s->inner = has_vectors ? loops[0] : (loop){1, {1, 1, 1}};
@@ -178,12 +211,17 @@ static bool sort_loops(summation *s, const lf_launch *launch) {
 
 loft_status TUNED(sum)(const lf_launch *launch) {
     summation s;
-    if (lf_array_count(launch->in[0]) == 0 || !sort_loops(&s, launch))
+    s.is_length = launch->kernel == LF_KERNEL_LENGTH;
+    const lf_array *y = launch->in[s.is_length ? 0 : 1];
+    if (lf_array_count(launch->in[0]) == 0 || !sort_loops(&s, launch, y))
         return LF_DECLINED;
     s.x = launch->in[0]->data;
-    s.y = launch->in[1] ? launch->in[1]->data : NULL;
+    s.y = y ? y->data : NULL;
     s.out = launch->out[0]->data;
     s.scale = launch->attrs->sum.scale;
+    s.offset = launch->attrs->sum.offset;
+    int64_t terms = s.planes.count * s.rows.count * (s.along_rows ? s.inner.count : 1);
+    s.least = s.scale * (double)terms * BY_TYPE(FLT_MIN / FLT_EPSILON, DBL_MIN / DBL_EPSILON);
     int64_t work = s.planes.count * s.rows.count *
                    (s.along_rows ? s.inner.count : smaller(s.inner.count, PANEL));
     s.parts = s.units <= FEW_UNITS && work >= UNSHARED ? MOST_PARTS : 1;

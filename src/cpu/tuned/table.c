@@ -5,6 +5,7 @@ extern const lf_cpu_kernels TUNED(kernels);
 const lf_cpu_kernels TUNED(kernels) = {{
     [LF_KERNEL_MAP] = TUNED(map),
     [LF_KERNEL_SUM] = TUNED(sum),
+    [LF_KERNEL_LENGTH] = TUNED(sum),
     [LF_KERNEL_GATHER] = TUNED(gather),
     [LF_KERNEL_SCATTER_ADD] = TUNED(scatter_add),
     [LF_KERNEL_MATMUL] = TUNED(matmul),
@@ -20,5 +21,6 @@ const lf_cpu_kernels TUNED(kernels) = {{
     [LF_KERNEL_NORM] = TUNED(norm),
     [LF_KERNEL_NORM_GRAD] = TUNED(norm_grad),
     [LF_KERNEL_NORM_GRAD2] = TUNED(norm_grad2),
+    [LF_KERNEL_SOFTMAX] = TUNED(softmax),
     [LF_KERNEL_CROSS_ENTROPY] = TUNED(cross_entropy),
 }};

@@ -168,18 +168,11 @@ static void refuse_failure(const solving *s, int64_t iterations) {
                 is_neumann && iterations > 0 ? "lower its rate" : "a derivative is not finite");
 }
 
-/* In float32, the squares of a small gradient would be 0. */
-static loft_tensor wide_norm(loft_params x) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    loft_tensor flat = loft_params_flatten(x);
-    return LF_RESULT(frame, loft_cast(loft_norm(loft_cast(flat, LOFT_F64)), loft_dtype_of(flat)));
-}
-
 loft_params lf_solve(const loft_implicit *problem, loft_params slopes, loft_params b,
                      loft_solver_report *report) {
     LF_FRAME_OR_RETURN(frame, LOFT_NO_PARAMS);
     lf_set_recording(false);
-    loft_tensor norm = wide_norm(b), zero = lf_scalar_like(norm, 0);
+    loft_tensor norm = loft_params_norm(b), zero = lf_scalar_like(norm, 0);
     loft_tensor inverse = loft_div(lf_scalar_like(norm, 1), norm);
     inverse = loft_where(loft_isfinite(inverse), inverse, zero); /* a subnormal b counts as 0 */
     solving s = {problem, slopes, lf_dtypes[loft_dtype_of(norm)].epsilon};

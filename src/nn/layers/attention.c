@@ -1,12 +1,12 @@
 /* Multi-head attention and the transformer encoder layer. N is the batch, L and S the lengths of
  * the queries and keys, and E the features. */
 #include "core/ops/ops.h"
-#include "loft/init.h"
-#include "loft/layers.h"
-#include "loft/tensor.h"
 #include "nn/layers/layer.h"
 #include "nn/module/forward.h"
 
+#include "loft/init.h"
+#include "loft/layers.h"
+#include "loft/tensor.h"
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -40,14 +40,6 @@ static loft_tensor apply_mask(loft_tensor scores, loft_tensor mask) {
     return loft_where(mask, lf_scalar_like(scores, -INFINITY), scores);
 }
 
-/* A query that can see no key, as under left padding, gets no weights rather than NaN. */
-static loft_tensor masked_softmax(loft_tensor scores) {
-    loft_tensor zero = lf_scalar_like(scores, 0);
-    loft_tensor sees_none = loft_equal(loft_max_over(loft_detach(scores), LOFT_DIMS(3), true),
-                                       lf_scalar_like(scores, -INFINITY));
-    return loft_where(sees_none, zero, loft_softmax(loft_where(sees_none, zero, scores), 3));
-}
-
 static loft_tensor run_attention(loft_call *call, void *user) {
     LF_ENTER_AS("loft_nn_multihead_attention");
     const attention *a = user;
@@ -62,8 +54,8 @@ static loft_tensor run_attention(loft_call *call, void *user) {
         scores =
             apply_mask(scores, loft_greater(loft_arange(loft_size(scores, 3)),
                                             loft_unsqueeze(loft_arange(loft_size(scores, 2)), 1)));
-    loft_tensor weights =
-        mask.id ? masked_softmax(apply_mask(scores, mask)) : loft_softmax(scores, 3);
+    /* A query that can see no key, as under left padding, gets weights of 0. */
+    loft_tensor weights = loft_softmax(mask.id ? apply_mask(scores, mask) : scores, 3);
     loft_tensor mixed = loft_matmul(loft_call_dropout(call, weights, a->dropout), parts[2]);
     return loft_call_child(call, "out_proj", loft_flatten(loft_transpose(mixed, 1, 2), 2));
 }

@@ -1,11 +1,11 @@
 /* Batch, group, instance and layer norm. */
 #include "core/graph/transaction.h"
 #include "core/ops/ops.h"
-#include "loft/layers.h"
-#include "loft/tensor.h"
 #include "nn/layers/layer.h"
 #include "nn/module/forward.h"
 
+#include "loft/layers.h"
+#include "loft/tensor.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -41,10 +41,6 @@ static bool check_channels(const loft_call *call, loft_dims shape, int axis, con
                      settings->channels, lf_dims_text(shape).text);
 }
 
-static loft_tensor inverse_deviation(loft_tensor variance, double eps) {
-    return loft_pow_scalar(loft_add_scalar(variance, eps), -0.5);
-}
-
 /* Either vector can be LOFT_NONE. They are per channel in a tensor of `rank`; with a rank of 2, per
  * last axis in any. */
 static loft_tensor scale_and_shift(loft_tensor h, loft_tensor scale, loft_tensor shift, int rank) {
@@ -56,12 +52,11 @@ static loft_tensor scale_and_shift(loft_tensor h, loft_tensor scale, loft_tensor
 }
 
 static loft_tensor normalise_with(loft_call *call, loft_tensor x, loft_tensor mean,
-                                  loft_tensor variance, double eps) {
+                                  loft_tensor deviation) {
     int rank = loft_shape(x).count;
-    loft_tensor weight = lf_call_get_optional(call, "weight"),
-                scale = inverse_deviation(variance, eps);
-    return scale_and_shift(loft_sub(x, lf_per_channel(mean, rank)),
-                           weight.id ? loft_mul(scale, weight) : scale,
+    loft_tensor weight = lf_call_get_optional(call, "weight");
+    loft_tensor scale = loft_div(weight.id ? weight : lf_scalar_like(deviation, 1), deviation);
+    return scale_and_shift(loft_sub(x, lf_per_channel(mean, rank)), scale,
                            lf_call_get_optional(call, "bias"), rank);
 }
 
@@ -79,11 +74,13 @@ static loft_status update_running(loft_call *call, loft_tensor stats, double cou
     loft_tensor mean = loft_call_get(call, "running_mean"),
                 var = loft_call_get(call, "running_var");
     loft_tensor batches = loft_call_get(call, "num_batches_tracked");
+    loft_tensor deviation = loft_select(stats, 0, LF_STAT_DEVIATION);
     lf_transaction writes = {0};
-    write_buffer(&writes, mean, lf_add(mean, 1 - momentum, loft_select(stats, 0, 0), momentum));
+    write_buffer(&writes, mean,
+                 lf_add(mean, 1 - momentum, loft_select(stats, 0, LF_STAT_MEAN), momentum));
     write_buffer(
         &writes, var,
-        lf_add(var, 1 - momentum, loft_select(stats, 0, 1), momentum * count / (count - 1)));
+        lf_add_product(1 - momentum, var, momentum * count / (count - 1), deviation, deviation));
     write_buffer(&writes, batches, loft_add_scalar(batches, 1));
     return lf_commit(&writes);
 }
@@ -94,15 +91,18 @@ static lf_text name_of_call(loft_call *call) {
     return name;
 }
 
-static void remember_statistics(loft_call *call, loft_tensor x) {
+/* The rows are the mean, and the deviation with eps in it. */
+static void remember_statistics(loft_call *call, loft_tensor x, double eps) {
     loft_dims axes = lf_dims_without((loft_dims){loft_shape(x).count, {0, 1, 2, 3}}, 1);
-    loft_tensor rows[] = {loft_mean_over(x, axes, false), loft_var_over(x, axes, 0, false)};
+    loft_tensor deviation;
+    lf_standardise(x, axes, eps, &deviation);
+    loft_tensor rows[] = {loft_mean_over(x, axes, false), loft_flatten(deviation, 0)};
     if (!call->forward->found)
         call->forward->found = lf_table_new();
     lf_table_take(call->forward->found, name_of_call(call).text, loft_stack(rows, 2, 0));
 }
 
-static loft_tensor normalise_as_support(loft_call *call, loft_tensor x, double eps) {
+static loft_tensor normalise_as_support(loft_call *call, loft_tensor x) {
     const lf_table *frozen = call->forward->frozen;
     int place = frozen ? lf_table_find(frozen, name_of_call(call).text) : -1;
     if (place < 0) {
@@ -110,7 +110,7 @@ static loft_tensor normalise_as_support(loft_call *call, loft_tensor x, double e
         return LOFT_NONE;
     }
     loft_tensor stats = lf_share(frozen->entries[place].ref);
-    return normalise_with(call, x, loft_select(stats, 0, 0), loft_select(stats, 0, 1), eps);
+    return normalise_with(call, x, loft_select(stats, 0, 0), loft_select(stats, 0, 1));
 }
 
 static loft_tensor run_batch_norm(loft_call *call, void *user) {
@@ -123,14 +123,15 @@ static loft_tensor run_batch_norm(loft_call *call, void *user) {
     mode = mode ? mode : lf_is_training(call->module) ? LOFT_NORM_BATCH : LOFT_NORM_RUNNING;
     bool tracks = loft_call_has(call, "running_mean");
     if (mode == LOFT_NORM_FROZEN)
-        return normalise_as_support(call, x, settings->eps);
+        return normalise_as_support(call, x);
     if (mode == LOFT_NORM_RUNNING && tracks)
-        return normalise_with(call, x, loft_call_get(call, "running_mean"),
-                              loft_call_get(call, "running_var"), settings->eps);
+        return normalise_with(
+            call, x, loft_call_get(call, "running_mean"),
+            loft_sqrt(loft_add_scalar(loft_call_get(call, "running_var"), settings->eps)));
     loft_tensor y = lf_batch_norm(x, lf_call_get_optional(call, "weight"),
                                   lf_call_get_optional(call, "bias"), settings->eps, &stats);
     if (mode == LOFT_NORM_SUPPORT && !lf_status())
-        remember_statistics(call, x);
+        remember_statistics(call, x, settings->eps);
     if (tracks)
         update_running(call, stats, (double)loft_numel(x) / (double)settings->channels,
                        settings->momentum);
@@ -152,9 +153,8 @@ loft_module loft_nn_batch_norm(int64_t channels, const loft_batch_norm_options *
 }
 
 static loft_tensor standardise(loft_tensor x, loft_dims axes, double eps) {
-    loft_tensor centred = loft_sub(x, loft_mean_over(x, axes, true));
-    return loft_mul(centred,
-                    inverse_deviation(loft_mean_over(loft_square(centred), axes, true), eps));
+    loft_tensor deviation;
+    return lf_standardise(x, axes, eps, &deviation);
 }
 
 static loft_tensor apply_affine(loft_call *call, loft_tensor h, int rank) {

@@ -62,8 +62,9 @@ static state advance(loft_call *call, const recurrent *r, int cell, loft_tensor 
     /* reset, update and candidate */
     loft_tensor candidate =
         loft_tanh(lf_add_product(1, gate(r, from_input, 2), 1, first, gate(r, from_state, 2)));
+    loft_tensor opening = loft_sigmoid(loft_neg(gate(r, all, 1))); /* 1 - update, with its digits */
     return (state){
-        LF_RESULT(frame, lf_add_product(1, candidate, 1, second, loft_sub(s.h, candidate)))};
+        LF_RESULT(frame, lf_add_product(1, loft_mul(second, s.h), 1, opening, candidate))};
 }
 
 /* The call's input number `index`, which must have this shape; zeros if it is absent. */

@@ -2,6 +2,7 @@
 #include "core/base/options.h"
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
+
 #include "loft/ops.h"
 #include "loft/tensor.h"
 
@@ -32,7 +33,7 @@ static loft_tensor weigh_classes(loft_tensor x, loft_tensor weights) {
     if (weights.id && !lf_dims_equal(loft_shape(weights), LOFT_DIMS(loft_size(x, 1))))
         LF_FAIL(SHAPE, "class weights %s do not fit logits %s",
                 lf_dims_text(loft_shape(weights)).text, lf_dims_text(loft_shape(x)).text);
-    return weights.id ? loft_mul(x, weights) : x;
+    return weights.id ? lf_weigh(1, x, weights) : x;
 }
 
 loft_tensor loft_cross_entropy_with(loft_tensor logits, loft_tensor target,
@@ -50,11 +51,11 @@ loft_tensor loft_cross_entropy_with(loft_tensor logits, loft_tensor target,
         logs = weigh_classes(log_probabilities(logits), given.class_weights);
     if (is_soft) {
         check_same_shape(logits, target);
-        each = per_example(-1, logs, target, false);
+        each = per_example(-1, lf_weigh(1, logs, target), LOFT_NONE, false);
     } else {
         each = lf_cross_entropy_rows(logits, target);
         shares = is_weighted ? loft_index_select(given.class_weights, 0, target) : shares;
-        each = is_weighted ? loft_mul(each, shares) : each;
+        each = is_weighted ? lf_weigh(1, each, shares) : each;
     }
     if (smoothing > 0)
         each = lf_add(each, 1 - smoothing, per_example(-1, logs, LOFT_NONE, true), smoothing);
@@ -88,7 +89,9 @@ loft_tensor loft_mse_each(loft_tensor prediction, loft_tensor target) {
 
 loft_tensor loft_mse(loft_tensor prediction, loft_tensor target) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    return LF_RESULT(frame, loft_mean(loft_square(difference(prediction, target))));
+    loft_tensor error = difference(prediction, target);
+    return LF_RESULT(frame,
+                     lf_sum_product_to(1 / (double)loft_numel(error), error, error, LOFT_SCALAR));
 }
 
 loft_tensor loft_l1_each(loft_tensor prediction, loft_tensor target) {
@@ -106,13 +109,15 @@ loft_tensor loft_huber_each(loft_tensor prediction, loft_tensor target, double d
     return LF_RESULT(frame, per_example(1, clamped, lf_add(error, 1, clamped, -0.5), true));
 }
 
-/* Two softplus terms, so that neither a large logit nor a confident target cancels digits. */
+/* With s = 1 where x >= 0 and else 0, the loss is softplus(-|x|) + x (s - t). Neither term is
+ * negative, and neither grows with a logit that is right. */
 loft_tensor loft_bce_with_logits_each(loft_tensor logits, loft_tensor target) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     check_same_shape(logits, target);
-    loft_tensor if_one = loft_mul(target, loft_softplus(loft_neg(logits)));
-    loft_tensor terms =
-        lf_add_product(1, if_one, 1, lf_affine(target, -1, 1), loft_softplus(logits));
+    loft_tensor says_one = loft_greater_equal(logits, lf_scalar_like(logits, 0));
+    loft_tensor s = loft_cast(says_one, loft_dtype_of(logits));
+    loft_tensor doubt = loft_softplus(loft_mul(logits, lf_affine(s, -2, 1)));
+    loft_tensor terms = loft_add(doubt, lf_weigh(1, logits, loft_sub(s, target)));
     return LF_RESULT(frame, per_example(1, terms, LOFT_NONE, true));
 }
 

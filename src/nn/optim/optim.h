@@ -30,6 +30,9 @@ typedef struct lf_setting {
     const char *name;
     double initial;
     lf_range range;
+    /* As a tensor, it makes the rule run in float64. It enters a sum of squares, which then has no
+     * root to stand for it; or its derivative is a difference of terms of the size 1 / (1 - it). */
+    bool widens;
 } lf_setting;
 
 typedef struct lf_rule {
@@ -47,7 +50,8 @@ const lf_rule *lf_find_rule(const char *name);
 typedef struct lf_number_or_tensor {
     bool is_set;
     double number;
-    lf_ref ref; /* empty for a number */
+    lf_ref ref;   /* empty for a number */
+    bool is_root; /* the tensor stands for its square */
 } lf_number_or_tensor;
 
 void lf_number_or_tensor_store(lf_number_or_tensor *place, lf_number_or_tensor value);
@@ -117,6 +121,7 @@ struct loft_update {
     double lr_factor;
     lf_rule_state *state; /* it is changed in place, so give a copy */
     loft_tensor weight;
+    bool is_wide; /* lf_update_weight sets it: the rule runs in float64, with plain squares */
 };
 
 /* The weight after one step with this gradient, with a graph if the scope records. */
@@ -125,8 +130,11 @@ loft_tensor lf_update_weight(loft_update *update, loft_tensor grad);
 /* For rules. State that has not been set is `initial`. lf_remember returns what it stored. */
 lf_term lf_setting_of(const loft_update *update, const char *name);
 lf_term lf_recall(const loft_update *update, const char *name, lf_term initial);
+/* The same for a sum of squares, which comes back as a square even if it was loaded as plain. */
+lf_term lf_recall_square(const loft_update *update, const char *name, lf_term initial);
 lf_term lf_remember(loft_update *update, const char *name, lf_term value);
 bool lf_remembers(const loft_update *update, const char *name);
+void lf_forget(loft_update *update, const char *name);
 
 /* Adds "NAME.step" and the state's entries to a table, unless the weight has taken no step. */
 void lf_list_state(lf_table *table, const lf_rule *rule, const char *name,

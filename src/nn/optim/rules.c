@@ -36,14 +36,28 @@ static void decay(const loft_update *u, lf_term *w, lf_term *g, bool decoupled) 
         *g = with_decay(u, *g, *w);
 }
 
-/* Moves the state `name` toward x, keeping the share that the setting `rate` gives. */
+static lf_term squared(const loft_update *u, lf_term x) {
+    return u->is_wide ? lf_times(x, x) : lf_square(x);
+}
+
+/* From `before` toward x, keeping the share that the setting `rate` gives. */
+static lf_term blend(const loft_update *u, lf_term before, const char *rate, lf_term x) {
+    lf_term kept = lf_times(SETTING(rate), before);
+    return lf_plus(kept, lf_times(one_minus(SETTING(rate)), x));
+}
+
+/* These move the state `name` toward x, and toward its square. */
 static lf_term average(loft_update *u, const char *name, const char *rate, lf_term x) {
-    lf_term kept = lf_times(SETTING(rate), lf_recall(u, name, number(0)));
-    return lf_remember(u, name, lf_plus(kept, lf_times(one_minus(SETTING(rate)), x)));
+    return lf_remember(u, name, blend(u, lf_recall(u, name, number(0)), rate, x));
+}
+
+static lf_term average_square(loft_update *u, const char *name, const char *rate, lf_term x) {
+    lf_term before = lf_recall_square(u, name, number(0));
+    return lf_remember(u, name, blend(u, before, rate, squared(u, x)));
 }
 
 static lf_term bias_correction(const loft_update *u, const char *rate) {
-    return one_minus(lf_power(SETTING(rate), step_number(u)));
+    return lf_one_minus_power_of(SETTING(rate), (double)u->state->step);
 }
 
 static lf_term denominator(const loft_update *u, lf_term square) {
@@ -70,11 +84,10 @@ static lf_term sgd(loft_update *u, lf_term w, lf_term g) {
 
 static lf_term adam_step(loft_update *u, lf_term w, lf_term g, bool decoupled) {
     decay(u, &w, &g, decoupled);
-    lf_term m = average(u, "exp_avg", "beta1", g),
-            v = average(u, "exp_avg_sq", "beta2", lf_times(g, g));
+    lf_term m = average(u, "exp_avg", "beta1", g), v = average_square(u, "exp_avg_sq", "beta2", g);
     if (is_on(u, "amsgrad"))
         v = lf_remember(u, "max_exp_avg_sq",
-                        lf_larger(lf_recall(u, "max_exp_avg_sq", number(0)), v));
+                        lf_larger(lf_recall_square(u, "max_exp_avg_sq", number(0)), v));
     lf_term direction = lf_over(m, denominator(u, lf_over(v, bias_correction(u, "beta2"))));
     return descend(w, lf_over(SETTING("lr"), bias_correction(u, "beta1")), direction);
 }
@@ -108,8 +121,7 @@ static lf_term nadam(loft_update *u, lf_term w, lf_term g) {
     lf_term mu = nadam_momentum(u, 0), next_mu = nadam_momentum(u, 1);
     lf_term product =
         lf_remember(u, "mu_product", lf_times(lf_recall(u, "mu_product", number(1)), mu));
-    lf_term m = average(u, "exp_avg", "beta1", g),
-            v = average(u, "exp_avg_sq", "beta2", lf_times(g, g));
+    lf_term m = average(u, "exp_avg", "beta1", g), v = average_square(u, "exp_avg_sq", "beta2", g);
     lf_term now = lf_times(lf_over(one_minus(mu), one_minus(product)), g);
     lf_term both =
         lf_plus(now, lf_times(lf_over(next_mu, one_minus(lf_times(product, next_mu))), m));
@@ -125,8 +137,7 @@ static lf_term radam_variance(lf_term rho) {
 
 static lf_term radam(loft_update *u, lf_term w, lf_term g) {
     decay(u, &w, &g, is_on(u, "decoupled_weight_decay"));
-    lf_term m = average(u, "exp_avg", "beta1", g),
-            v = average(u, "exp_avg_sq", "beta2", lf_times(g, g));
+    lf_term m = average(u, "exp_avg", "beta1", g), v = average_square(u, "exp_avg_sq", "beta2", g);
     lf_term correction = settled(bias_correction(u, "beta2"));
     lf_term limit = lf_plus(lf_over(number(2), one_minus(SETTING("beta2"))), number(-1));
     lf_term lag =
@@ -141,9 +152,9 @@ static lf_term radam(loft_update *u, lf_term w, lf_term g) {
 
 static lf_term adagrad(loft_update *u, lf_term w, lf_term g) {
     g = with_decay(u, g, w);
-    lf_term before = lf_recall(u, "sum", SETTING("initial_accumulator_value"));
+    lf_term before = lf_recall_square(u, "sum", SETTING("initial_accumulator_value"));
     lf_term direction =
-        lf_over(g, denominator(u, lf_remember(u, "sum", lf_plus(before, lf_times(g, g)))));
+        lf_over(g, denominator(u, lf_remember(u, "sum", lf_plus(before, squared(u, g)))));
     lf_term slowing =
         lf_plus(number(1), lf_times(number((double)u->state->step - 1), SETTING("lr_decay")));
     return descend(w, lf_over(SETTING("lr"), slowing), direction);
@@ -151,22 +162,38 @@ static lf_term adagrad(loft_update *u, lf_term w, lf_term g) {
 
 static lf_term adadelta(loft_update *u, lf_term w, lf_term g) {
     g = with_decay(u, g, w);
-    lf_term spread =
-        lf_root(lf_plus(average(u, "square_avg", "rho", lf_times(g, g)), SETTING("eps")));
-    lf_term pace = lf_root(lf_plus(lf_recall(u, "acc_delta", number(0)), SETTING("eps")));
+    lf_term spread = lf_root(lf_plus(average_square(u, "square_avg", "rho", g), SETTING("eps")));
+    lf_term pace = lf_root(lf_plus(lf_recall_square(u, "acc_delta", number(0)), SETTING("eps")));
     lf_term delta = settled(lf_times(pace, lf_over(g, spread)));
-    average(u, "acc_delta", "rho", lf_times(delta, delta));
+    average_square(u, "acc_delta", "rho", delta);
     return descend(w, SETTING("lr"), delta);
+}
+
+/* square_avg - grad_avg^2, a difference that loses its digits under a steady gradient. So it is
+ * taken only from a state that has no variance yet. */
+static lf_term recall_variance(const loft_update *u, lf_term mean) {
+    if (lf_remembers(u, "variance"))
+        return lf_recall_square(u, "variance", number(0));
+    lf_term square = lf_recall(u, "square_avg", number(0));
+    return lf_larger(lf_minus(square, lf_times(mean, mean)), number(0));
+}
+
+/* The same difference after this step is alpha (variance + (1 - alpha) (g - grad_avg)^2). */
+static lf_term advance_variance(loft_update *u, lf_term g) {
+    lf_term mean = lf_recall(u, "grad_avg", number(0)), before = recall_variance(u, mean);
+    lf_term surprise = lf_times(SETTING("alpha"), squared(u, lf_minus(g, mean)));
+    average(u, "grad_avg", "alpha", g);
+    return lf_remember(u, "variance", blend(u, before, "alpha", surprise));
 }
 
 static lf_term rmsprop(loft_update *u, lf_term w, lf_term g) {
     g = with_decay(u, g, w);
-    lf_term square = average(u, "square_avg", "alpha", lf_times(g, g));
-    if (is_on(u, "centered")) {
-        lf_term mean = average(u, "grad_avg", "alpha", g);
-        square = lf_minus(square, lf_times(mean, mean));
-    }
-    lf_term direction = lf_over(g, denominator(u, square));
+    bool is_centered = is_on(u, "centered");
+    if (!is_centered)
+        lf_forget(u, "variance");
+    lf_term variance = is_centered ? advance_variance(u, g) : number(0);
+    lf_term square = average_square(u, "square_avg", "alpha", g);
+    lf_term direction = lf_over(g, denominator(u, is_centered ? variance : square));
     if (is_on(u, "momentum")) {
         lf_term kept = lf_times(SETTING("momentum"), lf_recall(u, "momentum_buffer", number(0)));
         direction = lf_remember(u, "momentum_buffer", lf_plus(kept, direction));
@@ -188,7 +215,8 @@ static lf_term asgd(loft_update *u, lf_term w, lf_term g) {
 
 static lf_term rprop(loft_update *u, lf_term w, lf_term g) {
     lf_term zero = number(0), previous = lf_recall(u, "prev", zero);
-    lf_term agreement = tensor(loft_mul(lf_tensor_of(g, g.x), lf_tensor_of(previous, g.x)));
+    loft_tensor heading = loft_sign(lf_tensor_of(g, g.x)); /* g times previous could underflow */
+    lf_term agreement = tensor(loft_mul(heading, lf_tensor_of(previous, g.x)));
     lf_term unless_agreed = lf_if_greater(zero, agreement, SETTING("eta_minus"), number(1));
     lf_term factor = lf_if_greater(agreement, zero, SETTING("eta_plus"), unless_agreed);
     lf_term size = lf_times(lf_recall(u, "step_size", SETTING("lr")), factor);
@@ -199,9 +227,12 @@ static lf_term rprop(loft_update *u, lf_term w, lf_term g) {
 }
 
 /* clang-format off */
-#define BETAS {"beta1", 0.9, LF_BELOW_ONE}, {"beta2", 0.999, LF_BELOW_ONE}, {"eps", 1e-8}
+#define WIDENS .widens = true
+#define EPS_ROOT {"eps_root", WIDENS}
+#define BETAS                                                                                      \
+    {"beta1", 0.9, LF_BELOW_ONE, WIDENS}, {"beta2", 0.999, LF_BELOW_ONE, WIDENS}, {"eps", 1e-8}
 #define ADAM(weight_decay, amsgrad)                                                                \
-    {BETAS, {"eps_root"}, {"weight_decay", weight_decay}, {"amsgrad", amsgrad, LF_SWITCH}},        \
+    {BETAS, EPS_ROOT, {"weight_decay", weight_decay}, {"amsgrad", amsgrad, LF_SWITCH}},            \
     {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}, 2
 #define DECOUPLED {"decoupled_weight_decay", 0, LF_SWITCH}
 
@@ -213,19 +244,21 @@ static const lf_rule rules[] = {
     {"amsgrad", adam, ADAM(0, 1)},
     {"adamw", adamw, ADAM(0.01, 0)},
     {"adamax", adamax, {BETAS, {"weight_decay"}}, {"exp_avg", "exp_inf"}, 2},
-    {"nadam", nadam, {BETAS, {"eps_root"}, {"weight_decay"}, {"momentum_decay", 0.004}, DECOUPLED},
+    {"nadam", nadam, {BETAS, EPS_ROOT, {"weight_decay"}, {"momentum_decay", 0.004}, DECOUPLED},
      {"mu_product", "exp_avg", "exp_avg_sq"}, 3},
-    {"radam", radam, {BETAS, {"eps_root"}, {"weight_decay"}, DECOUPLED},
+    {"radam", radam, {BETAS, EPS_ROOT, {"weight_decay"}, DECOUPLED},
      {"exp_avg", "exp_avg_sq"}, 2},
     {"adagrad", adagrad,
-     {{"lr_decay"}, {"eps", 1e-10}, {"eps_root"}, {"weight_decay"}, {"initial_accumulator_value"}},
+     {{"lr_decay"}, {"eps", 1e-10}, EPS_ROOT, {"weight_decay"},
+      {"initial_accumulator_value", WIDENS}},
      {"sum"}, 1},
-    {"adadelta", adadelta, {{"rho", 0.9, LF_UP_TO_ONE}, {"eps", 1e-6}, {"weight_decay"}},
+    {"adadelta", adadelta,
+     {{"rho", 0.9, LF_UP_TO_ONE, WIDENS}, {"eps", 1e-6, WIDENS}, {"weight_decay"}},
      {"square_avg", "acc_delta"}, 2},
     {"rmsprop", rmsprop,
-     {{"alpha", 0.99, LF_UP_TO_ONE}, {"eps", 1e-8}, {"eps_root"}, {"weight_decay"}, {"momentum"},
+     {{"alpha", 0.99, LF_UP_TO_ONE, WIDENS}, {"eps", 1e-8}, EPS_ROOT, {"weight_decay"}, {"momentum"},
       {"centered", 0, LF_SWITCH}},
-     {"square_avg", "momentum_buffer", "grad_avg"}, 1},
+     {"square_avg", "momentum_buffer", "grad_avg", "variance"}, 1},
     {"asgd", asgd, {{"lambd", 1e-4}, {"alpha", 0.75}, {"t0", 1e6}, {"weight_decay"}},
      {"eta", "mu", "ax"}, 3},
     {"rprop", rprop,

@@ -1,12 +1,13 @@
 /* One weight's step, and what a rule sees of it. */
 #include "core/base/strings.h"
 #include "core/device/device.h"
+#include "core/device/launch.h"
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
-#include "loft/ops.h"
-#include "loft/tensor.h"
 #include "nn/optim/optim.h"
 
+#include "loft/ops.h"
+#include "loft/tensor.h"
 #include <math.h>
 #include <string.h>
 
@@ -28,18 +29,29 @@ void lf_stage_rule_state(lf_transaction *writes, lf_rule_state *live, const lf_r
         if (!slot->is_set && !next->slots[i].is_set)
             continue;
         LF_STAGE(writes, slot->is_set, next->slots[i].is_set);
+        LF_STAGE(writes, slot->is_root, next->slots[i].is_root);
         LF_STAGE(writes, slot->number, next->slots[i].number);
         lf_stage_value(writes, &slot->ref.value, next->slots[i].ref.value,
                        LOFT_MEMORY_OPTIMIZER_STATE);
     }
 }
 
+static loft_tensor in_working_type(const loft_update *update, loft_tensor x) {
+    loft_dtype dtype = update->is_wide ? LOFT_F64 : loft_dtype_of(update->weight);
+    return loft_dtype_of(x) == dtype ? x : loft_cast(x, dtype);
+}
+
+static bool holds_tensor(lf_number_or_tensor held) {
+    return held.ref.value || held.ref.node;
+}
+
 static lf_term term_of(const loft_update *update, lf_number_or_tensor held) {
-    if (!held.ref.value && !held.ref.node)
+    if (!holds_tensor(held))
         return number(held.number);
-    loft_tensor x = lf_share(held.ref);
-    loft_dtype dtype = loft_dtype_of(update->weight);
-    return tensor(loft_dtype_of(x) == dtype ? x : loft_cast(x, dtype));
+    loft_tensor x = in_working_type(update, lf_share(held.ref));
+    if (!held.is_root)
+        return tensor(x);
+    return update->is_wide ? lf_times(tensor(x), tensor(x)) : rooted(x);
 }
 
 lf_term lf_setting_of(const loft_update *update, const char *name) {
@@ -73,16 +85,31 @@ lf_term lf_recall(const loft_update *update, const char *name, lf_term initial) 
     return slot && slot->is_set ? term_of(update, *slot) : initial;
 }
 
+lf_term lf_recall_square(const loft_update *update, const char *name, lf_term initial) {
+    const lf_number_or_tensor *slot = find_slot(update, name);
+    if (slot && holds_tensor(*slot) && !slot->is_root && !update->is_wide)
+        return rooted(in_working_type(update, lf_safe_sqrt(lf_share(slot->ref))));
+    return lf_recall(update, name, initial);
+}
+
 lf_term lf_remember(loft_update *update, const char *name, lf_term value) {
     lf_number_or_tensor *slot = find_slot(update, name), held = {true, value.scale};
     if (!is_number(value)) {
-        value = tensor(lf_tensor_of(value, value.x));
-        held.ref = lf_resolve(value.x);
+        held.is_root = value.form != LF_PLAIN;
+        loft_tensor x = lf_tensor_of(held.is_root ? lf_root(value) : value, value.x);
+        value = held.is_root ? rooted(x) : tensor(x);
+        held.ref = lf_resolve(x);
         held.ref.node = lf_is_recording() ? held.ref.node : NULL;
     }
     if (slot)
         lf_number_or_tensor_store(slot, held);
     return value;
+}
+
+void lf_forget(loft_update *update, const char *name) {
+    lf_number_or_tensor *slot = find_slot(update, name);
+    if (slot)
+        lf_number_or_tensor_store(slot, (lf_number_or_tensor){0});
 }
 
 static bool check_update(const loft_update *update) {
@@ -133,6 +160,18 @@ static loft_tensor run_custom(loft_update *update, loft_tensor grad) {
                        : LF_RESULT(frame, rule->update(update, weight, own_grad, rule->user));
 }
 
+static loft_tensor run_stock(loft_update *update, loft_tensor grad) {
+    const lf_rule *rule = &update->optimizer->rule;
+    for (int i = 0; i < LOFT_MAX_SETTINGS && rule->settings[i].name; i++)
+        update->is_wide |=
+            rule->settings[i].widens && holds_tensor(update->settings[LF_COMMON_SETTINGS + i]);
+    if (!update->is_wide)
+        return lf_tensor_of(rule->update(update, tensor(update->weight), tensor(grad)), grad);
+    loft_tensor w = in_working_type(update, update->weight), g = in_working_type(update, grad);
+    return loft_cast(lf_tensor_of(rule->update(update, tensor(w), tensor(g)), g),
+                     loft_dtype_of(grad));
+}
+
 static bool check_like_weight(const loft_update *update, loft_tensor x, const char *what) {
     loft_dims own = loft_shape(update->weight), other = loft_shape(x);
     if (!lf_dims_equal(own, other))
@@ -164,25 +203,46 @@ loft_tensor lf_update_weight(loft_update *update, loft_tensor grad) {
     update->state->step++;
     grad = update->settings[LF_MAXIMIZE].number != 0 ? loft_neg(grad) : grad;
     const lf_rule *rule = &update->optimizer->rule;
-    loft_tensor next =
-        rule->update
-            ? lf_tensor_of(rule->update(update, tensor(update->weight), tensor(grad)), grad)
-            : run_custom(update, grad);
+    loft_tensor next = rule->update ? run_stock(update, grad) : run_custom(update, grad);
     if (!next.id)
         LF_FAIL(ARGUMENT, "the rule %s returned nothing for \"%s\"", rule->name, update->name);
     check_like_weight(update, next, "new value");
     return LF_RESULT(frame, next);
 }
 
-static void list_entry(lf_table *table, const char *weight, const char *name,
-                       lf_number_or_tensor held, loft_dtype number_type) {
+/* A new reference. While an error is pending no op runs, so the square then has no graph. */
+static lf_ref square_of(lf_ref root) {
+    if (root.node && !lf_status()) {
+        LF_FRAME_OR_RETURN(frame, (lf_ref){0});
+        lf_set_recording(true);
+        return lf_ref_retain(lf_resolve(loft_square(lf_share(root))));
+    }
+    const lf_array *x = &root.value->array;
+    lf_tensor_desc desc = lf_desc_of(x);
+    lf_value *square = lf_value_new(&desc, root.value->lanes);
+    if (square &&
+        lf_run_map("mul", (lf_map_attrs){LF_MAP_MUL, 1}, x, x, &square->array, square->lanes))
+        return (lf_ref){.value = square};
+    lf_value_release(square);
+    return (lf_ref){0};
+}
+
+/* What a slot stands for, as a new reference. */
+static lf_ref listed(lf_number_or_tensor held, loft_dtype number_type) {
+    if (held.ref.value)
+        return held.is_root ? square_of(held.ref) : lf_ref_retain(held.ref);
     lf_tensor_desc scalar = lf_desc_in(LF_DENSE, number_type, LOFT_SCALAR);
     scalar.device = lf_device_here();
-    lf_value *number = held.ref.value ? NULL : lf_value_full(&scalar, held.number);
+    return (lf_ref){.value = lf_value_full(&scalar, held.number)};
+}
+
+static void list_entry(lf_table *table, const char *weight, const char *name,
+                       lf_number_or_tensor held, loft_dtype number_type) {
+    lf_ref entry = listed(held, number_type);
     char *full_name = lf_string_concat(weight, ".", name);
-    lf_table_add(table, full_name, held.ref.value ? held.ref : (lf_ref){.value = number});
+    lf_table_add(table, full_name, entry);
     lf_string_free(full_name);
-    lf_value_release(number);
+    lf_ref_release(entry);
 }
 
 void lf_list_state(lf_table *table, const lf_rule *rule, const char *name,

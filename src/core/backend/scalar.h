@@ -1,0 +1,65 @@
+/* Functions of single numbers, which every back end computes alike, in double. */
+#ifndef LF_SCALAR_H
+#define LF_SCALAR_H
+
+#include "core/backend/backend.h"
+
+#include <float.h>
+#include <math.h>
+
+#ifdef __CUDACC__
+#define LF_ANYWHERE static inline __host__ __device__
+#else
+#define LF_ANYWHERE static inline
+#endif
+
+/* x y, but 0 times an infinity is 0. */
+LF_ANYWHERE double lf_weighed(double x, double y) {
+    return (x == 0 && isinf(y)) || (y == 0 && isinf(x)) ? 0 : x * y;
+}
+
+/* The C library's hypot hides a NaN beside an infinity. */
+LF_ANYWHERE double lf_hypotenuse(double x, double y) {
+    return isnan(x) || isnan(y) ? x + y : hypot(x, y);
+}
+
+LF_ANYWHERE double lf_one_less_power(double x, double a) {
+    return x > 0.5 ? -expm1(a * log(x)) : 1 - pow(x, a);
+}
+
+/* 1 / cosh(x)^2, which is 1 - tanh(x)^2. */
+LF_ANYWHERE double lf_sech_squared(double x) {
+    double small = exp(-2 * fabs(x));
+    return 4 * small / ((1 + small) * (1 + small));
+}
+
+/* GELU is x F(x), where F is the normal distribution and f its density. Its derivatives are
+ * F + x f, and from the second on f^(n-2) - f^(n), where f^(k+1) = -x f^(k) - k f^(k-1). */
+LF_ANYWHERE double lf_gelu(double x, int order) {
+    if (order == 0)
+        return lf_weighed(x, erfc(-x * M_SQRT1_2) / 2);
+    double earlier = 0, present = exp(-x * x / 2) * (M_2_SQRTPI * M_SQRT1_2 / 2);
+    if (order == 1)
+        return erfc(-x * M_SQRT1_2) / 2 + lf_weighed(x, present);
+    double earliest = 0;
+    for (int k = 0; k < order; k++) {
+        earliest = earlier;
+        earlier = present;
+        present = -lf_weighed(x, earlier) - k * earliest;
+    }
+    return earliest - present;
+}
+
+static inline bool lf_fits_float(double x) {
+    return x == 0 || !isfinite(x) || (fabs(x) >= FLT_MIN && fabs(x) <= FLT_MAX);
+}
+
+/* Whether a map multiplies by a constant that float32 would round to 0 or infinity. */
+static inline bool lf_has_wide_factor(const lf_map_attrs *map) {
+    bool multiplies_a = map->function == LF_MAP_AFFINE || map->function == LF_MAP_MUL;
+    bool multiplies_both = map->function == LF_MAP_ADD || map->function == LF_MAP_ADD_PRODUCT;
+    return ((multiplies_a || multiplies_both) && !lf_fits_float(map->a)) ||
+           (multiplies_both && !lf_fits_float(map->b));
+}
+
+#endif

@@ -1,0 +1,85 @@
+/* Softmax and cross-entropy. Each keeps the largest p apart from the sum of the others, which is
+ * 1 - p with all its digits. */
+#include "cpu/tuned/exp.h"
+
+#include <math.h>
+
+/* p = exp(x - shift) / (1 + rest). */
+typedef struct row {
+    real top, shift;
+    double rest;
+} row;
+
+/* x - shift, which is 0 for two infinities. */
+INLINE vec gap_of(vec x, real shift) {
+    return vec_only(x != shift, x - shift);
+}
+
+/* exp(x - shift). The exponential would magnify what the difference lost in rounding, so that is
+ * found (Knuth's two-sum) and put back. */
+INLINE vec power_of_gap(vec x, real shift) {
+    vec gap = gap_of(x, shift), of_shift = gap - x;
+    vec lost = (x - (gap - of_shift)) - (shift + of_shift), power = vec_exp(gap);
+    return vec_fma(power, vec_only(vec_abs(lost) < 1, lost), power);
+}
+
+static row softmax_row(real *p, const real *x, int64_t C) {
+    row r = {x[0]};
+    int64_t best = 0;
+    for (int64_t c = 1; c < C; c++) {
+        best = x[c] > r.top ? c : best;
+        r.top = x[c] > r.top ? x[c] : r.top;
+    }
+    r.shift = r.top == -INFINITY ? 0 : r.top;
+    for (int64_t c = 0; c < C; c += VEC_SIZE) {
+        int count = (int)smaller(VEC_SIZE, C - c);
+        store_some(p + c, power_of_gap(load_some(x + c, count), r.shift), count);
+    }
+    for (int64_t c = 0; c < C; c++)
+        r.rest += c == best ? 0 : p[c];
+    r.rest = isnan(r.top) ? NAN : r.rest;
+    for (int64_t c = 0; c < C; c += VEC_SIZE) {
+        int count = (int)smaller(VEC_SIZE, C - c);
+        store_some(p + c, load_some(p + c, count) / (real)(1 + r.rest), count);
+    }
+    return r;
+}
+
+loft_status TUNED(softmax)(const lf_launch *launch) {
+    const lf_array *in = launch->in[0];
+    int64_t C = in->shape[in->rank - 1], size = lf_array_count(in);
+    if (size == 0)
+        return LF_DECLINED;
+    const real *x = in->data;
+    real *p = launch->out[0]->data, *log_p = launch->out[1] ? launch->out[1]->data : NULL;
+    real *log_total = launch->out[2] ? launch->out[2]->data : NULL;
+    for (int64_t n = 0; n < size / C; n++) {
+        row r = softmax_row(p + n * C, x + n * C, C);
+        double excess = log_p || log_total ? log1p(r.rest) : 0;
+        for (int64_t at = n * C; log_p && at < (n + 1) * C; at += VEC_SIZE) {
+            int count = (int)smaller(VEC_SIZE, (n + 1) * C - at);
+            store_some(log_p + at, gap_of(load_some(x + at, count), r.shift) - (real)excess, count);
+        }
+        if (log_total)
+            log_total[n] = (real)(r.top + excess);
+    }
+    return LOFT_OK;
+}
+
+loft_status TUNED(cross_entropy)(const lf_launch *launch) {
+    int64_t N = launch->in[0]->shape[0], C = launch->in[0]->shape[1];
+    const int64_t *labels = launch->in[1]->data;
+    real *loss = launch->out[0]->data, *p = launch->out[1]->data, *miss = launch->out[2]->data;
+    for (int64_t n = 0; n < N; n++)
+        if (labels[n] < 0 || labels[n] >= C)
+            return LF_DECLINED;
+    for (int64_t n = 0; n < N; n++, p += C, miss += C) {
+        const real *logits = (const real *)launch->in[0]->data + n * C;
+        row r = softmax_row(p, logits, C);
+        real own = logits[labels[n]], share = p[labels[n]];
+        loss[n] = (real)(log1p(r.rest) - (own == r.shift ? 0 : own - r.shift));
+        memcpy(miss, p, (size_t)C * sizeof *p);
+        miss[labels[n]] = share > 0.5 ? (real)(-r.rest / (1 + r.rest)) : share - 1;
+    }
+    return LOFT_OK;
+}
