@@ -49,6 +49,11 @@ function(loft_test_folder folder)
 endfunction()
 
 loft_test_folder(cpu)
+loft_test_folder(precision)
+foreach(test precision_ops precision_rules precision_edges) # the other kernels keep the promise too
+  add_test(NAME ${test}_reference COMMAND ${test})
+  set_tests_properties(${test}_reference PROPERTIES ENVIRONMENT LOFT_CPU=reference)
+endforeach()
 if(TARGET loft-data)
   pkg_check_modules(TEST_FORMATS REQUIRED IMPORTED_TARGET libpng libjpeg libarchive zlib)
   foreach(folder api core nn meta data programs)

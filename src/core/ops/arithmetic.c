@@ -110,7 +110,7 @@ static loft_tensor pow_vjp(lf_vjp *vjp, int input) {
     loft_tensor zero = lf_scalar_like(x, 0), one = lf_scalar_like(x, 1);
     loft_tensor at_zero = loft_equal(x, zero);
     if (input == 1)
-        return lf_weigh(1, loft_mul(vjp->g, lf_saved_output(vjp, 0)),
+        return lf_weigh(1, lf_weigh(1, vjp->g, lf_saved_output(vjp, 0)),
                         loft_log(loft_where(at_zero, one, x)));
     loft_tensor base = loft_where(loft_minimum(at_zero, loft_equal(y, zero)), one, x);
     return lf_weigh(1, lf_weigh(1, vjp->g, y), loft_pow(base, lf_affine(y, 1, -1)));

@@ -126,7 +126,7 @@ loft_tensor loft_categorical(loft_key key, loft_tensor logits) {
     loft_tensor wide = loft_cast(loft_log_softmax(logits, -1), LOFT_F64);
     loft_tensor u = draw(key, LOFT_F64, loft_shape(logits), LF_UNIFORM);
     loft_tensor draws = loft_argmax(loft_sub(wide, loft_log(loft_neg(loft_log(u)))), -1);
-    loft_tensor is_sound = loft_isfinite(loft_sum_over(loft_exp(wide), LOFT_DIMS(-1), false));
+    loft_tensor is_sound = loft_isfinite(loft_logsumexp_over(logits, LOFT_DIMS(-1), false));
     return LF_RESULT(frame, check_draws(loft_where(is_sound, draws, loft_scalar(LOFT_I64, -1)),
                                         loft_size(logits, -1)));
 }
