@@ -7,7 +7,7 @@
 LOFT_BEGIN_API_
 
 /* logits [N,C], and int64 labels [N] or probabilities [N,C] -> [N]. Fails for a label outside
- * [0, C). */
+ * [0, C). A class whose probability or weight is 0 adds nothing, even with a logit of -inf. */
 loft_tensor loft_cross_entropy_each(loft_tensor logits, loft_tensor target);
 loft_tensor loft_cross_entropy(loft_tensor logits, loft_tensor target);
 

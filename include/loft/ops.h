@@ -2,7 +2,7 @@
  *
  * Operands broadcast. They must have one type, since nothing is promoted: use loft_cast. An op
  * takes float32 or float64 unless it says more. A negative axis counts from the end. A wrong
- * shape, type or axis is an error that names it. */
+ * shape, type or axis is an error that names it. docs/precision.md says how accurate they are. */
 #ifndef LOFT_OPS_H
 #define LOFT_OPS_H
 
@@ -70,8 +70,10 @@ loft_tensor loft_mean_over(loft_tensor x, loft_dims axes, bool keep_axes);
 loft_tensor loft_var_over(loft_tensor x, loft_dims axes, int correction, bool keep_axes);
 /* As torch.amax: equal maxima share the gradient. Fails over an empty axis. */
 loft_tensor loft_max_over(loft_tensor x, loft_dims axes, bool keep_axes);
-/* The 2-norm. Its derivatives at 0 are 0. */
+/* The 2-norm. Its derivatives at 0 are 0, but a smooth function of it, such as its square, has its
+ * true curvature there. */
 loft_tensor loft_norm_over(loft_tensor x, loft_dims axes, bool keep_axes);
+/* A row of -inf gives -inf, and passes no gradient on. */
 loft_tensor loft_logsumexp_over(loft_tensor x, loft_dims axes, bool keep_axes);
 
 /* The same over all axes, giving a scalar. */
@@ -83,6 +85,7 @@ loft_tensor loft_norm(loft_tensor x);
 /* int64, without `axis`: the first maximum. argmax and cumsum take int64 too. */
 loft_tensor loft_argmax(loft_tensor x, int axis);
 loft_tensor loft_cumsum(loft_tensor x, int axis);
+/* A row of -inf has the softmax 0. */
 loft_tensor loft_softmax(loft_tensor x, int axis);
 loft_tensor loft_log_softmax(loft_tensor x, int axis);
 
@@ -123,7 +126,7 @@ loft_tensor loft_linear(loft_tensor x, loft_tensor weight, loft_tensor bias);
 /* Along `axis`, which is dropped. Each norm is at least 1e-8. */
 loft_tensor loft_cosine_similarity(loft_tensor x, loft_tensor y, int axis);
 /* x [..., M, D], y [..., N, D] -> [..., M, N]: the Euclidean distance of every pair of rows. Its
- * derivatives at distance 0 are 0. It holds M N D differences. */
+ * derivatives at distance 0 are as loft_norm's. It holds M N D differences. */
 loft_tensor loft_cdist(loft_tensor x, loft_tensor y);
 
 /* A window over an image. A `_w` field sets the horizontal value apart from the vertical one. */

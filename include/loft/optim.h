@@ -20,7 +20,8 @@
  *
  * Where a gradient is 0, a step that divides by sqrt(v) + eps has the slope lr / eps: finite, but
  * it can swamp a meta-gradient. eps_root is added under the root, and bounds the slope by
- * lr / sqrt(eps_root). */
+ * lr / sqrt(eps_root). With a tensor for that or for a rate of averaging, the rule runs in float64:
+ * see docs/precision.md. */
 #ifndef LOFT_OPTIM_H
 #define LOFT_OPTIM_H
 
