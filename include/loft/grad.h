@@ -51,11 +51,22 @@ loft_status loft_grad_with(loft_tensor output, const loft_tensor *inputs, int co
  * type, or LOFT_NONE. The replacement is differentiable if the pass is. */
 typedef loft_tensor loft_grad_hook(loft_tensor grad, void *user);
 
-/* The hook lasts as long as its handle, so one made in a module's forward or hook misses later
- * passes; there it fails unless you have opened a scope for it. It also fails if x has no graph, or
- * in a task if x is from outside. */
+/* The hook lasts as long as its handle. If its scope ends before it has ever run, a later pass
+ * through x fails, where it would silently go without the hook; for a parameter, only the next such
+ * pass does. Releasing the handle is the way to take a hook back.
+ *
+ * It fails in a module's forward or hook, unless you have opened a scope for it there. It also
+ * fails if x has no graph, or in a task if x is from outside. */
 loft_hook loft_on_grad(loft_tensor x, loft_grad_hook *hook, void *user);
 
+/* The same, but the hook belongs to x's graph and lasts as long as that, so a forward or an
+ * unroll's step can attach one. `release`, unless it is null, is called once with `user`: when the
+ * hook ends, or at once if this fails.
+ *
+ * A step under a budget can hook only what it has made itself and does not leave in the context.
+ * To hook a weight there, hook loft_watch of it. */
+loft_status loft_attach_grad_hook(loft_tensor x, loft_grad_hook *hook, void *user,
+                                  void (*release)(void *user));
 LOFT_END_API_
 
 #endif

@@ -83,7 +83,8 @@ loft_tensor loft_inner_forward_with(loft_inner inner, const loft_tensor *inputs,
 
 /* One step on the gradient of the one-element `loss`, or on given gradients: all of it or none.
  * A weight with no gradient stays put, and it is an error if none has one. Unless the mode is
- * second order, the step consumes the loss's graph as loft_backward does. */
+ * second order, the step consumes the loss's graph as loft_backward does; but not if the loss also
+ * depends on the weights of another open context, which can then step on it too. */
 loft_status loft_inner_step(loft_inner inner, loft_tensor loss);
 loft_status loft_inner_step_from(loft_inner inner, loft_params grads);
 
@@ -111,7 +112,8 @@ loft_params loft_inner_state(loft_inner inner);
 /* Replaces the named weights, differentiably: a projection, say. */
 loft_status loft_inner_replace(loft_inner inner, loft_params weights);
 
-/* Cuts the adapted weights and the optimizer state from their past, and lets go of it. */
+/* Cuts the adapted weights and the optimizer state from their past, and lets go of it. A setting or
+ * another weight that was computed from the adapted ones is cut too; the rest keep their graphs. */
 loft_status loft_inner_truncate(loft_inner inner);
 
 typedef enum loft_write_back {
@@ -125,8 +127,8 @@ typedef enum loft_write_back {
  * where it writes the task's private copies. */
 loft_status loft_inner_write_back(loft_inner inner, unsigned parts);
 
-/* An independent model with the present weights and buffers. Keep it to use it after the context.
- */
+/* An independent model with the present weights and buffers, and dropout masks of its own. Keep it
+ * to use it after the context. */
 loft_module loft_inner_snapshot(loft_inner inner);
 
 LOFT_END_API_

@@ -16,7 +16,9 @@ LOFT_BEGIN_API_
  * Under a budget it is called again, out of order, and must do the same for the same index. loft
  * sees to the context, to dropout, and to the parameters, buffers and modes of all models, which a
  * later call sees as the first did. The step fails if it truncates, starts another budget, or
- * changes a parameter, stored gradient, optimizer or other context that it has not made itself. */
+ * changes a parameter, stored gradient, optimizer or other context that it has not made itself. So
+ * does one that takes a gradient back through earlier steps, or leaves a hook on the context's
+ * tensors. */
 typedef loft_tensor loft_unroll_fn(loft_inner inner, int64_t index, void *user);
 
 /* With neither `states` nor `bytes`, every step's graph is stored. With both, both hold. An
@@ -30,7 +32,7 @@ typedef struct loft_unroll {
      * state. */
     int64_t states;
     /* Stores as many as fit in this much, beside the room to work on one step. Both are sized from
-     * the first step. */
+     * the largest step so far, with loft's bookkeeping. */
     int64_t bytes;
     /* If not 0, the step gets the unroll's own copy of this many bytes at `user`. */
     size_t user_size;

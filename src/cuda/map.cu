@@ -78,6 +78,8 @@ struct arithmetic {
             return beats(y, x) ? y : x;
         case LF_MAP_GATE:
             return y <= 0 ? 0 : x;
+        case LF_MAP_DIFFERS:
+            return x != y && (x == x || y == y); // NOLINT(misc-redundant-expression)
         case LF_MAP_EQUAL:
             return x == y;
         case LF_MAP_NOT_EQUAL:
@@ -113,7 +115,7 @@ struct analysis {
         case LF_MAP_SIGN: case LF_MAP_RELU: case LF_MAP_ADD: case LF_MAP_MUL: case LF_MAP_MINIMUM:
         case LF_MAP_MAXIMUM: case LF_MAP_GATE: case LF_MAP_EQUAL:
         case LF_MAP_NOT_EQUAL: case LF_MAP_LESS: case LF_MAP_LESS_EQUAL: case LF_MAP_ADD_PRODUCT:
-        case LF_MAP_WHERE:
+        case LF_MAP_WHERE: case LF_MAP_DIFFERS:
             return false;
         case LF_MAP_COUNT:
             break;

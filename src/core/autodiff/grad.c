@@ -13,12 +13,12 @@ loft_tensor lf_leaf(lf_value *value) {
     return lf_attach((lf_node_spec){&leaf_op}, value, false);
 }
 
-static loft_tensor identity_vjp(lf_vjp *vjp, int input) {
+loft_tensor lf_identity_vjp(lf_vjp *vjp, int input) {
     (void)input;
     return vjp->g;
 }
 
-static const lf_op identity_op = {.name = "identity", .vjp = identity_vjp};
+static const lf_op identity_op = {.name = "identity", .vjp = lf_identity_vjp};
 
 loft_tensor loft_watch(loft_tensor x) {
     LF_ENTER();

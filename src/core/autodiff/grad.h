@@ -3,10 +3,14 @@
 #define LF_GRAD_H
 
 #include "core/autodiff/cotangent.h"
+#include "core/ops/apply.h"
 #include "loft/grad.h"
 
 /* `value` under a new node that has no inputs. Null is a failure passed on. */
 loft_tensor lf_leaf(lf_value *value);
+
+/* The derivative rule of a node that only passes its one input on. */
+loft_tensor lf_identity_vjp(lf_vjp *vjp, int input);
 
 /* A loss as the root of a pass, with a gradient of 1 in the innermost scope. False with the error
  * recorded, which it also is if the loss has no graph and `needs_graph`. */

@@ -35,6 +35,8 @@ bool lf_pass_to_targets(const lf_pass *pass, const lf_ref *targets, int count, l
         grads[i] = LOFT_NONE;
     LF_FRAME_OR_RETURN(frame, false);
     lf_targets asked = {targets, count, oldest_of(targets, count)};
+    for (int i = 0; i < count; i++)
+        asked.has_variable |= targets[i].node && !targets[i].node->op;
     lf_tape tape;
     if (lf_tape_open(&tape, pass, asked.oldest) &&
         check_targets(&tape.walk, pass->boundary, &asked)) {
@@ -133,7 +135,7 @@ bool lf_pass_to_leaves(const lf_pass *pass) {
     lf_tape tape;
     leaf_list leaves = {0};
     if (lf_tape_open(&tape, &bounded, 0) &&
-        check_targets(&tape.walk, (lf_origin){LF_NO_REALM}, &(lf_targets){0}) &&
+        check_targets(&tape.walk, (lf_origin){LF_NO_REALM}, &(lf_targets){.has_variable = true}) &&
         ask_for_leaves(&tape, &leaves) && lf_propagate(&tape)) {
         /* Threads of the user's can share a kept model. A task writes only to what is its own. */
         if (!in_task)

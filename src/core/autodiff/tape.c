@@ -66,7 +66,8 @@ static void complete_output(const lf_tape *tape, const node_state *state, int in
     output_state *output = &state->outputs[index];
     if (output->is_asked && output->is_reached && !output->grad.id)
         output->grad = lf_zeros(lf_output_desc(state->node, index));
-    if (output->grad.id && state->node->hooks && !lf_is_beyond(state->node, tape->pass.boundary))
+    if (output->grad.id && lf_is_hooked((lf_ref){NULL, state->node, index}) &&
+        !lf_is_beyond(state->node, tape->pass.boundary))
         output->grad = lf_run_grad_hooks(state->node, index, output->grad);
 }
 

@@ -1,5 +1,7 @@
 #include "core/autodiff/walk.h"
 
+#include "core/graph/scope.h"
+
 #include <stdlib.h>
 
 static bool visit(lf_walk *walk, lf_node *node) {
@@ -41,6 +43,20 @@ bool lf_walk_behind(lf_walk *walk, const lf_ref *roots, size_t count) {
         if (!visit(walk, roots[i].node))
             return false;
     return lf_walk_finish(walk);
+}
+
+const bool *lf_walk_reaches(const lf_walk *walk, lf_node_test *test, const void *context) {
+    bool *reaches = lf_status() ? NULL : LF_SCOPED_ARRAY(bool, walk->nodes.count);
+    for (size_t place = walk->nodes.count; reaches && place-- > 0;) {
+        const lf_node *node = walk->nodes.items[place];
+        int followed = lf_is_beyond(node, walk->boundary) ? 0 : node->input_count;
+        reaches[place] = test(node, context);
+        for (int i = 0; i < followed && !reaches[place]; i++) {
+            int64_t input = lf_walk_place(walk, node->inputs[i].node);
+            reaches[place] = input >= 0 && reaches[input];
+        }
+    }
+    return reaches;
 }
 
 void lf_walk_free(lf_walk *walk) {

@@ -32,6 +32,12 @@ static inline int64_t lf_walk_place(const lf_walk *walk, const lf_node *node) {
     return node ? lf_dict_get(&walk->places, (uintptr_t)node) : -1;
 }
 
+typedef bool lf_node_test(const lf_node *node, const void *context);
+
+/* For each place of a finished walk, whether that node or one behind it passes the test. The array
+ * is the innermost scope's; null with the error recorded. */
+const bool *lf_walk_reaches(const lf_walk *walk, lf_node_test *test, const void *context);
+
 void lf_walk_free(lf_walk *walk);
 
 #endif

@@ -14,6 +14,7 @@
 
 enum {
     ALIGNMENT = 64,
+    HEAP_OVERHEAD = 2 * ALIGNMENT, /* the C heap's header, and the gap that aligning leaves */
     LARGEST_SMALL = 32 << 10,
     SMALL_CLASSES = 56, /* class_of(LARGEST_SMALL) + 1 */
     CLASSES = 320,
@@ -234,6 +235,12 @@ void lf_pool_give(void *memory, size_t bytes) {
         cache.blocks[size_class] = memory;
         cache.bytes += size_of(size_class);
     }
+}
+
+int64_t lf_pool_footprint(size_t bytes) {
+    if (is_huge(bytes))
+        return (int64_t)lf_whole_pages(bytes);
+    return (int64_t)(size_of(class_of(bytes)) + HEAP_OVERHEAD);
 }
 
 bool lf_is_pooling(void) {

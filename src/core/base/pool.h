@@ -17,6 +17,9 @@ void *lf_pool_take(size_t bytes);
 /* `bytes` is the size that was asked for. Null is ignored. */
 void lf_pool_give(void *memory, size_t bytes);
 
+/* What a block of this size takes from the process, with its rounding and the C heap's share. */
+int64_t lf_pool_footprint(size_t bytes);
+
 bool lf_is_pooling(void);
 
 /* Zeroed memory for bookkeeping, or null with the error recorded. Free it with lf_pool_give. */

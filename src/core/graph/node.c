@@ -10,6 +10,14 @@ static size_t node_bytes(int input_count, int output_count, size_t attrs_size) {
            (size_t)output_count * sizeof(lf_output) + attrs_size;
 }
 
+static size_t bytes_of(const lf_node *node) {
+    return node_bytes(node->input_count, node->output_count, node->op ? node->attrs.size : 0);
+}
+
+int64_t lf_node_footprint(const lf_node *node) {
+    return lf_pool_footprint(bytes_of(node));
+}
+
 static void link_input(lf_node *node, int input, lf_ref source) {
     node->inputs[input] = (lf_ref){lf_value_hold(source.value, LOFT_MEMORY_SAVED),
                                    lf_node_retain(source.node), source.output};
@@ -33,8 +41,8 @@ lf_node *lf_record(const lf_node_spec *spec) {
     for (int i = 0; i < spec->input_count; i++)
         link_input(node, i, spec->inputs[i]);
     for (int i = 0; i < spec->output_count; i++) {
-        node->outputs[i] = spec->outputs[i];
-        lf_value_hold(node->outputs[i].saved, LOFT_MEMORY_SAVED);
+        node->outputs[i].desc = spec->outputs[i].desc;
+        node->outputs[i].saved = lf_value_hold(spec->outputs[i].saved, LOFT_MEMORY_SAVED);
     }
     if (spec->attrs.size > 0) {
         void *copy = node->outputs + spec->output_count;
@@ -61,6 +69,8 @@ void lf_node_consume(lf_node *node) {
 }
 
 static void free_node(lf_node *node) {
+    while (node->hooks)
+        lf_object_release(node->hooks);
     lf_object_release(node->object);
     for (int i = 0; i < node->input_count; i++)
         lf_node_release(node->inputs[i].node);
@@ -71,8 +81,7 @@ static void free_node(lf_node *node) {
         lf_value_unhold(node->variable.value, node->variable.kind);
         lf_value_unhold(node->variable.grad, LOFT_MEMORY_GRADIENTS);
     }
-    size_t attrs_size = node->op ? node->attrs.size : 0;
-    lf_pool_give(node, node_bytes(node->input_count, node->output_count, attrs_size));
+    lf_pool_give(node, bytes_of(node));
 }
 
 /* A node that dies while another is being freed waits its turn in a list. */

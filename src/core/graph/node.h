@@ -19,7 +19,8 @@ typedef struct lf_ref {
 
 typedef struct lf_output {
     lf_tensor_desc desc;
-    lf_value *saved; /* bare, since a ref to its own node would be a cycle */
+    lf_value *saved;           /* bare, since a ref to its own node would be a cycle */
+    atomic_bool has_lost_hook; /* one ended with its scope before it had run */
 } lf_output;
 
 /* An op's constants, in a struct whose type the op's own file knows. */
@@ -48,10 +49,10 @@ struct lf_node {
         lf_variable variable;
     };
     int input_count, output_count;
-    bool consumed; /* a pass has freed what it saved */
-    bool bypassed; /* a fused op has used its result without passing through it */
-    struct lf_hook *hooks;
-    void *object; /* an lf_object that the derivative needs, or null */
+    bool consumed;         /* a pass has freed what it saved */
+    bool bypassed;         /* a fused op has used its result without passing through it */
+    struct lf_hook *hooks; /* lf_objects, which unlink themselves; it owns those without a handle */
+    void *object;          /* an lf_object that the derivative needs, or null */
     lf_node *next_to_free;
     lf_output *outputs;
     lf_ref inputs[]; /* a value is null unless it was saved */
@@ -84,6 +85,9 @@ static inline uint64_t lf_output_key(const lf_node *node, int output) {
 static inline lf_ref lf_edge_to(lf_ref tensor) {
     return (lf_ref){NULL, tensor.node, tensor.output};
 }
+
+/* The host memory of the node itself. */
+int64_t lf_node_footprint(const lf_node *node);
 
 /* Frees what the node saved, and marks it if there was anything. */
 void lf_node_consume(lf_node *node);

@@ -31,6 +31,7 @@ typedef struct lf_targets {
     const lf_ref *tensors;
     int count;
     uint64_t oldest; /* none has a lower seq */
+    bool has_variable;
 } lf_targets;
 
 /* Sets of inputs and outputs. */

@@ -132,10 +132,18 @@ loft_tensor loft_detach(loft_tensor x) {
     return lf_status() ? LOFT_NONE : lf_share_value(lf_resolve(x).value);
 }
 
+static const lf_op differs_op = {"differs", 2, .shape = lf_elementwise_shape,
+                                 .map = LF_MAP_DIFFERS};
+
+loft_tensor lf_count_differences(loft_tensor x, loft_tensor y) {
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    loft_tensor differs = lf_is_float_type(loft_dtype_of(x))
+                              ? LF_APPLY(&differs_op, LF_NO_ATTRS, x, y)
+                              : loft_cast(loft_not_equal(x, y), LOFT_F32);
+    return LF_RESULT(frame, loft_sum(differs));
+}
+
 bool lf_have_same_elements(loft_tensor x, loft_tensor y) {
     LF_FRAME_OR_RETURN(frame, false);
-    y = loft_cast(y, loft_dtype_of(x));
-    loft_tensor comparable = loft_maximum(loft_equal(x, x), loft_equal(y, y));
-    return loft_item(
-               loft_sum(loft_cast(loft_minimum(loft_not_equal(x, y), comparable), LOFT_I64))) == 0;
+    return loft_item(lf_count_differences(x, loft_cast(y, loft_dtype_of(x)))) == 0;
 }

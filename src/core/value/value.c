@@ -134,6 +134,11 @@ void lf_value_store(lf_value **place, lf_value *value, loft_memory_kind kind) {
     lf_value_unhold(old, kind);
 }
 
+int64_t lf_value_footprint(int64_t buffer_bytes) {
+    return lf_pool_footprint(sizeof(lf_value)) + lf_pool_footprint(sizeof(lf_buffer)) +
+           lf_pool_footprint((size_t)buffer_bytes);
+}
+
 int64_t lf_value_buffer_bytes(const lf_value *value) {
     return value->buffer->bytes;
 }

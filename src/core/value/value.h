@@ -59,6 +59,9 @@ bool lf_value_is_reusable(lf_value *value, const lf_tensor_desc *desc, int lanes
 
 int64_t lf_value_buffer_bytes(const lf_value *value);
 
+/* What a value with a buffer of this many bytes takes in all, with its bookkeeping. */
+int64_t lf_value_footprint(int64_t buffer_bytes);
+
 /* Fails for a value that differs between lanes, saying that it cannot be `done`. */
 bool lf_check_no_lanes(const lf_value *value, const char *done);
 

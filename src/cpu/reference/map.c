@@ -48,6 +48,7 @@ static double map_floats(const lf_attrs *attrs, double x, double y, double z) {
     case LF_MAP_MAXIMUM:     return maximum(x, y);
     case LF_MAP_GATE:        return y <= 0 ? 0 : x;
     case LF_MAP_TANH_SLOPE:  return lf_weighed(x, a * lf_sech_squared(b * y));
+    case LF_MAP_DIFFERS:     return x != y && !(isnan(x) && isnan(y));
     case LF_MAP_EQUAL:       return x == y;
     case LF_MAP_NOT_EQUAL:   return x != y;
     case LF_MAP_LESS:        return x < y;

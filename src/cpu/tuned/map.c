@@ -139,6 +139,8 @@ INLINE vec evaluate(lf_map map, vec x, vec y, vec z, lf_map_attrs constants) {
         return vec_only(~(y <= 0), x);
     case LF_MAP_TANH_SLOPE:
         return vec_weigh(x, a * vec_sech_squared(b * y));
+    case LF_MAP_DIFFERS:
+        return truth((x != y) & ~(vec_is_nan(x) & vec_is_nan(y)));
     case LF_MAP_EQUAL:
         return truth(x == y);
     case LF_MAP_NOT_EQUAL:
@@ -217,6 +219,7 @@ static void map_patch(const lf_attrs *attrs, const patch *p) {
         CASE(MAXIMUM, 2);
         CASE(GATE, 2);
         CASE(TANH_SLOPE, 2);
+        CASE(DIFFERS, 2);
         CASE(EQUAL, 2);
         CASE(NOT_EQUAL, 2);
         CASE(LESS, 2);

@@ -1,12 +1,11 @@
 /* Opening a context, running its model, reading it and closing it. */
 #include "meta/context/context.h"
 
-#include "core/autodiff/grad.h"
 #include "core/base/options.h"
 #include "core/graph/pattern.h"
 #include "core/graph/variable.h"
-#include "core/ops/apply.h"
 #include "core/ops/random.h"
+#include "meta/context/fast_weights.h"
 #include "nn/module/forward.h"
 #include "nn/optim/groups.h"
 
@@ -63,6 +62,10 @@ static lf_context *find_context(loft_inner inner) {
     return slot ? (lf_context *)slot->opened : NULL;
 }
 
+const lf_context *lf_context_of(const lf_scope *scope) {
+    return scope->self && scope->self->type == &context_type ? (const lf_context *)scope : NULL;
+}
+
 lf_context *lf_use_context(loft_inner inner) {
     lf_context *context = lf_status() ? NULL : find_context(inner);
     if (!context || !context->model)
@@ -77,26 +80,6 @@ lf_context *lf_own_context(loft_inner inner) {
         return NULL;
     return context->is_unrolling || lf_may_change(context->origin, "another context") ? context
                                                                                       : NULL;
-}
-
-/* An adapt-only weight may depend on anything from before its graph was cut, but has no graph to
- * say how. Its attributes are the seq of that moment. */
-static bool check_barrier(const lf_node *barrier, const lf_targets *targets) {
-    const uint64_t *cut_at = barrier->attrs.bytes;
-    if (targets->oldest > *cut_at)
-        return true;
-    return LF_REFUSE(GRADIENT, "the loss depends on a weight of an adapt-only context, "
-                               "which has no meta-gradient: use LOFT_FIRST_ORDER");
-}
-
-static const lf_op barrier_op = {"adapt-only weight", .check_targets = check_barrier};
-
-loft_tensor lf_fast_weight(const lf_context *context, loft_tensor weight, bool cut,
-                           uint64_t cut_at) {
-    if (context->options.mode == LOFT_ADAPT_ONLY)
-        return lf_attach((lf_node_spec){&barrier_op, LF_ATTRS_OF(cut_at)}, lf_resolve(weight).value,
-                         false);
-    return cut ? lf_leaf(lf_resolve(weight).value) : loft_watch(weight);
 }
 
 static void bind(lf_context *context, const lf_entry *entry, size_t place) {
@@ -153,11 +136,12 @@ static void start_weight(lf_context *context, int index, lf_ref source) {
     bool is_detached = context->options.start == LOFT_START_DETACHED;
     bool is_cut = is_detached || context->options.mode == LOFT_ADAPT_ONLY;
     loft_tensor weight = lf_share(source);
+    lf_note_source(context, source.node);
     if (!lf_is_float_type(source.value->array.dtype))
         LF_FAIL(DTYPE, "\"%s\" is %s, not a float", context->weights->entries[index].name,
                 lf_dtype_name(source.value->array.dtype));
     else if (context->weight_states[index].adapts || (source.node && is_cut))
-        weight = lf_fast_weight(context, weight, is_detached, context->origin.seq);
+        weight = lf_fast_weight(context, index, weight, is_detached, context->origin.seq);
     context->now[index] = lf_ref_retain(lf_resolve(weight));
 }
 
@@ -237,7 +221,7 @@ static loft_inner open_context(lf_module *model, lf_table *weights, lf_table *bu
         lf_scope_open(&context->scope, &context_type, name, context->name, destroy_context)};
     if (!inner.id)
         return inner;
-    context->origin = lf_origin_now();
+    context->origin = lf_origin_new();
     lf_set_recording(true);
     if (populate(context) == LOFT_OK)
         return inner;
@@ -286,15 +270,24 @@ static lf_context *context_with_model(loft_inner inner) {
     return NULL;
 }
 
+/* Another key for each use, which `uses` counts. Tasks share a context from outside, and run in any
+ * order, so each counts its own. */
+static loft_key next_key(const lf_context *context, uint64_t purpose, uint64_t *uses) {
+    loft_key key = loft_key_fold(context->key, purpose);
+    if (lf_is_outside(context->origin))
+        return loft_key_fold(lf_fresh_key(), key.state);
+    key = loft_key_fold(key, *uses);
+    *uses += 1;
+    return key;
+}
+
 loft_tensor loft_inner_forward_with(loft_inner inner, const loft_tensor *inputs, int count,
                                     const loft_forward_options *options) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     lf_context *context = context_with_model(inner);
     if (!context)
         return LOFT_NONE;
-    loft_key key = loft_key_fold(context->key, (uint64_t)context->steps);
-    key = lf_is_outside(context->origin) ? loft_key_fold(lf_fresh_key(), key.state)
-                                         : loft_key_fold(key, context->forwards++);
+    loft_key key = next_key(context, (uint64_t)context->steps, &context->forwards);
     lf_forward forward = {&(lf_binding){&context->places, context->now},
                           context->options.norm,
                           context->options.dropout,
@@ -320,10 +313,10 @@ loft_tensor loft_inner_forward(loft_inner inner, loft_tensor x) {
 
 loft_module loft_inner_snapshot(loft_inner inner) {
     LF_ENTER();
-    const lf_context *context = context_with_model(inner);
+    lf_context *context = context_with_model(inner);
     if (!context)
         return LF_NO_MODULE;
-    loft_key key = loft_key_fold(context->key, ~(uint64_t)context->steps); /* unlike any pass's */
+    loft_key key = next_key(context, ~(uint64_t)context->steps, &context->copies);
     return lf_module_clone(context->model, &(lf_binding){&context->places, context->now}, key);
 }
 

@@ -39,14 +39,15 @@ typedef struct lf_context {
     lf_dict places; /* into `now`, by the address of the model's variable */
     lf_weight_state *weight_states;
     lf_past past;
+    uint64_t newest_source; /* no node with an op and a greater seq has had a part in the weights */
     int64_t steps;
     loft_schedule schedule;
     int64_t optimizer_steps; /* for the schedule */
 
     lf_table *support; /* batch norms' statistics */
     loft_key key;
-    uint64_t forwards; /* since the last step */
-    bool is_unrolling; /* under a budget */
+    uint64_t forwards, copies; /* of the model, since the last step */
+    bool is_unrolling;         /* under a budget */
 } lf_context;
 
 /* Null with the error recorded, or if one is pending. The second also fails in a task for a
@@ -54,10 +55,8 @@ typedef struct lf_context {
 lf_context *lf_use_context(loft_inner inner);
 lf_context *lf_own_context(loft_inner inner);
 
-/* `weight` under a node of its own, as the context's mode has it; without its graph if `cut`. */
-loft_tensor lf_fast_weight(const lf_context *context, loft_tensor weight, bool cut,
-                           uint64_t cut_at);
-
+/* Null for a scope of another kind. */
+const lf_context *lf_context_of(const lf_scope *scope);
 /* Adds `count` weights; false with the error recorded. */
 bool lf_past_add(lf_past *past, const lf_ref *weights, size_t count);
 

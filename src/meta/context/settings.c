@@ -1,9 +1,14 @@
 /* The settings of a context's optimizer, for each weight. */
 #include "core/graph/pattern.h"
-#include "meta/context/context.h"
+#include "meta/context/fast_weights.h"
 
 static lf_entry fast_entry(const lf_context *context, int place) {
     return (lf_entry){context->weights->entries[place].name, context->now[place]};
+}
+
+static void store(lf_context *context, int place, int setting, lf_number_or_tensor value) {
+    lf_number_or_tensor_store(&context->weight_states[place].settings[setting], value);
+    lf_note_source(context, value.ref.node);
 }
 
 static loft_status set(loft_inner inner, const char *pattern, const char *name,
@@ -20,7 +25,7 @@ static loft_status set(loft_inner inner, const char *pattern, const char *name,
                 continue;
             any = true;
             if (writing)
-                lf_number_or_tensor_store(&context->weight_states[i].settings[setting], value);
+                store(context, i, setting, value);
             else
                 lf_check_setting_fits(name, value, &weight);
         }
@@ -57,7 +62,7 @@ loft_status loft_inner_set_each(loft_inner inner, const char *name, loft_params 
             if (!lf_check_setting_fits(name, value, &weight))
                 return lf_status();
             if (writing)
-                lf_number_or_tensor_store(&context->weight_states[place].settings[setting], value);
+                store(context, place, setting, value);
         }
     }
     return lf_status();

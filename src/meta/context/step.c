@@ -2,7 +2,7 @@
 #include "core/autodiff/grad.h"
 #include "core/autodiff/pass.h"
 #include "core/graph/variable.h"
-#include "meta/context/context.h"
+#include "meta/context/fast_weights.h"
 
 /* One weight's part in a change. */
 typedef struct change {
@@ -31,7 +31,7 @@ static void give_new_nodes(const lf_context *context, change *changes, bool cut)
         loft_tensor next = changes[i].next;
         if (context->weight_states[i].adapts || next.id)
             changes[i].next =
-                lf_fast_weight(context, next.id ? next : lf_share(context->now[i]), cut, cut_at);
+                lf_fast_weight(context, i, next.id ? next : lf_share(context->now[i]), cut, cut_at);
     }
 }
 
@@ -61,6 +61,7 @@ static loft_status finish(lf_context *context, change *changes, change_kind kind
         context->steps++;
         context->optimizer_steps++;
         context->forwards = 0;
+        context->copies = 0;
     }
     for (int i = 0; i < context->weights->count; i++)
         lf_rule_state_store(&changes[i].state, NULL);
@@ -135,7 +136,7 @@ static loft_status descend(lf_context *context, change *changes) {
     return finish(context, changes, STEP);
 }
 
-static void find_grads(const lf_context *context, change *changes, loft_tensor loss) {
+static void find_grads(lf_context *context, change *changes, loft_tensor loss) {
     int count = context->weights->count;
     lf_cotangent root;
     if (!lf_root_of(&root, loss, false))
@@ -146,10 +147,11 @@ static void find_grads(const lf_context *context, change *changes, loft_tensor l
         return;
     for (int i = 0; i < count; i++)
         targets[i] = context->weight_states[i].adapts ? context->now[i] : (lf_ref){0};
+    lf_note_source(context, root.node);
     bool second_order = context->options.mode == LOFT_SECOND_ORDER;
     /* Statistics of the support set lead back into the loss's graph. */
-    lf_pass pass = {&root, 1, .create_graph = second_order,
-                    .consume = !second_order && !context->support};
+    bool is_last_use = !second_order && !context->support && !lf_is_shared_loss(context, root.node);
+    lf_pass pass = {&root, 1, .create_graph = second_order, .consume = is_last_use};
     lf_pass_to_targets(&pass, targets, count, grads);
     for (int i = 0; i < count; i++)
         changes[i].grad = grads[i];
@@ -172,6 +174,7 @@ loft_status loft_inner_step_from(loft_inner inner, loft_params grads) {
     if (!changes)
         return lf_status();
     read_grads(context, changes, grads, context->options.mode != LOFT_SECOND_ORDER);
+    context->newest_source = lf_thread.seq; /* without graphs, they could be from anything */
     return descend(context, changes);
 }
 
@@ -190,6 +193,7 @@ loft_status loft_inner_replace(loft_inner inner, loft_params weights) {
         lf_tensor_desc desc = lf_desc_of(&context->now[place].value->array);
         if (lf_check_new_value(&desc, next.value, entry->name))
             changes[place].next = lf_share(next);
+        lf_note_source(context, next.node);
     }
     if (context->is_unrolling && context->steps == context->past.first)
         context->past.is_stale = true;
@@ -203,6 +207,12 @@ lf_table *lf_without_graphs(const lf_table *table) {
     return copy;
 }
 
+static void cut(lf_ref *tensor) {
+    lf_ref_store(tensor, (lf_ref){.value = tensor->value});
+}
+
+/* What the user gave keeps its graph unless that leads into the past: a rate that is a function of
+ * a parameter alone must go on learning. */
 loft_status loft_inner_truncate(loft_inner inner) {
     LF_FRAME_OR_RETURN(frame, lf_status());
     lf_context *context = lf_own_context(inner);
@@ -212,15 +222,22 @@ loft_status loft_inner_truncate(loft_inner inner) {
     if (!changes)
         return lf_status();
     for (int i = 0; i < context->weights->count; i++)
-        for (lf_number_or_tensor *slot = changes[i].state.slots;
-             slot < changes[i].state.slots + LOFT_MAX_STATE; slot++)
-            lf_ref_store(&slot->ref, (lf_ref){.value = slot->ref.value});
+        for (int slot = 0; slot < LOFT_MAX_STATE; slot++)
+            cut(&changes[i].state.slots[slot].ref);
+    lf_given_tensors given = {0};
+    lf_list_given(context, context->origin, &given);
+    const bool *holds_past =
+        lf_given_reach(&given, (lf_walk){context->origin.seq}, lf_is_weight_of, context);
     lf_table *support = lf_without_graphs(context->support);
     if (finish(context, changes, TRUNCATION) == LOFT_OK) {
+        for (size_t i = 0; holds_past && i < given.count; i++)
+            if (holds_past[i])
+                cut(given.items[i]);
         lf_past_forget(&context->past, context->steps);
         lf_object_release(context->support);
         context->support = lf_object_retain(support);
     }
     lf_object_release(support);
+    LF_LIST_FREE(given);
     return lf_status();
 }

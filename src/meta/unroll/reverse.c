@@ -115,7 +115,7 @@ static void reverse_step(reversal *r, lf_snapshot *from) {
     LF_FRAME_OR_RETURN(frame, );
     lf_thread.now.scope_start = lf_thread.seq;
     lf_step_run run = {0};
-    bool repeats = lf_run_step(r->unroll, from, &run, true) && compare(r, run.after);
+    bool repeats = lf_run_step(r->unroll, from, &run, LF_RUN_TO_REVERSE) && compare(r, run.after);
     lf_object_release(r->expected);
     r->expected = lf_object_retain(from);
     if (repeats)
@@ -164,7 +164,7 @@ static void unroll_vjp(lf_vjp *vjp) {
         swap_past(unroll);
         reverse_all(&r);
         swap_past(unroll);
-        lf_snapshot_restore(&unroll->stage, present, NULL, NULL);
+        lf_snapshot_restore(&unroll->stage, present, (lf_stored_state){0}, NULL);
         lf_leave_steps(unroll);
         lf_drop_after(unroll, 0);
         set_grads(&r, NULL, 0);

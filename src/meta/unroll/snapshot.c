@@ -1,6 +1,5 @@
 #include "meta/unroll/snapshot.h"
 
-#include "core/autodiff/grad.h"
 #include "core/device/device.h"
 #include "core/ops/ops.h"
 
@@ -14,9 +13,24 @@
 typedef struct lf_snapshot_item {
     lf_number_or_tensor held;
     bool is_cut;
-    uint64_t count; /* a double would round it */
+    lf_lineage lineage; /* if it is cut */
+    uint64_t count;     /* a double would round it */
     lf_note *note;
 } item;
+
+static int setting_count(const lf_rule *rule) {
+    int own = 0;
+    while (own < LOFT_MAX_SETTINGS && rule->settings[own].name)
+        own++;
+    return LF_COMMON_SETTINGS + own;
+}
+
+static int slot_count(const lf_rule *rule) {
+    int count = 0;
+    while (count < LOFT_MAX_STATE && rule->state[count])
+        count++;
+    return count;
+}
 
 static void destroy_snapshot(void *object) {
     lf_snapshot *snapshot = object;
@@ -33,6 +47,7 @@ typedef struct writer {
     lf_snapshot *snapshot;
     lf_origin since;
     lf_ref_list *cut;
+    const lf_rule *rule;
 } writer;
 
 static void put(const writer *w, item next) {
@@ -41,6 +56,7 @@ static void put(const writer *w, item next) {
     lf_ref *ref = &next.held.ref;
     next.is_cut = ref->value && ref->node && lf_is_after(ref->node->origin, w->since);
     if (next.is_cut) {
+        next.lineage = lf_lineage_of(ref->node, next.lineage.role);
         if (w->cut)
             LF_PUSH(*w->cut, *ref);
         *ref = (lf_ref){.value = ref->value};
@@ -65,13 +81,14 @@ static void put_held(const writer *w, const lf_number_or_tensor *held, int count
 }
 
 static void put_weight(const writer *w, lf_ref weight, const lf_weight_state *own) {
-    put_tensor(w, weight);
-    put_count(w, own->has_changed);
+    put(w, (item){.held.ref = weight,
+                  .lineage.role = own->adapts ? LF_ADAPTED_WEIGHT : LF_FIXED_WEIGHT,
+                  .count = own->has_changed});
     if (!own->adapts)
         return;
     put_count(w, (uint64_t)own->state.step);
-    put_held(w, own->settings, LF_MAX_SETTINGS);
-    put_held(w, own->state.slots, LOFT_MAX_STATE);
+    put_held(w, own->settings, setting_count(w->rule));
+    put_held(w, own->state.slots, slot_count(w->rule));
 }
 
 static void put_support(const writer *w, lf_table *support) {
@@ -89,10 +106,11 @@ lf_snapshot *lf_snapshot_take(const lf_stage *stage, int64_t index, lf_origin si
     if (!snapshot)
         return NULL;
     snapshot->index = index;
-    const writer w = {snapshot, since, cut};
+    const writer w = {snapshot, since, cut, &context->optimizer->rule};
     put_count(&w, (uint64_t)context->steps);
     put_count(&w, (uint64_t)context->optimizer_steps);
     put_count(&w, context->forwards);
+    put_count(&w, context->copies);
     put_count(&w, lf_realm_here()->keys_drawn);
     put_tensor(&w, stage->sum);
     for (int i = 0; i < context->weights->count; i++)
@@ -119,29 +137,42 @@ void lf_snapshot_describe_cuts(const lf_snapshot *snapshot, lf_output *outputs) 
     assert(count == snapshot->cuts);
 }
 
+static void make_nodes(const lf_snapshot *snapshot, const lf_stored_state *state, bool adapted,
+                       lf_ref *made) {
+    int index = 0;
+    for (size_t i = 0; i < snapshot->items.count; i++) {
+        const item *next = &snapshot->items.items[i];
+        if (!next->is_cut)
+            continue;
+        if (adapted == (next->lineage.role == LF_ADAPTED_WEIGHT))
+            made[index] = lf_stored_tensor(next->held.ref.value, next->lineage, state, index);
+        index++;
+    }
+}
+
+static void make_all_nodes(const lf_snapshot *snapshot, lf_stored_state state, lf_ref_list *made) {
+    if (snapshot->cuts == 0 || lf_status() || !LF_RESERVE(*made, snapshot->cuts))
+        return;
+    state.since = lf_thread.seq;
+    make_nodes(snapshot, &state, false, made->items);
+    state.weights_since = lf_thread.seq;
+    make_nodes(snapshot, &state, true, made->items);
+    made->count = snapshot->cuts;
+}
+
 typedef struct reader {
     const item *next;
-    lf_node *source;
-    int output; /* the next one of `source` */
-    lf_ref_list *made;
+    const lf_ref *made; /* for the next cut item, unless an error is pending */
+    const lf_rule *rule;
 } reader;
 
 static lf_number_or_tensor take(reader *r) {
     const item *next = r->next++;
     lf_number_or_tensor held = next->held;
-    if (!next->is_cut || lf_status())
-        return held;
-    if (r->source) {
-        held.ref.node = r->source;
-        held.ref.output = r->output++;
-    } else {
-        held.ref.node = lf_resolve(lf_leaf(held.ref.value)).node;
-    }
-    if (r->made)
-        LF_PUSH(*r->made, held.ref);
+    if (next->is_cut && r->made && !lf_status())
+        held.ref = *r->made++;
     return held;
 }
-
 static uint64_t take_count(reader *r) {
     const item *next = r->next++;
     return next->count;
@@ -153,13 +184,13 @@ static void take_held(reader *r, lf_number_or_tensor *held, int count) {
 }
 
 static void take_weight(reader *r, lf_ref *weight, lf_weight_state *own) {
+    own->has_changed = r->next->count;
     lf_ref_store(weight, take(r).ref);
-    own->has_changed = take_count(r);
     if (!own->adapts)
         return;
     own->state.step = (int64_t)take_count(r);
-    take_held(r, own->settings, LF_MAX_SETTINGS);
-    take_held(r, own->state.slots, LOFT_MAX_STATE);
+    take_held(r, own->settings, setting_count(r->rule));
+    take_held(r, own->state.slots, slot_count(r->rule));
 }
 
 static lf_table *take_support(reader *r, lf_table *names) {
@@ -172,13 +203,15 @@ static lf_table *take_support(reader *r, lf_table *names) {
     return has_cut ? support : lf_object_retain(names);
 }
 
-void lf_snapshot_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *source,
+void lf_snapshot_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_stored_state state,
                          lf_ref_list *made) {
     lf_context *context = stage->context;
-    reader r = {snapshot->items.items, source, .made = made};
+    make_all_nodes(snapshot, state, made);
+    reader r = {snapshot->items.items, made ? made->items : NULL, &context->optimizer->rule};
     context->steps = (int64_t)take_count(&r);
     context->optimizer_steps = (int64_t)take_count(&r);
     context->forwards = take_count(&r);
+    context->copies = take_count(&r);
     lf_realm_here()->keys_drawn = take_count(&r);
     lf_ref_store(&stage->sum, take(&r).ref);
     for (int i = 0; i < context->weights->count; i++)
@@ -193,11 +226,15 @@ void lf_snapshot_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *
     }
 }
 
+static bool is_same_number(double x, double y) {
+    return x == y || (isnan(x) && isnan(y));
+}
+
 static bool are_alike(const item *x, const item *y) {
     lf_ref p = x->held.ref, q = y->held.ref;
     if (x->is_cut != y->is_cut || x->count != y->count || x->note != y->note)
         return false;
-    if (x->held.is_set != y->held.is_set || islessgreater(x->held.number, y->held.number))
+    if (x->held.is_set != y->held.is_set || !is_same_number(x->held.number, y->held.number))
         return false;
     if (p.node != q.node || (p.node && p.output != q.output))
         return false;
@@ -208,19 +245,15 @@ static bool are_alike(const item *x, const item *y) {
            lf_dims_equal(lf_shape_of(a), lf_shape_of(b));
 }
 
-static loft_tensor squared_distance(lf_value *x, lf_value *y) {
+static loft_tensor count_differences(lf_value *x, lf_value *y) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    loft_tensor a = lf_share_value(x), b = lf_share_value(y);
-    loft_tensor gap = lf_is_float_type(x->array.dtype) ? loft_sub(a, b)
-                                                       : loft_cast(loft_not_equal(a, b), LOFT_F64);
-    loft_tensor sum =
-        loft_cast(lf_sum_axes(1, gap, gap, (1 << x->array.rank) - 1, false), LOFT_F64);
-    return LF_RESULT(frame, loft_to(sum, (loft_device){lf_device_here()}));
+    loft_tensor count =
+        loft_cast(lf_count_differences(lf_share_value(x), lf_share_value(y)), LOFT_F64);
+    return LF_RESULT(frame, loft_to(count, (loft_device){lf_device_here()}));
 }
 
 loft_tensor lf_snapshot_difference(const lf_snapshot *x, const lf_snapshot *y) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-
     if (x->items.count != y->items.count)
         return LOFT_NONE;
     loft_tensor sum = loft_scalar(LOFT_F64, 0);
@@ -229,7 +262,7 @@ loft_tensor lf_snapshot_difference(const lf_snapshot *x, const lf_snapshot *y) {
         if (!are_alike(a, b))
             return LOFT_NONE;
         if (a->held.ref.value != b->held.ref.value)
-            sum = loft_add(sum, squared_distance(a->held.ref.value, b->held.ref.value));
+            sum = loft_add(sum, count_differences(a->held.ref.value, b->held.ref.value));
     }
     return LF_RESULT(frame, sum);
 }
@@ -241,9 +274,16 @@ int64_t lf_unseen_bytes(const lf_value *value, lf_dict *seen) {
     return lf_value_buffer_bytes(value);
 }
 
-int64_t lf_snapshot_bytes(const lf_snapshot *snapshot, lf_dict *seen) {
-    int64_t bytes = 0;
+void lf_add_value_footprint(lf_footprint *sum, int64_t bytes) {
+    sum->elements += bytes;
+    sum->all += bytes > 0 ? lf_value_footprint(bytes) : 0;
+}
+
+lf_footprint lf_snapshot_footprint(const lf_snapshot *snapshot, lf_dict *seen) {
+    lf_footprint sum = {.all = lf_pool_footprint(sizeof *snapshot) +
+                               lf_pool_footprint(snapshot->items.capacity * sizeof(item))};
     for (size_t i = 0; i < snapshot->items.count; i++)
-        bytes += lf_unseen_bytes(snapshot->items.items[i].held.ref.value, seen);
-    return bytes;
+        lf_add_value_footprint(&sum,
+                               lf_unseen_bytes(snapshot->items.items[i].held.ref.value, seen));
+    return sum;
 }

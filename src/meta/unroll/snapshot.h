@@ -3,6 +3,7 @@
 #define LF_SNAPSHOT_H
 
 #include "meta/context/context.h"
+#include "meta/unroll/stored.h"
 
 /* Where that state lives while steps run. */
 typedef struct lf_stage {
@@ -33,17 +34,26 @@ lf_snapshot *lf_snapshot_take(const lf_stage *stage, int64_t index, lf_origin si
 /* Describes each cut tensor, in order. */
 void lf_snapshot_describe_cuts(const lf_snapshot *snapshot, lf_output *outputs);
 
-/* The cut tensors become the outputs of `source`, or if that is null new leaves, which the
- * innermost scope holds. They are added to `made`, which can be null. */
-void lf_snapshot_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_node *source,
+/* The cut tensors get new nodes, which the innermost scope holds, and are added to the empty list
+ * `made`. It can be null if nothing is cut. */
+void lf_snapshot_restore(lf_stage *stage, const lf_snapshot *snapshot, lf_stored_state state,
                          lf_ref_list *made);
 
-/* A float64 scalar that is above 0 if their elements differ. NaN differs from nothing. Null, with
- * no error, if anything else differs, which the host can see. */
+/* A float64 scalar that is above 0 if their elements differ. NaN equals NaN. Null, with no error,
+ * if anything else differs, which the host can see. */
 loft_tensor lf_snapshot_difference(const lf_snapshot *x, const lf_snapshot *y);
 
-/* The bytes of its buffers that are not in `seen`, which they are added to. */
-int64_t lf_snapshot_bytes(const lf_snapshot *snapshot, lf_dict *seen);
-int64_t lf_unseen_bytes(const lf_value *value, lf_dict *seen);
+/* Bytes of memory. */
+typedef struct lf_footprint {
+    int64_t elements; /* of tensors */
+    int64_t all;      /* with loft's bookkeeping */
+} lf_footprint;
 
+/* Adds a value whose buffer has this many bytes, unless that is 0. */
+void lf_add_value_footprint(lf_footprint *sum, int64_t bytes);
+
+/* Its own footprint, and that of its values whose buffers are not in `seen`. It adds them. */
+lf_footprint lf_snapshot_footprint(const lf_snapshot *snapshot, lf_dict *seen);
+/* 0 if the value is null or its buffer is in `seen`; otherwise it adds that. */
+int64_t lf_unseen_bytes(const lf_value *value, lf_dict *seen);
 #endif

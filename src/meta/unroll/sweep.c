@@ -3,7 +3,6 @@
 #include "core/autodiff/walk.h"
 
 #include "loft/ops.h"
-
 /* Going back over `length` steps with `states` states, the present one included, is cheapest if
  * the next is stored this many steps ahead. With each step run at most r times before it is
  * reversed, s states serve C(s + r, s) steps; the two parts must each be within the range of their
@@ -69,15 +68,27 @@ static void check_support(const lf_context *context, lf_origin boundary) {
     }
 }
 
-bool lf_run_step(lf_unroll *unroll, const lf_snapshot *from, lf_step_run *run, bool find_reads) {
+void lf_check_unhooked(const lf_ref_list *state) {
+    for (size_t i = 0; i < state->count && !lf_status(); i++)
+        if (lf_is_hooked(state->items[i]))
+            LF_FAIL(GRADIENT, "under a budget, a step cannot leave a gradient hook on a tensor "
+                              "of the context: hook loft_watch of it");
+}
+
+bool lf_run_step(lf_unroll *unroll, const lf_snapshot *from, lf_step_run *run,
+                 lf_run_purpose purpose) {
+    run->before = from;
     run->since = lf_origin_now();
-    lf_snapshot_restore(&unroll->stage, from, NULL, &run->leaves);
+    lf_stored_state state = {.reads = purpose == LF_FIRST_RUN ? &unroll->inputs : NULL};
+    lf_snapshot_restore(&unroll->stage, from, state, &run->leaves);
     run->boundary = lf_origin_now();
     lf_call_step(unroll, from->index);
     if (!lf_status())
         check_support(unroll->stage.context, run->boundary);
     run->after = lf_snapshot_take(&unroll->stage, from->index + 1, run->since, &run->results);
-    if (run->after && find_reads)
+    lf_check_unhooked(&run->leaves);
+    lf_check_unhooked(&run->results);
+    if (run->after && purpose != LF_RUN_TO_REACH)
         note_reads(run);
     return run->after && !lf_status();
 }
@@ -101,7 +112,7 @@ static lf_snapshot *advance(lf_unroll *unroll, lf_snapshot *from, lf_step_watche
     LF_GUARDED_FRAME(frame);
     lf_frame_open(&frame, NULL);
     lf_step_run run = {0};
-    if (lf_run_step(unroll, from, &run, watch) && watch)
+    if (lf_run_step(unroll, from, &run, watch ? LF_FIRST_RUN : LF_RUN_TO_REACH) && watch)
         watch(unroll, &run);
     lf_snapshot *after = lf_status() ? NULL : lf_object_retain(run.after);
     lf_free_run(&run);
@@ -119,7 +130,7 @@ lf_snapshot *lf_reach(lf_unroll *unroll, int64_t index, lf_step_watcher *watch) 
         int64_t stop = here ? start + best_stride(index + 1 - start, states) : 0;
         while (here && here->index < stop)
             here = advance(unroll, here, watch);
-        if (here && stop < index)
+        if (here && stop < index && (int64_t)unroll->stored.count < unroll->options.states)
             LF_PUSH(unroll->stored, lf_object_retain(here));
     }
     return here;

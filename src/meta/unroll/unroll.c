@@ -1,19 +1,11 @@
 /* An unroll's first sweep, which finds what its steps read and leaves them in the graph. */
-#include "core/autodiff/walk.h"
+
 #include "core/base/options.h"
 #include "core/device/device.h"
+#include "meta/unroll/budget.h"
 #include "meta/unroll/reverse.h"
-#include "meta/unroll/sweep.h"
 
 #include <inttypes.h>
-
-/* The room to work on a step, beside the stored states. The graphs are the last step's, the one
- * being reversed, and the temporaries of that. The states are the final one, the one before it, the
- * two around the step, the one to compare with, and two of gradients. */
-enum {
-    WORKING_GRAPHS = 3,
-    WORKING_STATES = 7
-};
 
 #define MOST_STEPS INT64_C(2000000000) /* so that binomials fit in 64 bits */
 
@@ -31,57 +23,16 @@ static void destroy_unroll(void *object) {
     lf_pool_give(unroll, sizeof *unroll);
 }
 
-/* A slice of a data set counts as its elements, not as the whole. */
-static int64_t saved_bytes(const lf_value *value, lf_dict *seen) {
-    if (!value || lf_dict_get(seen, (uintptr_t)value->buffer) >= 0)
-        return 0;
-    int64_t all = lf_unseen_bytes(value, seen);
-    int64_t own = lf_array_count(&value->array) * value->lanes * lf_dtype_size(value->array.dtype);
-    return own < all ? own : all;
-}
-
-static int64_t graph_bytes(const lf_step_run *run, lf_dict *seen) {
-    lf_walk walk = {.boundary = run->boundary};
-    int64_t bytes = 0;
-    bool walked = lf_walk_behind(&walk, run->results.items, run->results.count);
-    for (size_t place = 0; walked && place < walk.nodes.count; place++) {
-        const lf_node *node = walk.nodes.items[place];
-        if (lf_is_beyond(node, run->boundary))
-            continue;
-        for (int i = 0; i < node->input_count; i++)
-            bytes += saved_bytes(node->inputs[i].value, seen);
-        for (int i = 0; i < node->output_count; i++)
-            bytes += saved_bytes(node->outputs[i].saved, seen);
-    }
-    lf_walk_free(&walk);
-    return bytes;
-}
-
-static void fit_states(lf_unroll *unroll, const lf_step_run *first) {
-    lf_dict seen = {0};
-    lf_snapshot_bytes(unroll->stored.items[0], &seen);
-    int64_t state = lf_snapshot_bytes(first->after, &seen);
-    int64_t needed = WORKING_STATES * state + WORKING_GRAPHS * graph_bytes(first, &seen);
-    lf_dict_free(&seen);
-    loft_unroll *options = &unroll->options;
-    if (options->bytes < needed)
-        LF_FAIL(MEMORY,
-                "a budget of %" PRId64 " bytes is too small: working on one step needs %" PRId64
-                ", and each state stored after the first %" PRId64 " more",
-                options->bytes, needed, state);
-    else if (state > 0 && (options->bytes - needed) / state < options->states - 1)
-        options->states = 1 + (options->bytes - needed) / state;
-}
-
 static void watch_step(lf_unroll *unroll, const lf_step_run *run) {
     for (size_t i = 0; i < run->reads.list.count && !lf_status(); i++)
         lf_deposit_for(&unroll->inputs, lf_primal_of(&run->reads.list.items[i]));
-    if (run->after->index == 1 && unroll->options.bytes > 0)
-        fit_states(unroll, run);
+    lf_note_shortcuts(&unroll->shortcuts, unroll->stage.context, run->since, run->boundary);
+    if (unroll->options.bytes > 0 && !lf_status())
+        lf_fit_budget(unroll, run);
 }
 
 /* Puts the state before the last step on the stage, as the outputs of the unroll's node. */
-static void enter_graph(lf_unroll *unroll) {
+static void enter_graph(lf_unroll *unroll, lf_ref_list *state) {
     size_t input_count = unroll->inputs.list.count;
     lf_ref *inputs = LF_SCOPED_ARRAY(lf_ref, input_count);
     lf_output *outputs = LF_SCOPED_ARRAY(lf_output, unroll->last->cuts);
@@ -94,8 +45,20 @@ static void enter_graph(lf_unroll *unroll) {
         &lf_unroll_op, .object = unroll, .input_count = (int)input_count,
         .output_count = (int)unroll->last->cuts, .inputs = inputs, .outputs = outputs});
     if (node)
-        lf_snapshot_restore(&unroll->stage, unroll->last, node, NULL);
+        lf_snapshot_restore(&unroll->stage, unroll->last, (lf_stored_state){.unroll = node}, state);
     lf_node_release(node);
+}
+
+static void run_last_step(lf_unroll *unroll) {
+    lf_ref_list state = {0};
+    if (unroll->last)
+        enter_graph(unroll, &state);
+    if (!lf_status())
+        lf_take_shortcuts(&unroll->shortcuts);
+    lf_free_shortcuts(&unroll->shortcuts);
+    lf_call_step(unroll, unroll->options.steps - 1);
+    lf_check_unhooked(&state);
+    LF_LIST_FREE(state);
 }
 
 /* The context's first step would hold these weights, but might hold them under a leaf. */
@@ -120,16 +83,14 @@ static loft_tensor run_under_budget(lf_unroll *unroll) {
     if (!lf_enter_steps(unroll))
         return LOFT_NONE;
     if (unroll->options.steps == 1 && unroll->options.bytes > 0) /* only to measure the step */
-        lf_object_release(lf_reach(unroll, 1, watch_step));
+        lf_object_release(lf_reach(unroll, 1, lf_fit_budget));
     unroll->last = lf_reach(unroll, unroll->options.steps - 1, watch_step);
-    if (unroll->last)
-        enter_graph(unroll);
-    lf_call_step(unroll, unroll->options.steps - 1);
+    run_last_step(unroll);
     loft_tensor sum = lf_share(unroll->stage.sum);
     lf_leave_steps(unroll);
     if (lf_journal_commit(&unroll->stage.journal) == LOFT_OK)
         return sum;
-    lf_snapshot_restore(&unroll->stage, first, NULL, NULL);
+    lf_snapshot_restore(&unroll->stage, first, (lf_stored_state){0}, NULL);
     if (!had_past)
         lf_past_forget(&context->past, context->steps);
     return LOFT_NONE;

@@ -99,7 +99,7 @@ static loft_hook add_hook(loft_module handle, bool backward, loft_forward_hook *
     if (!module || !lf_check_inside(module->origin, "the hooks of a module"))
         return (loft_hook){0};
     loft_hook added = lf_hook_add(backward ? &module->backward_hooks : &module->forward_hooks,
-                                  (lf_ref){0}, module, (lf_any_function *)hook, user);
+                                  module, (lf_any_function *)hook, user);
     if (added.id && !lf_in_journal()) /* a step adds its own again in each run */
         lf_hook_mark(lf_find_object(added.id, &lf_hook_type), &module->hook_marks);
     return added;

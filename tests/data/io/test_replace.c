@@ -12,7 +12,9 @@ static const struct {
 
 /* The log line stands for one from another thread, or from the error handler. */
 static bool write_beside_a_log(FILE *draft, void *log) {
-    dprintf(*(const int *)log, "a log line\n");
+    static const char line[] = "a log line\n";
+    ssize_t logged = write(*(const int *)log, line, sizeof line - 1);
+    (void)logged; /* a logger would not look either */
     return fputs("contents", draft) >= 0;
 }
 

@@ -284,7 +284,51 @@ ROW_TEST(a_step_cannot_remake_a_model_from_outside, model_changes) {
 }
 END_TEST
 
+/* Only the second element depends on the count of calls. */
+static loft_tensor drift(loft_inner inner, int64_t index, void *calls) {
+    (void)index;
+    *(double *)calls += 1;
+    loft_tensor factor = loft_cast(VECTOR(1, 1 + 1e-3 * *(double *)calls), LOFT_F32);
+    loft_inner_replace(inner, table_of_one("w", loft_mul(fast(inner), factor)));
+    return LOFT_NONE;
+}
+
+static const struct {
+    const char *name;
+    double steady, drifting;
+} hiding_places[] = {{"beside an infinity", -INFINITY, 1},
+                     {"beside a NaN", NAN, 1},
+                     {"too small to square", 0, 1e-30}};
+
+ROW_TEST(no_difference_hides_from_the_check, hiding_places) {
+    LOFT_SCOPE(scope);
+    loft_tensor w = loft_parameter(loft_cast(VECTOR(row->steady, row->drifting), LOFT_F32));
+    LOFT_INNER(inner, table_of_one("w", w), loft_sgd(LOFT_NO_PARAMS, 0.1));
+    UNROLL(inner, drift, &(double){0}, 5, 2);
+    EXPECT_ERROR(loft_grad(loft_select(fast(inner), 0, 1), w), GRADIENT, "did not repeat");
+}
+END_TEST
+
+static loft_tensor penalise_once(loft_inner inner, int64_t index, void *a) {
+    loft_tensor loss = loft_mul(*(loft_tensor *)a, fast(inner));
+    loft_tensor penalty = index == 1 ? grad_of(loss, *(loft_tensor *)a) : LOFT_NONE;
+    loft_inner_step(inner, loss);
+    return penalty;
+}
+
+START_TEST(a_gradient_within_a_step_cannot_lead_through_earlier_ones) {
+    LOFT_SCOPE(scope);
+    base b = make_base("sgd", 1);
+    loft_tensor a = loft_parameter(scalar(1));
+    LOFT_INNER(inner, b.params, b.optim);
+    EXPECT_ERROR(UNROLL(inner, penalise_once, &a, 4, 2), GRADIENT, "back through earlier steps");
+    EXPECT_VALUES(UNROLL(inner, penalise_once, &a, 4), 1e-12, 1 - 0.2);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    ADD_ROWS(tests, no_difference_hides_from_the_check);
+    tcase_add_test(tests, a_gradient_within_a_step_cannot_lead_through_earlier_ones);
     ADD_ROWS(tests, a_step_that_does_not_repeat_itself_is_reported);
     tcase_add_test(tests, so_is_one_in_a_single_lane);
     ADD_ROWS(tests, a_step_cannot_change_what_is_outside_it);
