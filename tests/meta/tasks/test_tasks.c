@@ -1,3 +1,4 @@
+#include "core/graph/realm.h"
 #include "meta/cases.h"
 
 typedef struct learner {
@@ -342,7 +343,25 @@ START_TEST(a_task_cannot_change_a_mode_through_a_module_of_its_own) {
 }
 END_TEST
 
+static loft_tensor differentiate_input(loft_task *task, void *w) {
+    loft_backward(loft_mul(*(loft_tensor *)w, loft_task_input(task, 0)));
+    return LOFT_NONE;
+}
+
+/* The launcher's id and one task's agree in their low 32 bits, as they would after 2^32 tasks. */
+START_TEST(no_task_is_taken_for_its_launcher_however_long_the_run) {
+    lf_realm_here()->id += (UINT64_C(1) << 32) + 10;
+    LOFT_SCOPE(scope);
+    loft_tensor w = loft_parameter(scalar(1)), x = loft_full(LOFT_F64, LOFT_DIMS(25), 1);
+    loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = differentiate_input, .user = &w, .inputs = &x,
+                                .input_count = 1, .average = true));
+    EXPECT_VALUES(loft_stored_grad(w), 1e-15, 1);
+    ck_assert_uint_eq(sizeof lf_new_realm_id(), sizeof(uint64_t));
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, no_task_is_taken_for_its_launcher_however_long_the_run);
     tcase_add_test(tests, threads_change_no_bit_and_lanes_only_the_rounding);
     ADD_ROWS(tests, the_launcher_carries_the_backward_pass_on_once);
     tcase_add_test(tests, a_task_can_launch_a_batch);
