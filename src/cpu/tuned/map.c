@@ -21,14 +21,6 @@ typedef struct mapping {
     int64_t columns, rows, column_patches, row_patches, patches, chunk_patches;
 } mapping;
 
-/* Rows that a function can read as vectors. An input that repeats an element has no step. */
-typedef struct patch {
-    real *at[MOST_OPERANDS];
-    int64_t row_step[MOST_OPERANDS];
-    bool repeats[MOST_OPERANDS];
-    int64_t rows, columns;
-} patch;
-
 static real library_function(lf_map map, real x, real y, double a) {
     switch (map) {
     case LF_MAP_EXPM1:
@@ -191,12 +183,12 @@ static void map_elements(lf_map map, const patch *p, double a) {
     }
 }
 
-static void map_patch(const lf_attrs *attrs, const patch *p) {
+void TUNED(map_patch)(const lf_map_attrs *map, const patch *p) {
 #define CASE(name, inputs)                                                                         \
     case LF_MAP_##name:                                                                            \
-        map_vectors(LF_MAP_##name, inputs, *p, attrs->map);                                        \
+        map_vectors(LF_MAP_##name, inputs, *p, *map);                                              \
         break
-    switch (attrs->map.function) {
+    switch (map->function) {
         CASE(FILL, 0);
         CASE(COPY, 1);
         CASE(AFFINE, 1);
@@ -236,7 +228,7 @@ static void map_patch(const lf_attrs *attrs, const patch *p) {
     case LF_MAP_POWER:
     case LF_MAP_ONE_MINUS_POWER:
     case LF_MAP_POW:
-        map_elements(attrs->map.function, p, attrs->map.a);
+        map_elements(map->function, p, map->a);
         break;
     case LF_MAP_COUNT:
         LF_UNREACHABLE();
@@ -287,7 +279,7 @@ static void map_through_buffers(const mapping *m, patch whole, const int64_t *of
                             offsets[i] + (first + row) * down->stride[i], across->stride[i],
                             p.columns);
         }
-        map_patch(m->attrs, &p);
+        TUNED(map_patch)(&m->attrs->map, &p);
         for (int64_t row = 0; !is_direct(m, 0) && row < p.rows; row++)
             empty_buffer(buffers[0] + row * p.columns, *m->arrays[0],
                          offsets[0] + (first + row) * down->stride[0], across->stride[0],
@@ -310,7 +302,7 @@ static void map_at(const mapping *m, int64_t outer, int64_t row, int64_t column)
     if (m->buffered)
         map_through_buffers(m, p, offsets);
     else
-        map_patch(m->attrs, &p);
+        TUNED(map_patch)(&m->attrs->map, &p);
 }
 
 static void map_chunk(void *context, int64_t chunk) {

@@ -9,6 +9,17 @@ enum {
     STREAM_CHUNK = 1 << 14 /* elements that are worth handing to another thread */
 };
 
+/* Rows that a function can read as vectors. An input that repeats an element has no step. */
+typedef struct patch {
+    real *at[MOST_OPERANDS];
+    int64_t row_step[MOST_OPERANDS];
+    bool repeats[MOST_OPERANDS];
+    int64_t rows, columns;
+} patch;
+
+/* One function of LF_KERNEL_MAP, from at[1] and on to at[0]. Masks are `real` here. */
+void TUNED(map_patch)(const lf_map_attrs *map, const patch *p);
+
 /* Adds each array's offset at a position in some loops. */
 INLINE void advance_by(int64_t *offsets, const loop *loops, int64_t position) {
     for (; position > 0; position /= loops->count, loops++)
