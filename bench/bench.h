@@ -10,7 +10,9 @@ typedef enum net {
     STRIDED4,
     POOLED3,
     POOLED4,
-    RESNET8
+    RESNET8,
+    SIREN,
+    CONVNET
 } net;
 
 typedef struct workload {
@@ -24,7 +26,7 @@ typedef struct workload {
 } workload;
 
 enum {
-    WORKLOADS = 6
+    WORKLOADS = 8
 };
 extern const workload workloads[WORKLOADS];
 

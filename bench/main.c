@@ -149,13 +149,12 @@ int main(int argc, char **argv) {
         {"--memory", NULL, "prints the memory report after the timing", .on = &memory},
         {"--peak", NULL, "prints one core's multiply-add peak, and nothing else", .on = &peak},
         {0}};
-    int count = read_flags(
-        &(command){
-            "loft-bench", "WORKLOAD",
-            "Times one exact meta-gradient of sine, omniglot-paper, "
-            "omniglot-higher, mini-imagenet,\nreweight or long-unroll, and prints a line of JSON.",
-            flags},
-        argc, argv);
+    int count = read_flags(&(command){"loft-bench", "WORKLOAD",
+                                      "Times one exact meta-gradient of sine, omniglot-paper, "
+                                      "omniglot-higher, mini-imagenet,\nreweight, long-unroll, "
+                                      "siren or distill, and prints a line of JSON.",
+                                      flags},
+                           argc, argv);
     if (peak) {
         json_t *line = json_pack("{s:o}", "peak_gflops", with_decimals(measure_peak(), 1));
         write_json(stdout, line);
