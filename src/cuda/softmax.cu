@@ -8,7 +8,7 @@ namespace {
 /* p = exp(x - shift) / (1 + rest). */
 template <class T> struct softmax_row {
     const T *x;
-    double top = -INFINITY, shift = 0, rest = 0;
+    double top = -HUGE_VAL, shift = 0, rest = 0;
 
     __device__ softmax_row(const T *logits, int64_t C) : x(logits) {
         int64_t best = 0;
@@ -18,7 +18,7 @@ template <class T> struct softmax_row {
                 best = c;
             }
         }
-        shift = top == -INFINITY ? 0 : top;
+        shift = top == -HUGE_VAL ? 0 : top;
         for (int64_t c = 0; c < C; c++)
             rest += c == best ? 0 : exp(gap(c));
     }

@@ -41,7 +41,7 @@ jet larger(jet x, jet y);
 jet smaller(jet x, jet y);
 
 jet abs_of(jet x);
-jet power_of(jet x, long double exponent);
+jet power_of(jet x, long double a);
 jet sqrt_of(jet x);
 jet exp_of(jet x);
 jet expm1_of(jet x);

@@ -13,10 +13,11 @@ bool lf_is_plain_name(const char *pattern);
 int lf_next_match(const lf_table *table, const char *pattern, int from);
 
 /* A loop over those places. */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define LF_FOR_MATCHES(place, table, pattern)                                                      \
-    for (int place = lf_next_match(table, pattern, 0);                                             \
-         (place) < (table)->count; /* NOLINT(bugprone-macro-parentheses) */                        \
-         (place) = lf_next_match(table, pattern, (place) + 1))
+    for (int place = lf_next_match(table, pattern, 0); place < (table)->count;                     \
+         place = lf_next_match(table, pattern, place + 1))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Fails if the pattern, or any of its alternatives, matches no name of the table. */
 bool lf_check_pattern(const lf_table *table, const char *pattern);

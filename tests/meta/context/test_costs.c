@@ -86,7 +86,7 @@ START_TEST(a_model_of_very_many_tensors_trains_and_resumes) {
     loft_optim_load(resumed, loft_optim_state(sgd), 1);
     loft_module_load(copy, loft_module_state(model), NULL, NULL);
     EXPECT_VALUES(loft_forward(copy, scalar(0)), 0, sum_after_a_step);
-    ck_assert_int_eq(loft_params_count(loft_optim_state(resumed)), 2 * MANY);
+    ck_assert_int_eq(loft_params_count(loft_optim_state(resumed)), (int64_t)2 * MANY);
     expect_linear_work();
 }
 END_TEST
