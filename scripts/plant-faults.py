@@ -14,7 +14,7 @@ TESTS = ["cpu_streams", "core_ops", "nn_fusion", "nn_optim", "meta_scenarios", "
 
 # A file under src/, a text in it, and what replaces that.
 FAULTS = [
-    ("core/ops/functions.c", "lf_mul(-2 * b, lf_dying(", "lf_mul(2 * b, lf_dying("),
+    ("core/ops/functions.c", "lf_mul(-2, lf_dying(", "lf_mul(2, lf_dying("),
     ("core/ops/arithmetic.c", "lf_mul(-1, g, quotient)", "lf_mul(1, g, quotient)"),
     ("core/ops/softmax.c", "lf_dying(centre(p, v))", "v"),
     ("core/ops/norm.c", "vjp->grad_in[GAMMA] = out[2];", ""),

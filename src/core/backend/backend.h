@@ -63,7 +63,7 @@ typedef enum lf_map {
     LF_MAP_MINIMUM,     /* any */
     LF_MAP_MAXIMUM,     /* any */
     LF_MAP_GATE,        /* 0 where y <= 0, else x: the slope of ReLU, applied to x */
-    LF_MAP_TANH_SLOPE,  /* a x / cosh(b y)^2, as a product of LF_MAP_WEIGH */
+    LF_MAP_TANH_SLOPE,  /* a x / cosh(b y)^2, as a product of LF_MAP_WEIGH; it ignores z */
     LF_MAP_DIFFERS,     /* 0 where x and y are equal or both NaN, else 1 */
     LF_MAP_EQUAL,       /* bool; any */
     LF_MAP_NOT_EQUAL,   /* bool; any */

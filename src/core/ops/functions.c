@@ -6,15 +6,33 @@
 
 #include <math.h>
 
-/* The slopes of ReLU and tanh, applied to a gradient g. Both are linear in it. The latter is
- * a g / cosh(b x)^2, since 1 - y^2 would be 0 in the tails. */
-static loft_tensor slope_vjp(lf_vjp *vjp, int input) {
-    loft_tensor x = lf_saved_input(vjp, 1);
+/* The slopes of ReLU, tanh and the sigmoid, applied to a gradient g. All are linear in it. The last
+ * two are read from x, since a formula in y would give 0 in the tails. */
+static loft_tensor apply_slope_again(const lf_vjp *vjp) {
+    loft_tensor in[3] = {vjp->g};
+    for (int i = 1; i < vjp->node->input_count; i++)
+        in[i] = lf_saved_input(vjp, i);
+    return lf_apply(__func__, vjp->node->op, vjp->node->attrs, in);
+}
+
+static loft_tensor gate_vjp(lf_vjp *vjp, int input) {
+    (void)input;
+    return apply_slope_again(vjp);
+}
+
+/* The inputs are g, x and y. It is differentiated as g (1 - y^2), which the kernel never forms. */
+static loft_tensor tanh_slope_vjp(lf_vjp *vjp, int input) {
     if (input == 0)
-        return LF_APPLY(vjp->node->op, vjp->node->attrs, vjp->g, x);
-    double b = lf_map_of(vjp).b;
-    loft_tensor y = loft_tanh(b == 1 ? x : lf_affine(x, b, 0));
-    return lf_mul(-2 * b, lf_dying(loft_mul(vjp->g, lf_saved_output(vjp, 0))), y);
+        return apply_slope_again(vjp);
+    return lf_mul(-2, lf_dying(loft_mul(vjp->g, lf_saved_input(vjp, 0))), lf_saved_input(vjp, 2));
+}
+
+/* The curvature is the slope times 1 - 2 y, which is -tanh(x / 2). */
+static loft_tensor sigmoid_slope_vjp(lf_vjp *vjp, int input) {
+    if (input == 0)
+        return apply_slope_again(vjp);
+    loft_tensor lean = loft_tanh(lf_affine(lf_saved_input(vjp, 1), 0.5, 0));
+    return lf_mul(-1, lf_dying(loft_mul(vjp->g, lf_saved_output(vjp, 0))), lean);
 }
 
 static const lf_op gate_op = {"relu_slope",
@@ -23,15 +41,23 @@ static const lf_op gate_op = {"relu_slope",
                               .reusable = IN(0),
                               .shape = lf_elementwise_shape,
                               .map = LF_MAP_GATE,
-                              .vjp = slope_vjp,
+                              .vjp = gate_vjp,
                               .needs = {IN(1)}};
 static const lf_op tanh_slope_op = {"tanh_slope",
-                                    2,
+                                    3,
+                                    .constant = IN(1),
                                     .reusable = IN(0),
                                     .shape = lf_elementwise_shape,
                                     .map = LF_MAP_TANH_SLOPE,
-                                    .vjp = slope_vjp,
-                                    .needs = {IN(1), IN(1) | OUT(0)}};
+                                    .vjp = tanh_slope_vjp,
+                                    .needs = {IN(1) | IN(2), 0, IN(0) | IN(2)}};
+static const lf_op sigmoid_slope_op = {"sigmoid_slope",
+                                       2,
+                                       .reusable = IN(0),
+                                       .shape = lf_elementwise_shape,
+                                       .map = LF_MAP_TANH_SLOPE,
+                                       .vjp = sigmoid_slope_vjp,
+                                       .needs = {IN(1), IN(1) | OUT(0)}};
 
 /* What the derivative of y = f(x) is given: y's gradient g, whichever of x and y the op saves, and
  * the op's constant a if it has one. */
@@ -94,12 +120,12 @@ static loft_tensor sign_vjp(point p) {
 }
 
 static loft_tensor tanh_vjp(point p) {
-    return LF_APPLY(&tanh_slope_op, LF_MAP_ATTRS(.a = 1, .b = 1), lf_dying(p.g), p.x);
+    return LF_APPLY(&tanh_slope_op, LF_MAP_ATTRS(.a = 1, .b = 1), lf_dying(p.g), p.x, p.y);
 }
 
 /* The sigmoid is (1 + tanh(x / 2)) / 2. */
 static loft_tensor sigmoid_vjp(point p) {
-    return LF_APPLY(&tanh_slope_op, LF_MAP_ATTRS(.a = 0.25, .b = 0.5), lf_dying(p.g), p.x);
+    return LF_APPLY(&sigmoid_slope_op, LF_MAP_ATTRS(.a = 0.25, .b = 0.5), lf_dying(p.g), p.x);
 }
 
 static loft_tensor softplus_vjp(point p) {
@@ -147,7 +173,7 @@ FUNCTION(sin, LF_MAP_SIN, IN(0));
 FUNCTION(cos, LF_MAP_COS, IN(0));
 FUNCTION(abs, LF_MAP_ABS, IN(0));
 FUNCTION(sign, LF_MAP_SIGN, 0);
-FUNCTION(tanh, LF_MAP_TANH, IN(0));
+FUNCTION(tanh, LF_MAP_TANH, IN(0) | OUT(0));
 FUNCTION(sigmoid, LF_MAP_SIGMOID, IN(0));
 FUNCTION(softplus, LF_MAP_SOFTPLUS, IN(0));
 FUNCTION(gelu, LF_MAP_GELU, IN(0));

@@ -10,8 +10,8 @@
 lf_cpu_kernel TUNED(map), TUNED(sum), TUNED(matmul);
 
 lf_cpu_kernel TUNED(conv), TUNED(conv_input), TUNED(conv_weight), TUNED(pool), TUNED(norm_stats),
-    TUNED(norm), TUNED(norm_grad), TUNED(norm_grad2), TUNED(softmax), TUNED(cross_entropy),
-    TUNED(gather), TUNED(scatter_add);
+    TUNED(norm), TUNED(norm_grad), TUNED(norm_grad2), TUNED(softmax), TUNED(project),
+    TUNED(cross_entropy), TUNED(gather), TUNED(scatter_add);
 
 /* Broadcasts floats into an output: for an addend whose strides a kernel cannot read. */
 loft_status TUNED(copy)(const lf_array *from, const lf_array *to, int lanes);

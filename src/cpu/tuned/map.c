@@ -3,6 +3,7 @@
 #include "core/backend/scalar.h"
 #include "core/base/threads.h"
 #include "cpu/tuned/exp.h"
+#include "cpu/tuned/gelu.h"
 
 #include <math.h>
 
@@ -33,12 +34,10 @@ static real library_function(lf_map map, real x, real y, double a) {
         return BY_TYPE(sinf, sin)(x);
     case LF_MAP_COS:
         return BY_TYPE(cosf, cos)(x);
-    case LF_MAP_GELU:
-        return (real)lf_gelu(x, (int)a);
     case LF_MAP_SOFTPLUS:
         return (x > 0 ? x : 0) + BY_TYPE(log1pf(expf(-fabsf(x))), log1p(exp(-fabs(x))));
     case LF_MAP_POWER: /* a rounded exponent would cost log(x) units in the last place */
-        return (real)pow(x, a);
+        return (real)a == a ? BY_TYPE(powf, pow)(x, (real)a) : (real)pow(x, a);
     case LF_MAP_ONE_MINUS_POWER:
         return (real)lf_one_less_power(x, a);
     case LF_MAP_POW:
@@ -56,12 +55,6 @@ INLINE vec vec_sqrt(vec x) {
 
 INLINE vec truth(vec_mask mask) {
     return vec_only(mask, vec_splat(1));
-}
-
-/* x y, but 0 where the product alone is NaN. */
-INLINE vec vec_weigh(vec x, vec y) {
-    vec product = x * y;
-    return vec_only(~vec_is_nan(product) | vec_is_nan(x) | vec_is_nan(y), product);
 }
 
 #if LF_REAL_BITS == 32
@@ -107,6 +100,8 @@ INLINE vec evaluate(lf_map map, vec x, vec y, vec z, lf_map_attrs constants) {
         return vec_tanh(x);
     case LF_MAP_SIGMOID:
         return vec_sigmoid(x);
+    case LF_MAP_GELU:
+        return vec_gelu(x, (int)a);
     case LF_MAP_RELU:
         return vec_only(~(x <= 0), x);
     case LF_MAP_ISFINITE:
@@ -199,6 +194,7 @@ void TUNED(map_patch)(const lf_map_attrs *map, const patch *p) {
         CASE(SIGN, 1);
         CASE(TANH, 1);
         CASE(SIGMOID, 1);
+        CASE(GELU, 1);
         CASE(RELU, 1);
         CASE(ISFINITE, 1);
         CASE(ADD, 2);
@@ -223,7 +219,6 @@ void TUNED(map_patch)(const lf_map_attrs *map, const patch *p) {
     case LF_MAP_LOG1P:
     case LF_MAP_SIN:
     case LF_MAP_COS:
-    case LF_MAP_GELU:
     case LF_MAP_SOFTPLUS:
     case LF_MAP_POWER:
     case LF_MAP_ONE_MINUS_POWER:

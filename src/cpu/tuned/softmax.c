@@ -1,5 +1,5 @@
-/* Softmax and cross-entropy. Each keeps the largest p apart from the sum of the others, which is
- * 1 - p with all its digits. */
+/* Softmax, its derivatives and cross-entropy. Each keeps the largest p apart from the sum of the
+ * others, which is 1 - p with all its digits. */
 #include "cpu/tuned/exp.h"
 
 #include <math.h>
@@ -81,5 +81,67 @@ loft_status TUNED(cross_entropy)(const lf_launch *launch) {
         memcpy(miss, p, (size_t)C * sizeof *p);
         miss[labels[n]] = share > 0.5 ? (real)(-r.rest / (1 + r.rest)) : share - 1;
     }
+    return LOFT_OK;
+}
+
+/* The place of a p above 1/2, or -1. */
+static int64_t find_majority(const real *p, int64_t C) {
+    int64_t place = -1;
+    for (int64_t c = 0; c < C; c++)
+        place = p[c] > (real)0.5 ? c : place;
+    return place;
+}
+
+static double sum_of_first(const double *totals, int64_t C) {
+    double sum = 0;
+    for (int64_t i = 0; i < smaller(VEC_SIZE, C); i++)
+        sum += totals[i];
+    return sum;
+}
+
+/* Since p sums to 1, v can be measured from any pivot. From the majority's, its term is 0. */
+static void centre_row(real *out, const real *p, const real *v, int64_t C) {
+    int64_t majority = find_majority(p, C);
+    real pivot = majority < 0 ? 0 : v[majority];
+    double totals[VEC_SIZE] = {0};
+    for (int64_t c = 0; c < C; c += VEC_SIZE) {
+        int count = (int)smaller(VEC_SIZE, C - c);
+        add_wide(totals, vec_weigh(load_some(p + c, count), load_some(v + c, count) - pivot));
+    }
+    real mean = (real)sum_of_first(totals, C);
+    for (int64_t c = 0; c < C; c += VEC_SIZE) {
+        int count = (int)smaller(VEC_SIZE, C - c);
+        vec own = load_some(v + c, count);
+        vec_mask is_void = (load_some(p + c, count) == 0) & (vec_abs(own) == (real)INFINITY);
+        store_some(out + c, vec_only(~is_void, own - pivot - mean), count);
+    }
+}
+
+static void balance_row(real *out, const real *p, const real *v, int64_t C) {
+    int64_t majority = -1;
+    double other_p = 0, other_v = 0;
+    for (int64_t c = 0; c < C; c++) {
+        if (p[c] > (real)0.5) {
+            majority = c;
+        } else {
+            other_p += p[c];
+            other_v += v[c];
+        }
+    }
+    double own_v = majority < 0 ? 0 : v[majority];
+    for (int64_t c = 0; c < C; c++)
+        out[c] = (real)(v[c] - p[c] * (own_v + other_v));
+    if (majority >= 0)
+        out[majority] = (real)(own_v * other_p - p[majority] * other_v);
+}
+
+loft_status TUNED(project)(const lf_launch *launch) {
+    const lf_array *shares = launch->in[0];
+    const real *p = shares->data, *v = launch->in[1]->data;
+    real *out = launch->out[0]->data;
+    int64_t C = shares->shape[shares->rank - 1], size = lf_array_count(shares);
+    for (int64_t at = 0; at < size; at += C)
+        (launch->kernel == LF_KERNEL_CENTRE ? centre_row : balance_row)(out + at, p + at, v + at,
+                                                                        C);
     return LOFT_OK;
 }

@@ -86,6 +86,12 @@ INLINE vec_mask vec_is_nan(vec x) {
     return x != x; /* NOLINT(misc-redundant-expression) */
 }
 
+/* x y, but 0 where the product alone is NaN. */
+INLINE vec vec_weigh(vec x, vec y) {
+    vec product = x * y;
+    return vec_only(~vec_is_nan(product) | vec_is_nan(x) | vec_is_nan(y), product);
+}
+
 /* Takes x, and its position, where it is a new first maximum. A NaN beats every number. */
 INLINE void keep_best(vec *best, vec_mask *winner, vec x, int64_t position) {
     vec_mask holds = (x <= *best) | vec_is_nan(*best);

@@ -144,15 +144,30 @@ INLINE real finish(const summation *s, const int64_t *offsets, int64_t column, d
     return (real)(s->is_length ? sqrt(total + s->offset) : total);
 }
 
+/* Writes a panel of sums without a branch. False if one of them is not finite. */
+INLINE bool write_sums(real *restrict out, int64_t stride, const double *totals, int64_t width,
+                       double scale) {
+    int outliers = 0;
+    for (int64_t i = 0; i < width; i++) {
+        real sum = (real)(scale * totals[i]);
+        out[i * stride] = sum;
+        outliers |= !isfinite(sum);
+    }
+    return !outliers;
+}
+
 static void write_unit(const summation *s, const int64_t *offsets, int64_t width,
                        const double *totals) {
-    double total = 0;
-    for (int64_t i = 0; i < width && s->along_rows; i++)
-        total += totals[i];
-    if (s->along_rows)
-        s->out[offsets[OUT]] = finish(s, offsets, 0, total);
-    for (int64_t i = 0; i < width && !s->along_rows; i++)
-        s->out[offsets[OUT] + i * s->inner.stride[OUT]] = finish(s, offsets, i, totals[i]);
+    real *out = s->out + offsets[OUT];
+    if (s->along_rows) {
+        double total = 0;
+        for (int64_t i = 0; i < width; i++)
+            total += totals[i];
+        *out = finish(s, offsets, 0, total);
+    } else if (s->is_length || !write_sums(out, s->inner.stride[OUT], totals, width, s->scale)) {
+        for (int64_t i = 0; i < width; i++)
+            out[i * s->inner.stride[OUT]] = finish(s, offsets, i, totals[i]);
+    }
 }
 
 static void sum_whole_units(void *context, int64_t chunk) {

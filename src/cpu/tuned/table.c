@@ -22,5 +22,7 @@ const lf_cpu_kernels TUNED(kernels) = {{
     [LF_KERNEL_NORM_GRAD] = TUNED(norm_grad),
     [LF_KERNEL_NORM_GRAD2] = TUNED(norm_grad2),
     [LF_KERNEL_SOFTMAX] = TUNED(softmax),
+    [LF_KERNEL_CENTRE] = TUNED(project),
+    [LF_KERNEL_BALANCE] = TUNED(project),
     [LF_KERNEL_CROSS_ENTROPY] = TUNED(cross_entropy),
 }};
