@@ -10,10 +10,11 @@ LOFT_BEGIN_API_
 
 /* Each is off unless the environment variable beside it is 1. */
 typedef enum loft_switch {
-    LOFT_SWITCH_CHECK_NAN, /* LOFT_CHECK_NAN: the first op that makes a NaN fails, by name */
-    LOFT_SWITCH_PROFILE,   /* LOFT_PROFILE: time each op, and print the table at exit */
-    LOFT_SWITCH_NO_FUSION, /* LOFT_NO_FUSION: fused ops run as the ops that they are made of */
-    LOFT_SWITCH_LEAKS      /* LOFT_LEAKS: list open scopes and kept handles at exit */
+    LOFT_SWITCH_CHECK_NAN,  /* LOFT_CHECK_NAN: the first op that makes a NaN fails, by name */
+    LOFT_SWITCH_PROFILE,    /* LOFT_PROFILE: time each op, and print the table at exit */
+    LOFT_SWITCH_NO_FUSION,  /* LOFT_NO_FUSION: fused ops run as the ops that they are made of */
+    LOFT_SWITCH_LEAKS,      /* LOFT_LEAKS: list open scopes and kept handles at exit */
+    LOFT_SWITCH_NO_WINOGRAD /* LOFT_NO_WINOGRAD: the CPU's convolutions are all direct */
 } loft_switch;
 
 /* For the whole process. */

@@ -1,6 +1,6 @@
 /* GEMM and the three convolution passes, against their references. */
 #include "cpu/arrays.h"
-#include "support/suite.h"
+#include "support/expect.h"
 
 static const lf_array *draw_addend(const lf_array *out, int lanes, int vector_axis) {
     int64_t vector[] = {out->shape[vector_axis], 1, 1};
@@ -118,9 +118,55 @@ START_TEST(large_convolutions_match_the_reference) {
 }
 END_TEST
 
+/* Enough images for Winograd's method to be chosen, at both sizes of tile, with every kind of edge.
+ */
+START_TEST(winograd_matches_the_reference) {
+    for (int seed = 0; seed < 24; seed++) {
+        start_case(seed);
+        int64_t side = seed % 3 ? 11 : 4;
+        problem p = {draw_whole(6, 12),
+                     draw_whole(16, 24),
+                     draw_whole(12, seed % 4 ? 20 : 70),
+                     {draw_whole(3, side), draw_whole(3, side)},
+                     SQUARE(3, 1, 0)};
+        p.window.pad[0] = (int)draw_whole(0, 3);
+        p.window.pad[1] = (int)draw_whole(0, 3);
+        check_passes(p, LOFT_F32, seed % 2);
+    }
+}
+END_TEST
+
+static int64_t count_spoilt(const lf_array *image) {
+    int64_t count = 0;
+    for (int64_t i = 0; i < lf_array_count(image); i++)
+        count += !isfinite(element(image, i));
+    return count;
+}
+
+/* An infinity reaches 3 x 3 pixels directly, and no more than its 2 x 2 tiles by Winograd. */
+START_TEST(a_switch_turns_winograd_off) {
+    start_case(0);
+    lf_array *x = new_image(LOFT_F32, 1, 4, 32, 16, 16), *y = new_image(LOFT_F32, 1, 4, 32, 16, 16);
+    const lf_array *w = new_array(LOFT_F32, 1, 4, (int64_t[]){32, 32, 3, 3}, (int[]){2, 3, 1, 0});
+    set_element(x, 7 * 16 + 7, INFINITY);
+    lf_launch launch = {LF_KERNEL_CONV, 1, &(lf_attrs){.window = SQUARE(3, 1, 1)}, {x, w}, {y}};
+    for (int i = 0; lf_cpu_instruction_set(i) != reference_set(); i++) {
+        loft_set_switch(LOFT_SWITCH_NO_WINOGRAD, false);
+        run_with(lf_cpu_instruction_set(i), &launch);
+        ck_assert_int_gt(count_spoilt(y) / 32, 9);
+        ck_assert_int_le(count_spoilt(y) / 32, 64);
+        loft_set_switch(LOFT_SWITCH_NO_WINOGRAD, true);
+        run_with(lf_cpu_instruction_set(i), &launch);
+        ck_assert_int_eq(count_spoilt(y) / 32, 9);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, matmul_matches_the_reference);
     tcase_add_test(tests, odd_convolutions_match_the_reference);
+    tcase_add_test(tests, winograd_matches_the_reference);
+    tcase_add_test(tests, a_switch_turns_winograd_off);
     tcase_add_loop_test(tests, large_convolutions_match_the_reference, 0,
                         2 * (int)(sizeof large_problems / sizeof *large_problems));
 }

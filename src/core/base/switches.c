@@ -17,7 +17,7 @@ bool lf_environment_switch(const char *name, bool by_default) {
 }
 
 static const char *const variables[] = {"LOFT_CHECK_NAN", "LOFT_PROFILE", "LOFT_NO_FUSION",
-                                        "LOFT_LEAKS"};
+                                        "LOFT_LEAKS", "LOFT_NO_WINOGRAD"};
 
 __attribute__((constructor)) static void read_switches(void) {
     for (unsigned which = 0; which < sizeof variables / sizeof *variables; which++)

@@ -3,6 +3,7 @@
 #include "cpu/tuned/conv.h"
 #include "core/backend/scratch.h"
 #include "core/base/threads.h"
+#include "cpu/tuned/winograd.h"
 
 enum {
     MOST_ROWS = 96,
@@ -128,22 +129,29 @@ loft_status TUNED(conv)(const lf_launch *launch) {
     loft_status status = TUNED(describe_conv)(&conv, launch);
     if (status != LOFT_OK)
         return status;
+    status = TUNED(winograd)(&conv, launch->kernel);
+    if (status != LF_DECLINED)
+        return status;
     gather g = describe_gather(&conv, false);
     return run_gather(&g, &conv, false);
 }
 
-/* Vectors lie along C, so each tap's C/G x K weights become K x C/G. */
+void TUNED(transpose_taps)(real *to, const convolution *conv) {
+    int64_t C = conv->group_c, K = conv->K;
+    for (int64_t tap = 0; tap < conv->R * conv->S; tap++)
+        TUNED(transpose)(to + tap * C * K, C, conv->second + tap * C * K, K, C, K);
+}
+
+/* Vectors lie along C. */
 static loft_status gather_transposed(gather *g, const convolution *conv) {
     size_t bytes = (size_t)filter_size(conv) * sizeof(real);
     real *weights = lf_scratch_take(bytes);
     if (!weights)
         return LOFT_ERROR_MEMORY;
-    int64_t C = conv->group_c, K = conv->K;
-    for (int64_t tap = 0; tap < conv->R * conv->S; tap++)
-        TUNED(transpose)(weights + tap * C * K, C, conv->second + tap * C * K, K, C, K);
+    TUNED(transpose_taps)(weights, conv);
     g->product.b = weights;
-    g->product.b_step = C;
-    g->group_weights = conv->group_k * C;
+    g->product.b_step = conv->group_c;
+    g->group_weights = conv->group_k * conv->group_c;
     loft_status status = run_gather(g, conv, true);
     lf_scratch_give(weights, bytes);
     return status;
@@ -153,6 +161,9 @@ loft_status TUNED(conv_input)(const lf_launch *launch) {
     convolution conv;
     loft_status status = TUNED(describe_conv)(&conv, launch);
     if (status != LOFT_OK)
+        return status;
+    status = TUNED(winograd)(&conv, launch->kernel);
+    if (status != LF_DECLINED)
         return status;
     gather g = describe_gather(&conv, true);
     if (is_depthwise(&conv))

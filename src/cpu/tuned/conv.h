@@ -26,6 +26,9 @@ INLINE int64_t filter_size(const convolution *conv) {
     return conv->R * conv->S * conv->group_c * conv->K;
 }
 
+/* Writes the filter `second` with each tap's C/G x K weights as K x C/G. */
+void TUNED(transpose_taps)(real *to, const convolution *conv);
+
 typedef struct range {
     int64_t first, end;
 } range;

@@ -1,6 +1,7 @@
 /* The direct weight gradient. A tile's rows are (tap, input channel), and its runs are lines of
  * pixels. */
 #include "cpu/tuned/conv.h"
+#include "cpu/tuned/winograd.h"
 
 enum {
     MOST_ROWS = 96,
@@ -127,6 +128,9 @@ loft_status TUNED(conv_weight)(const lf_launch *launch) {
     convolution conv;
     loft_status status = TUNED(describe_conv)(&conv, launch);
     if (status != LOFT_OK)
+        return status;
+    status = TUNED(winograd)(&conv, launch->kernel);
+    if (status != LF_DECLINED)
         return status;
     pixel_plan plan;
     status = TUNED(plan_pixels)(&plan, &conv, false);
