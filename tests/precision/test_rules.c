@@ -187,7 +187,7 @@ static loft_tensor run_steps(const loft_tensor *x, const void *user) {
     LOFT_INNER(inner, table_of_one("w", loft_watch(loft_scalar(LOFT_F32, 0))),
                loft_optim_new(r->rule, LOFT_NO_PARAMS, LR));
     if (isnan(r->value))
-        loft_inner_set_tensor(inner, NULL, r->setting, loft_cast(x[STEPS], LOFT_F64));
+        loft_inner_set_tensor(inner, NULL, r->setting, x[STEPS]);
     else
         loft_inner_set(inner, NULL, r->setting, r->value);
     if (r->turned_on)

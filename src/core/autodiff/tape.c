@@ -3,10 +3,12 @@
 #include "core/autodiff/hook.h"
 #include "core/ops/ops.h"
 
+#include "loft/ops.h"
 #include "loft/scope.h"
 
 typedef struct output_state {
     loft_tensor grad; /* summed so far; LOFT_NONE is zero */
+    loft_tensor wide; /* the same for the terms that come in float64, until they join `grad` */
     bool is_reached;  /* a root depends on it, even if its gradient is zero */
     bool is_asked;
 } output_state;
@@ -43,27 +45,33 @@ static void mark_paths_to_targets(const lf_tape *tape) {
 }
 
 /* Takes over `grad`, a handle of the tape's frame. */
-static void accumulate(output_state *output, loft_tensor grad) {
-    output->is_reached = true;
-    if (grad.id && output->grad.id)
-        output->grad = lf_add(lf_dying(output->grad), 1, lf_dying(grad), 1);
+static void accumulate(loft_tensor *sum, loft_tensor grad) {
+    if (grad.id && sum->id)
+        *sum = lf_add(lf_dying(*sum), 1, lf_dying(grad), 1);
     else if (grad.id)
-        output->grad = grad;
+        *sum = grad;
 }
 
 static void seed_roots(const lf_tape *tape) {
     const lf_pass *pass = &tape->pass;
     for (const lf_cotangent *root = pass->roots; root < pass->roots + pass->root_count; root++) {
         output_state *output = needed(tape, lf_primal_of(root));
-        if (output)
-            accumulate(output, pass->seed.id ? lf_share(lf_resolve(pass->seed))
-                                             : lf_share_value(root->grad));
+        if (!output)
+            continue;
+        output->is_reached = true;
+        accumulate(&output->grad,
+                   pass->seed.id ? lf_share(lf_resolve(pass->seed)) : lf_share_value(root->grad));
     }
 }
 
 /* An output's gradient is whole once every newer node has had its turn. */
 static void complete_output(const lf_tape *tape, const node_state *state, int index) {
     output_state *output = &state->outputs[index];
+    if (output->wide.id) {
+        loft_tensor rounded = loft_cast(output->wide, lf_output_desc(state->node, index)->dtype);
+        loft_release(output->wide);
+        accumulate(&output->grad, rounded);
+    }
     if (output->is_asked && output->is_reached && !output->grad.id)
         output->grad = lf_zeros(lf_output_desc(state->node, index));
     if (output->grad.id && lf_is_hooked((lf_ref){NULL, state->node, index}) &&
@@ -144,9 +152,13 @@ static void pass_through(const lf_tape *tape, const node_state *state) {
     }
     if (has_grad)
         differentiate(tape, state, &vjp);
-    for (int i = 0; i < node->input_count; i++)
-        if (lf_wants(&vjp, i))
-            accumulate(owner_of(vjp.sum_so_far[i]), vjp.grad_in[i]);
+    for (int i = 0; i < node->input_count; i++) {
+        if (!lf_wants(&vjp, i))
+            continue;
+        output_state *input = owner_of(vjp.sum_so_far[i]);
+        input->is_reached = true;
+        accumulate(node->op->has_wide_grads ? &input->wide : &input->grad, vjp.grad_in[i]);
+    }
 }
 
 bool lf_propagate(lf_tape *tape) {

@@ -80,6 +80,9 @@ struct lf_op {
     bool (*check_targets)(const lf_node *node, const lf_targets *targets);
     /* The node stands in a task for a tensor from outside, so its gradient goes to the join. */
     bool is_proxy;
+    /* Its rule gives float64 gradients, whatever its inputs' types. A pass adds up all such terms
+     * of a tensor before it rounds them, since they can cancel. */
+    bool has_wide_grads;
     /* If not null, it names a node in place of `name`. */
     const char *(*name_of)(const lf_node *node);
 };

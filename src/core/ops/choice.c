@@ -113,11 +113,17 @@ static bool cast_shape(lf_op_call *call) {
 }
 
 static loft_tensor cast_vjp(lf_vjp *vjp, int input) {
-    return loft_cast(vjp->g, lf_input_desc(vjp, input)->dtype);
+    (void)input;
+    return loft_cast(vjp->g, LOFT_F64);
 }
 
-static const lf_op cast_op = {
-    "cast", 1, .types = LF_ALL_TYPES, .shape = cast_shape, .map = LF_MAP_COPY, .vjp = cast_vjp};
+static const lf_op cast_op = {"cast",
+                              1,
+                              .types = LF_ALL_TYPES,
+                              .shape = cast_shape,
+                              .map = LF_MAP_COPY,
+                              .vjp = cast_vjp,
+                              .has_wide_grads = true};
 
 loft_tensor loft_cast(loft_tensor x, loft_dtype dtype) {
     LF_ENTER();
