@@ -2,6 +2,7 @@
 #include "common/finite.h"
 #include "common/flags.h"
 #include "common/json.h"
+#include "common/launch.h"
 #include "common/output.h"
 #include "common/progress.h"
 #include "loft/data.h"
@@ -155,6 +156,7 @@ int main(int argc, char **argv) {
                                       "siren or distill, and prints a line of JSON.",
                                       flags},
                            argc, argv);
+    refuse_ranks();
     if (peak) {
         json_t *line = json_pack("{s:o}", "peak_gflops", with_decimals(measure_peak(), 1));
         write_json(stdout, line);

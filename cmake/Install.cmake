@@ -29,7 +29,7 @@ endif()
 loft_install_library(loft "${PROJECT_DESCRIPTION}" "" "-lm ${loft_static_libs}")
 if(TARGET loft-data)
   loft_install_library(loft-data "Files and data sets for loft" "loft ${loft_data_modules}" "")
-  install(PROGRAMS scripts/convert-pth.py scripts/get-omniglot
+  install(PROGRAMS scripts/convert-pickles.py scripts/convert-pth.py scripts/get-omniglot
           DESTINATION ${CMAKE_INSTALL_DATADIR}/loft/scripts)
 endif()
 

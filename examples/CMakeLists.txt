@@ -2,12 +2,12 @@
 # public API alone, and compile their own copy of libloft-data's way to replace a file.
 pkg_check_modules(LOFT_JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
 add_library(example_common STATIC common/demo.c common/fashion.c common/finite.c common/flags.c
-            common/folder.c common/job.c common/json.c common/model.c common/output.c common/plot.c
-            common/progress.c ${PROJECT_SOURCE_DIR}/src/data/io/replace.c)
+            common/folder.c common/job.c common/json.c common/launch.c common/model.c common/output.c common/plot.c
+            common/progress.c common/reading.c ${PROJECT_SOURCE_DIR}/src/data/io/replace.c)
 target_include_directories(example_common PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(example_common PUBLIC loft-data PkgConfig::LOFT_JANSSON)
 
-add_executable(loft-maml maml/main.c maml/presets.c maml/settings.c maml/images.c maml/seen.c
+add_executable(loft-maml maml/main.c maml/presets.c maml/settings.c maml/images.c maml/classes.c maml/seen.c
                maml/learner.c maml/model_file.c maml/tasks.c maml/result.c maml/predict.c
                maml/pictures.c maml/setting_texts.c)
 add_executable(loft-reweight reweight/main.c reweight/problem.c reweight/methods.c reweight/weights.c)

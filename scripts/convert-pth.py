@@ -3,9 +3,12 @@
 
 import argparse
 import pickle
+import re
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 try:
     import torch
@@ -17,10 +20,48 @@ except ImportError as missing:
 # Where training scripts put the model, among an optimizer's state and other things.
 MODEL_KEYS = ("state_dict", "model_state_dict", "model", "net")
 
+# Before this release, a crafted file could get past weights_only (CVE-2026-24747).
+OLDEST_TORCH = (2, 10)
+
+
+class Ignored:
+    """Stands in for what a checkpoint has beside its tensors, such as its flags or a NumPy number,
+    so that none of that is imported or run."""
+
+    def __init__(self, *_: object, **__: object) -> None:
+        pass
+
+    def __setstate__(self, _: object) -> None:
+        pass
+
+
+def load(source: Path) -> object:
+    """Loads with weights_only. Each class or function that it refuses becomes an Ignored."""
+    ignored: list[Any] = []
+    while True:
+        try:
+            with torch.serialization.safe_globals(ignored), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return torch.load(source, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            refused = re.search(r"GLOBAL (\S+) was not an allowed global", str(error))
+            if not refused or any(name == refused[1] for _, name in ignored):
+                cause = re.search(r"WeightsUnpickler error:\s*(.*)", str(error))
+                raise ValueError(
+                    f"it cannot be loaded safely ({cause[1] if cause else 'it is no plain pickle'}): "
+                    "save model.state_dict()"
+                ) from error
+            ignored.append((type("Ignored", (Ignored,), {}), refused[1]))
+        except (RuntimeError, EOFError, LookupError) as error:
+            line = str(error).partition("\n")[0] or "it is cut short"
+            raise ValueError(f"PyTorch cannot read it: {line}") from error
+
 
 def tensors_in(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, torch.Tensor]]:
     """Each tensor, named by the keys that lead to it, as a copy, since tied ones share memory."""
     if isinstance(value, torch.Tensor):
+        if value.is_quantized:
+            raise ValueError(f'"{".".join(path)}" is quantized: save the model with floats')
         yield ".".join(path) or "tensor", value.detach().to_dense().contiguous().clone()
     elif isinstance(value, (Mapping, list, tuple)):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
@@ -33,14 +74,14 @@ def choose(saved: object, key: str | None) -> object:
         key = next((each for each in MODEL_KEYS if isinstance(entries.get(each), Mapping)), None)
     elif key not in entries:
         raise ValueError(f'it has no entry "{key}", but: {", ".join(map(str, entries))}')
+    models = [saved, *(entries.get(each) for each in MODEL_KEYS)] if key is None else [entries[key]]
+    if any(isinstance(model, Ignored) for model in models):
+        raise ValueError("its model is a whole object: save model.state_dict()")
     return saved if key is None else entries[key]
 
 
 def convert(source: Path, target: Path, key: str | None) -> int:
-    try:
-        saved = torch.load(source, map_location="cpu", weights_only=True)  # runs none of its code
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError) as error:
-        raise ValueError("it is damaged, or not plain tensors: save model.state_dict()") from error
+    saved = load(source)
     tensors = dict(tensors_in(choose(saved, key)))
     if not tensors:
         raise ValueError("it has no tensors")
@@ -62,10 +103,12 @@ def main() -> None:
     parser.add_argument("target", type=Path, nargs="?", help="default: SOURCE as .safetensors")
     parser.add_argument("--key", help=f"the entry to take; default: any of {', '.join(MODEL_KEYS)}")
     given = parser.parse_args()
+    if tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) < OLDEST_TORCH:
+        sys.exit(f"PyTorch {torch.__version__} cannot load a pickle safely: install 2.10 or later")
     target = given.target or given.source.with_suffix(".safetensors")
     try:
         count = convert(given.source, target, given.key)
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, KeyError, SafetensorError) as error:
         sys.exit(f"{given.source}: {error}")
     print(f"{target}: {count} tensors")
 

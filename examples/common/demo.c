@@ -1,6 +1,7 @@
 #include "common/demo.h"
 
 #include "common/finite.h"
+#include "common/launch.h"
 
 labelled rows_between(labelled from, int64_t start, int64_t end) {
     return (labelled){loft_slice(from.pixels, 0, start, end, 1),
@@ -48,6 +49,7 @@ demo start_demo(const char *name, const char *about, demo full, demo quick, int 
         {"--device", "NAME", "cpu, the default, cuda or cuda:N", .text = &device},
         {0}};
     read_flags(&(command){name, NULL, about, flags}, argc, argv);
+    refuse_ranks();
     const demo *preset = d.quick ? &quick : &full;
     d.iterations = given_or(d.iterations, preset->iterations);
     d.steps = given_or(d.steps, preset->steps);

@@ -5,7 +5,6 @@
 #include "loft/data.h"
 
 #include <assert.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -14,22 +13,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#define VALIDATION "validation" /* a setting */
+
 static atomic_int caught; /* any thread can get the signal */
 
-static loft_ranks ranks = {0, 1};
-
-static void silence(FILE *stream) {
-    if (!freopen("/dev/null", "w", stream))
-        loft_fail(LOFT_ERROR_IO, "cannot write", "/dev/null: %s", strerror(errno));
-}
-
-void join_ranks(void) {
-    ranks = loft_ranks_open();
-    if (ranks.rank > 0) {
-        silence(stdout);
-        silence(stderr);
-    }
-}
+static loft_ranks ranks;
 
 /* "cuda" gives each rank of a machine its own GPU. If it sees too few, they take turns. */
 static loft_device open_device(const char *name) {
@@ -61,6 +49,7 @@ static void on_stop_signals(void (*handler)(int)) {
 }
 
 void job_open(job *j, job_settings settings) {
+    ranks = loft_ranks_open();
     *j = (job){settings, .claim = NO_CLAIM, .saved_iteration = -1, .on_trial = -1};
     if (settings.resume && !settings.out)
         refuse_usage("--resume needs --out, the folder of the run");
@@ -194,13 +183,25 @@ static bool retakes_last_steps(const job *j) {
            has_new_rates(j, path_in(out, CHECKPOINT_FILE).text);
 }
 
+/* A setting marks the checkpoints that have this part, which those of release 0.1 lack. */
+static void add_validation(job *j) {
+    loft_checkpoint_add_setting(j->state, VALIDATION, "kept");
+    loft_checkpoint_add_values(j->state, "log.validation", LOFT_F64, j->log.validation,
+                               MOST_POINTS);
+}
+
 /* A load compares only the settings that have been added, so the rates of a run that has diverged
  * are added after it. */
-static void load(const job *j, const char *file) {
+static void load(job *j, const char *file) {
     bool rates_can_change = has_diverged(j->settings.out);
     if (!rates_can_change)
         add_rates(j);
+    bool has_validation = *stored_setting(file, VALIDATION).text;
+    if (has_validation)
+        add_validation(j);
     loft_checkpoint_load(j->state, file);
+    if (!has_validation && j->validation_name)
+        add_validation(j);
     if (rates_can_change)
         add_rates(j);
     entry_name entry = find_divergence(j); /* release 0.1 saved whatever it had */
@@ -241,6 +242,7 @@ static void check_ranks_have(int64_t number, const char *cause) {
 
 void job_start(job *j, int64_t iterations, bool has_accuracy) {
     progress_start(&j->log, iterations, has_accuracy);
+    j->log.validation_name = j->validation_name;
     progress_add_to(&j->log, j->state);
     bool resumes = j->settings.resume && has_file(j->settings.out, CHECKPOINT_FILE);
     bool is_from_spare = resumes && retakes_last_steps(j);
@@ -248,6 +250,8 @@ void job_start(job *j, int64_t iterations, bool has_accuracy) {
         resume(j, is_from_spare ? SPARE_FILE : CHECKPOINT_FILE, iterations);
     else
         add_rates(j);
+    if (!resumes && j->validation_name)
+        add_validation(j);
     j->saved_at = seconds_now();
     if (j->settings.out)
         on_stop_signals(note_signal);

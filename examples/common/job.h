@@ -66,16 +66,13 @@ typedef struct job {
     rate rates[MOST_RATES];
     int learned_count, rate_count;
     progress log;
+    const char *validation_name; /* set it before job_start, if the run is validated */
     claim claim;
     int64_t saved_iteration;
     int64_t on_trial; /* the checkpoint's iteration until another has followed it, and then -1 */
     double saved_at;
     int stopped_by; /* a signal, or 0 */
 } job;
-
-/* For a program that spreads its batches, before it prints anything. Under mpirun, this silences
- * all ranks but the first, which is told of their errors. */
-void join_ranks(void);
 
 /* Sets the threads, opens the device, and claims the folder. Fails if that has a run that is not to
  * be resumed, or one that is still going. */

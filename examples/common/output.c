@@ -83,6 +83,25 @@ void write_csv_text(FILE *file, const char *text) {
     fputs(is_quoted ? "\"" : "", file);
 }
 
+void write_csv_path(FILE *file, const char *name) {
+    bool is_quoted = strpbrk(name, "\",;\t\r\n");
+    bool needs_folder = *name && strchr("=+-@ \t\r\n", *name);
+    fprintf(file, "%s%s", is_quoted ? "\"" : "", needs_folder ? "./" : "");
+    for (const char *c = name; *c; c++) {
+        if (*c == '"')
+            fputc('"', file);
+        fputc(*c, file);
+    }
+    fputs(is_quoted ? "\"" : "", file);
+}
+
+void write_line(FILE *file, const char *prefix, const char *text) {
+    fputs(prefix, file);
+    for (const char *c = text; *c; c++)
+        fputc(is_control(*c) ? '?' : *c, file);
+    fputc('\n', file);
+}
+
 static void print_error(const loft_error *error, void *user) {
     (void)user;
     fprintf(stderr, "%s: %s\n", error->function, error->message);

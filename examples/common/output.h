@@ -26,6 +26,13 @@ void write_file(const char *folder, const char *name, write_fn *write, const voi
 /* UTF-8 as one field that a spreadsheet does not take for a formula, without control characters. */
 void write_csv_text(FILE *file, const char *text);
 
+/* A path as one field that still opens: its bytes are kept, and "./" keeps it from being taken for
+ * a formula. */
+void write_csv_path(FILE *file, const char *name);
+
+/* A line for a terminal, without the text's control characters. */
+void write_line(FILE *file, const char *prefix, const char *text);
+
 /* Without their scopes, which are places in the source. */
 void print_errors_plainly(void);
 

@@ -1,7 +1,5 @@
 #include "common/progress.h"
 
-#include "common/plot.h"
-
 #include <assert.h>
 #include <inttypes.h>
 #include <math.h>
@@ -16,6 +14,8 @@ double seconds_now(void) {
 
 void progress_start(progress *p, int64_t iterations, bool has_accuracy) {
     *p = (progress){.total = iterations, .has_accuracy = has_accuracy, .started = seconds_now()};
+    for (int i = 0; i < MOST_POINTS; i++)
+        p->validation[i] = NAN;
 }
 
 void progress_add_to(progress *p, loft_checkpoint *checkpoint) {
@@ -51,6 +51,7 @@ static void make_room(progress *p) {
         p->loss[i] = p->loss[first] + share * (p->loss[first + 1] - p->loss[first]);
         p->accuracy[i] = p->accuracy[first] + share * (p->accuracy[first + 1] - p->accuracy[first]);
         p->seconds[i] = p->seconds[first + 1];
+        p->validation[i] = p->validation[first + 1];
         p->iteration[i] = end;
         before = end;
     }
@@ -89,8 +90,18 @@ static void show(progress *p, double elapsed, double loss, double accuracy) {
             is_terminal() ? "\r\033[K" : "", p->done, p->total, loss);
     if (p->has_accuracy)
         fprintf(stderr, "  accuracy %.1f%%", accuracy);
-    fprintf(stderr, "  %.1f it/s  %" PRId64 ":%02" PRId64 " left%s", rate, left / 60, left % 60,
-            is_terminal() && p->done < p->total ? "" : "\n");
+    for (int64_t i = p->count - 1; i >= 0; i--) {
+        if (!isnan(p->validation[i])) {
+            fprintf(stderr, "  validation %.1f%%", p->validation[i]);
+            break;
+        }
+    }
+    fprintf(stderr, "  %.1f it/s  ", rate);
+    if (left >= 3600)
+        fprintf(stderr, "%" PRId64 " h %02" PRId64 " min", left / 3600, left / 60 % 60);
+    else
+        fprintf(stderr, "%" PRId64 ":%02" PRId64, left / 60, left % 60);
+    fprintf(stderr, " left%s", is_terminal() && p->done < p->total ? "" : "\n");
 }
 
 void refuse_divergence(int64_t iteration, const char *what) {
@@ -115,6 +126,7 @@ void progress_step(progress *p, double loss, double accuracy) {
     p->since_point++;
     p->loss[i] += (loss - p->loss[i]) / (double)p->since_point;
     p->accuracy[i] += (accuracy - p->accuracy[i]) / (double)p->since_point;
+    p->validation[i] = NAN;
     p->iteration[i] = (double)p->done;
     p->seconds[i] = seconds_now() - p->started;
     show(p, p->seconds[i], p->loss[i], p->accuracy[i]);
@@ -122,6 +134,17 @@ void progress_step(progress *p, double loss, double accuracy) {
         p->count++;
         p->since_point = 0;
     }
+}
+
+bool is_validation_due(const progress *p) {
+    const int points_between = 10;
+    return p->validation_name && p->since_point == 0 && p->count >= points_between &&
+           (p->count % points_between == 0 || p->done == p->total) && !loft_error_status();
+}
+
+void progress_validate(progress *p, double accuracy) {
+    assert(p->count > 0);
+    p->validation[p->count - 1] = accuracy;
 }
 
 static void write_metrics(FILE *file, const void *contents) {
@@ -135,13 +158,36 @@ static void write_metrics(FILE *file, const void *contents) {
     }
 }
 
+chart progress_chart(const progress *p, const char *title, double room[2][MOST_POINTS]) {
+    series validation = {p->validation_name, room[0], room[1]};
+    for (int i = 0; i < p->count; i++) {
+        if (isnan(p->validation[i]))
+            continue;
+        room[0][validation.count] = p->iteration[i];
+        room[1][validation.count++] = p->validation[i];
+    }
+    series training = {NULL, p->iteration, p->has_accuracy ? p->accuracy : p->loss, (int)p->count};
+    if (validation.count == 0)
+        return (chart){title,
+                       "iteration",
+                       p->has_accuracy ? "training accuracy, %" : "training loss",
+                       {training}};
+    training.name = "training";
+    return (chart){title, "iteration", "accuracy, %", {training, validation}};
+}
+
+static void write_validation(FILE *file, const void *contents) {
+    const series *validation = contents;
+    fputs("iteration,accuracy\n", file);
+    for (int i = 0; i < validation->count; i++)
+        fprintf(file, "%.0f,%.2f\n", validation->x[i], validation->y[i]);
+}
+
 void progress_save(const progress *p, const char *folder, const char *title) {
+    double room[2][MOST_POINTS];
+    chart curve = progress_chart(p, title, room);
     write_file(folder, "metrics.csv", write_metrics, p);
-    chart curve = {title,
-                   "iteration",
-                   p->has_accuracy ? "training accuracy, %" : "training loss",
-                   {{.x = p->iteration,
-                     .y = p->has_accuracy ? p->accuracy : p->loss,
-                     .count = (int)p->count}}};
     write_file(folder, "curve.svg", write_chart, &curve);
+    if (curve.lines[1].count > 0)
+        write_file(folder, "validation.csv", write_validation, &curve.lines[1]);
 }

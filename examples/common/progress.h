@@ -2,6 +2,7 @@
 #ifndef EXAMPLES_PROGRESS_H
 #define EXAMPLES_PROGRESS_H
 
+#include "common/plot.h"
 #include "loft/checkpoint.h"
 
 enum {
@@ -14,6 +15,8 @@ typedef struct progress {
     bool has_accuracy;
     double started, last_shown;
     double iteration[MOST_POINTS], loss[MOST_POINTS], accuracy[MOST_POINTS], seconds[MOST_POINTS];
+    const char *validation_name;    /* for the legend; null if the run has no validation */
+    double validation[MOST_POINTS]; /* accuracy at the point's end, or NaN */
 } progress;
 
 double seconds_now(void);
@@ -29,13 +32,21 @@ bool progress_resume(progress *p, int64_t iterations);
  * finite. */
 void progress_step(progress *p, double loss, double accuracy);
 
+/* Whether the iteration just counted is one of the twenty or so that are validated; and its
+ * accuracy then, in percent. */
+bool is_validation_due(const progress *p);
+void progress_validate(progress *p, double accuracy);
+
 /* Records the error of a training run in which `what` is not finite. */
 void refuse_divergence(int64_t iteration, const char *what);
 
 /* A loft_progress_fn. `last_shown` points to a double, which starts at seconds_now(). */
 void show_decoding(int64_t done, int64_t total, void *last_shown);
 
-/* Writes metrics.csv and curve.svg. */
+/* The training curve, with the validation's beside it. It borrows the log and `room`. */
+chart progress_chart(const progress *p, const char *title, double room[2][MOST_POINTS]);
+
+/* Writes metrics.csv and curve.svg, and validation.csv if there is any. */
 void progress_save(const progress *p, const char *folder, const char *title);
 
 #endif

@@ -1,17 +1,19 @@
 /* The presets' models, and the algorithms' outer optimizers. */
 #include "maml/maml.h"
 
-static loft_module make_pooled_net(int64_t ways, bool no_running_stats) {
+static loft_module make_pooled_net(const settings *s, bool no_running_stats) {
     loft_module layers[14], *next = layers;
+    int64_t side = s->size;
     for (int block = 0; block < 3; block++) {
-        *next++ = loft_nn_conv2d(block ? 64 : 1, 64, 3, NULL);
+        *next++ = loft_nn_conv2d(block ? 64 : s->channels, 64, 3, NULL);
         *next++ = loft_nn_batch_norm(
             64, LOFT_OPTIONS(loft_batch_norm_options, .no_running_stats = no_running_stats));
         *next++ = loft_nn_relu();
         *next++ = loft_nn_max_pool2d(2, NULL);
+        side = (side - 2) / 2;
     }
     *next++ = loft_nn_flatten();
-    *next++ = loft_nn_linear(64, ways, NULL);
+    *next++ = loft_nn_linear(64 * side * side, s->ways, NULL);
     return loft_nn_sequential(layers, (int)(next - layers));
 }
 
@@ -19,15 +21,16 @@ static loft_module make_model(const settings *s) {
     bool no_stats = s->bn != LOFT_QUERY_NORM_RUNNING;
     if (s->family == SINE)
         return loft_model_mlp((int64_t[]){1, 40, 40, 1}, 4, loft_nn_relu);
-    if (s->family == OMNIGLOT)
-        return loft_model_conv4(
-            LOFT_DIMS(1, 28, 28), s->ways,
-            LOFT_OPTIONS(loft_model_options, .strided = true, .no_running_stats = no_stats));
-    if (s->family == MINI_IMAGENET)
-        return loft_model_conv4(
-            LOFT_DIMS(3, 84, 84), s->ways,
-            LOFT_OPTIONS(loft_model_options, .width = 32, .no_running_stats = no_stats));
-    return make_pooled_net(s->ways, no_stats);
+    loft_model_options options = {sizeof options, .no_running_stats = no_stats};
+    if (s->network == CONV3)
+        return make_pooled_net(s, no_stats);
+    if (s->network == RESNET8)
+        return loft_model_cifar_resnet(8, s->channels, s->ways, &options);
+    if (s->network == RESNET12)
+        return loft_model_resnet12(s->channels, s->ways, &options);
+    options.strided = s->network == CONV4_STRIDED;
+    options.width = has_photos(s) ? 32 : 64;
+    return loft_model_conv4(LOFT_DIMS(s->channels, s->size, s->size), s->ways, &options);
 }
 
 void make_learner(experiment *e, loft_key key) {

@@ -1,3 +1,4 @@
+#include "common/launch.h"
 #include "common/output.h"
 #include "maml/maml.h"
 
@@ -11,7 +12,8 @@ enum {
     FOR_TRAINING,
     FOR_TESTING,
     FOR_PICTURE,
-    FOR_CALIBRATION
+    FOR_CALIBRATION,
+    FOR_VALIDATION
 };
 
 /* A rate that is learned comes from the checkpoint, so another --inner-lr would change nothing. */
@@ -48,19 +50,41 @@ static loft_params learned_besides_weights(const experiment *e) {
     return loft_params_select(loft_meta_state(e->meta), has_per_step ? "lr.*|per_step.*" : "lr.*");
 }
 
+static void announce(const experiment *e) {
+    const settings *s = &e->settings;
+    fprintf(stderr, "%" PRId64 " classes to train on, %" PRId64 " to test on\n",
+            e->train.class_count, e->test.class_count);
+    if (s->family == PHOTOS)
+        fprintf(stderr,
+                "--model %s --size %" PRId64 " --channels %" PRId64 " --ways %" PRId64
+                " --shots %" PRId64 " --queries %" PRId64 " --iterations %" PRId64 "\n",
+                network_names[s->network], s->size, s->channels, s->ways, s->shots, s->queries,
+                s->iterations);
+    if (!s->job.out && s->iterations > 0)
+        fputs("warning: nothing will be saved: give --out DIR to keep the model\n", stderr);
+}
+
+/* Running statistics are gathered only after the training, so there are none to validate with. */
+static const char *name_validation(const experiment *e) {
+    if (e->settings.family == SINE || e->settings.bn == LOFT_QUERY_NORM_RUNNING)
+        return NULL;
+    return e->validation.class_count ? "validation" : "validation, on the test classes";
+}
+
 /* An iteration's number picks its tasks, so that is all the position that the sampler has. A
  * loaded model's numbers go on from where it stopped. */
-static void train(const experiment *e, loft_key key, job *j) {
+static void train(const experiment *e, loft_key key, loft_key validation_key, reading *r, job *j) {
     loft_optim outer = make_optimizer(e);
     job_add_module(j, "model", e->model);
     if (learns_rates(&e->settings))
         job_add_params(j, "learned", learned_besides_weights(e));
     job_add_optim(j, "optimizer", outer);
     loft_checkpoint_add_key(j->state, "key", &key);
+    j->validation_name = name_validation(e);
     job_start(j, e->settings.iterations, e->settings.family != SINE);
+    reading_close(r);
     if (e->images && !loft_error_status())
-        fprintf(stderr, "%" PRId64 " classes to train on, %" PRId64 " to test on\n",
-                e->train.class_count, e->test.class_count);
+        announce(e);
     while (job_continues(j)) {
         LOFT_SCOPE(iteration);
         set_progress(e, outer, j->log.done);
@@ -70,6 +94,8 @@ static void train(const experiment *e, loft_key key, job *j) {
         double means[2] = {0};
         loft_read(loft_mean_over(scores, LOFT_DIMS(0), false), LOFT_F64, means, 2);
         progress_step(&j->log, means[0], means[1]);
+        if (is_validation_due(&j->log))
+            progress_validate(&j->log, validate(e, validation_key));
     }
 }
 
@@ -91,13 +117,15 @@ static void test_and_save(const experiment *e, loft_key key, const job *j) {
 }
 
 static void train_and_test(experiment *e, loft_key key, job *j) {
-    load_classes(e, loft_key_fold(key, FOR_SPLIT));
+    reading r;
+    reading_open(&r, e->settings.reading);
+    load_classes(e, &r, loft_key_fold(key, FOR_SPLIT));
     if (j->is_compared)
         list_data(e, j);
     loft_set_default_device(e->device);
     make_learner(e, loft_key_fold(key, FOR_WEIGHTS));
     list_settings(e, j);
-    train(e, loft_key_fold(key, FOR_TRAINING), j);
+    train(e, loft_key_fold(key, FOR_TRAINING), loft_key_fold(key, FOR_VALIDATION), &r, j);
     if (job_is_done(j) && (j->log.total > 0 || !e->settings.load))
         calibrate(e, loft_key_fold(key, FOR_CALIBRATION));
     if (job_is_done(j))
@@ -109,6 +137,8 @@ int main(int argc, char **argv) {
     guard_standard_streams();
     join_ranks();
     experiment e = {.settings = read_settings(argc, argv)};
+    if (e.settings.support.count > 0)
+        refuse_ranks();
     loft_key key = loft_key_from((uint64_t)e.settings.seed);
     static job j;
     job_open(&j, e.settings.job);

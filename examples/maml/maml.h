@@ -4,6 +4,7 @@
 #define EXAMPLES_MAML_H
 
 #include "common/job.h"
+#include "common/reading.h"
 #include "loft/data.h"
 #include "loft/loft.h"
 
@@ -17,8 +18,17 @@ typedef enum family {
     SINE,
     OMNIGLOT,
     OMNIGLOT_POOLED,
-    MINI_IMAGENET
+    MINI_IMAGENET,
+    PHOTOS
 } family;
+
+typedef enum network {
+    CONV4,
+    CONV4_STRIDED,
+    CONV3,
+    RESNET8,
+    RESNET12
+} network;
 
 typedef enum algorithm {
     MAML,
@@ -30,7 +40,7 @@ typedef enum algorithm {
     IMAML
 } algorithm;
 
-extern const char *const algorithm_names[], *const bn_names[];
+extern const char *const algorithm_names[], *const bn_names[], *const network_names[];
 
 typedef struct settings {
     const char *preset;
@@ -38,7 +48,11 @@ typedef struct settings {
     int64_t ways, shots, queries, tasks, inner_steps, test_steps, iterations;
     double inner_lr, outer_lr, proximity, damping;
     int algorithm, bn; /* an algorithm and a loft_query_norm */
+    int64_t size, channels;
+    int network;
+    bool fits_ways, fits_queries; /* they can be lowered to suit the data */
     int64_t test_tasks, seed, lanes;
+    reading_settings reading;
     word_list data, test_data, support, query;
     const char *load;
     int64_t loaded_iterations; /* that the model of --load has been trained for */
@@ -50,6 +64,18 @@ static inline bool learns_rates(const settings *s) {
     return s->algorithm == META_SGD || s->algorithm == MAML_PLUS_PLUS;
 }
 
+static inline bool has_photos(const settings *s) {
+    return s->family == MINI_IMAGENET || s->family == PHOTOS;
+}
+
+enum {
+    SINE_PRESET = 0,
+    PHOTOS_PRESET = 8
+};
+
+/* The size, channels and network that its family has unless flags give others. */
+settings family_defaults(family which);
+
 settings default_settings(int preset, int algorithm_number);
 
 /* A refusal starts with `source`: the program, or the file that the words are from. */
@@ -57,9 +83,10 @@ void apply_flags(settings *s, int *preset, const char *source, int argc, char **
 
 settings read_settings(int argc, char **argv);
 
-/* Those that a model's file stores, as the values of their flags; "" for one that has no use. */
+/* Those that a model's file stores, as the values of their flags; "" for one that has no use, and
+ * for a published preset's own size, channels and network. */
 enum {
-    SETTINGS = 14
+    SETTINGS = 17
 };
 
 typedef struct setting_texts {
@@ -94,17 +121,28 @@ typedef struct experiment {
     loft_device device; /* the default one, too */
     loft_module model;
     loft_meta meta;
-    loft_dataset *images, *test_images; /* of --data and --test-data, or null */
-    task_source train, test;
+    loft_dataset *images, *test_images;  /* of --data and --test-data, or null */
+    task_source train, test, validation; /* the last has no classes unless a split gives them */
     seen_classes seen;
 } experiment;
 
-/* At the preset's size; null for no paths. */
-loft_dataset *load_images(const settings *s, const word_list *paths);
+/* At the settings' size; null for no paths. */
+loft_dataset *load_images(const settings *s, reading *r, const word_list *paths, bool unlabelled);
+
+/* A small class has too few images for a task. Those that are dropped are named to `r` as one
+ * fault, unless that is null. */
+bool has_small_class(const settings *s, const task_source *source);
+void drop_small_classes(const settings *s, reading *r, task_source *const *sources, int count);
+
+/* Lowers the queries to what most of the data's classes can give. */
+void fit_queries(settings *s, const loft_dataset *images);
+
+/* Warns if test classes have the labels of training classes. */
+void warn_of_shared_labels(const experiment *e);
 
 /* Sets the images, the sources and the classes seen, of which none is tested on. Without a given
  * split or a model that has seen some of the classes, `key` picks one. */
-void load_classes(experiment *e, loft_key key);
+void load_classes(experiment *e, reading *r, loft_key key);
 void free_classes(experiment *e);
 
 /* Gives the job the training images as a setting. */
@@ -135,6 +173,9 @@ loft_episode draw_task(const settings *s, const task_source *source, loft_key ke
  * is NaN for logits that are not finite. Training also stores the meta-gradient. */
 loft_tensor run_training_batch(const experiment *e, loft_key key);
 loft_tensor run_test_batch(const experiment *e, loft_key key);
+
+/* The mean accuracy on a few tasks of the validation classes, or else of the test classes. */
+double validate(const experiment *e, loft_key key);
 
 /* Gathers batch norm's running statistics from training tasks, if it keeps any. Fails if they are
  * not finite. */

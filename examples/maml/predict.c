@@ -33,12 +33,10 @@ typedef struct answer {
 } answer;
 
 /* One for each query, for free(); or null. */
-static answer *classify(const experiment *e, const loft_dataset *support,
-                        const loft_dataset *queries) {
-    loft_tensor support_x, support_y, query_x, query_folders;
+static answer *classify(const experiment *e, const loft_dataset *support, loft_tensor query_x) {
+    loft_tensor support_x, support_y;
     gather(support, 0, loft_dataset_classes(support), &support_x, &support_y);
-    gather(queries, 0, loft_dataset_classes(queries), &query_x, &query_folders);
-    int64_t count = loft_error_status() ? 0 : loft_numel(query_folders);
+    int64_t count = loft_error_status() ? 0 : loft_size(query_x, 0);
     answer *answers = calloc((size_t)count + 1, sizeof *answers);
     if (!answers)
         loft_fail(LOFT_ERROR_MEMORY, "--query", "out of memory for the predictions");
@@ -100,73 +98,92 @@ static void check_support(const settings *s, const loft_dataset *support) {
                           .text);
 }
 
-/* A list of objects, or null. */
-static json_t *list_predictions(const answer *answers, const loft_dataset *support,
-                                const loft_dataset *queries) {
-    json_t *list = json_array();
-    const answer *next = answers;
+/* JSON has no way to write a path that is not UTF-8. It gets the name that loft has made of it. */
+static json_t *query_as_json(const loft_dataset *queries, int64_t class_number, int64_t image) {
+    json_t *exact = json_string(loft_dataset_path(queries, class_number, image));
+    if (exact)
+        return exact;
+    const char *folder = loft_dataset_name(queries, class_number);
+    path name = path_in(*folder ? folder : ".", loft_dataset_file(queries, class_number, image));
+    write_line(stderr, "note: its path is not UTF-8, and only the CSV can give it: ", name.text);
+    return json_string(name.text);
+}
+
+/* Adds an object for each query to `list`, or prints CSV rows if that is null. */
+static void give_answers(const answer *answers, const loft_dataset *support,
+                         const loft_dataset *queries, json_t *list) {
     size_t shared = shared_start(support);
     for (int64_t c = 0; c < loft_dataset_classes(queries); c++) {
-        const char *folder = loft_dataset_name(queries, c);
-        for (int64_t i = 0; i < loft_dataset_count(queries, c); i++, next++) {
-            const char *file = loft_dataset_file(queries, c, i);
-            const char *label = loft_dataset_name(support, (int64_t)next->class_number) + shared;
-            path query = path_in(folder, file);
-            json_t *row =
-                json_pack("{s:s, s:s, s:o}", "query", *folder ? query.text : file, "class", label,
-                          "probability", with_decimals(next->probability, 4));
-            if (json_array_append_new(list, row) != 0) {
-                loft_fail(LOFT_ERROR_MEMORY, "--query", "out of memory for the predictions");
-                json_decref(list);
-                return NULL;
+        for (int64_t i = 0; i < loft_dataset_count(queries, c); i++, answers++) {
+            const char *label = loft_dataset_name(support, (int64_t)answers->class_number) + shared;
+            if (!list) {
+                write_csv_path(stdout, loft_dataset_path(queries, c, i));
+                putchar(',');
+                write_csv_text(stdout, label);
+                printf(",%.4f\n", answers->probability);
+                continue;
             }
+            json_t *row =
+                json_pack("{s:o, s:s, s:o}", "query", query_as_json(queries, c, i), "class", label,
+                          "probability", with_decimals(answers->probability, 4));
+            if (json_array_append_new(list, row) != 0)
+                loft_fail(LOFT_ERROR_MEMORY, "--query", "out of memory for the predictions");
         }
     }
-    return list;
 }
 
-static void print_csv(const json_t *predictions) {
-    puts("query,class,probability");
-    for (size_t i = 0; i < json_array_size(predictions); i++) {
-        const json_t *row = json_array_get(predictions, i);
-        write_csv_text(stdout, json_string_value(json_object_get(row, "query")));
-        putchar(',');
-        write_csv_text(stdout, json_string_value(json_object_get(row, "class")));
-        printf(",%.4f\n", json_real_value(json_object_get(row, "probability")));
-    }
-}
+/* Each path of --query is a data set of its own, since two can have images of one name. */
+typedef struct query_sets {
+    loft_dataset *of[sizeof((word_list){0}).at / sizeof(char *)];
+    int count;
+} query_sets;
 
 static void print_answers(const answer *answers, const loft_dataset *support,
-                          const loft_dataset *queries, bool as_json) {
-    json_t *predictions = list_predictions(answers, support, queries);
-    if (!predictions)
-        return;
-    if (as_json) {
-        json_t *result = json_pack("{s:O}", "predictions", predictions);
-        write_json(stdout, result);
-        json_decref(result);
-    } else {
-        print_csv(predictions);
+                          const query_sets *queries, bool as_json) {
+    json_t *result = as_json ? json_pack("{s:[]}", "predictions") : NULL;
+    if (!as_json)
+        puts("query,class,probability");
+    for (int i = 0; i < queries->count && (result || !as_json); i++) {
+        give_answers(answers, support, queries->of[i], json_object_get(result, "predictions"));
+        for (int64_t c = 0; c < loft_dataset_classes(queries->of[i]); c++)
+            answers += loft_dataset_count(queries->of[i], c);
     }
-    json_decref(predictions);
+    if (as_json && !loft_error_status())
+        write_json(stdout, result);
+    json_decref(result);
+}
+
+static loft_tensor gather_queries(const query_sets *queries) {
+    loft_tensor images[sizeof queries->of / sizeof *queries->of], folders;
+    for (int i = 0; i < queries->count; i++)
+        gather(queries->of[i], 0, loft_dataset_classes(queries->of[i]), &images[i], &folders);
+    return loft_concat(images, queries->count, 0);
 }
 
 void predict(experiment *e, loft_key key) {
     LOFT_GUARD(loft_scope, scope) = loft_scope_open(NULL);
     settings *s = &e->settings;
-    loft_dataset *support = load_images(s, &s->support), *queries = load_images(s, &s->query);
+    reading r;
+    reading_open(&r, s->reading);
+    loft_dataset *support = load_images(s, &r, &s->support, false);
+    query_sets queries = {.count = s->query.count};
+    for (int i = 0; i < queries.count; i++)
+        queries.of[i] = load_images(s, &r, &(word_list){{s->query.at[i]}, 1}, true);
+    settle_faults(&r);
     if (!loft_error_status()) {
         s->ways = loft_dataset_classes(support);
         check_support(s, support);
     }
     loft_set_default_device(e->device);
     make_learner(e, key);
-    answer *answers = loft_error_status() ? NULL : classify(e, support, queries);
+    answer *answers = loft_error_status() ? NULL : classify(e, support, gather_queries(&queries));
+    reading_close(&r);
     if (answers && !loft_error_status()) {
-        print_answers(answers, support, queries, s->json);
+        print_answers(answers, support, &queries, s->json);
         report_memory(s->memory, stderr);
     }
     free(answers);
     loft_dataset_free(support);
-    loft_dataset_free(queries);
+    for (int i = 0; i < queries.count; i++)
+        loft_dataset_free(queries.of[i]);
 }

@@ -16,6 +16,8 @@ static const settings presets[] = {
     {"omniglot-higher",    OMNIGLOT_POOLED,  5,  5, 15, 32, 5,  5,  3700, 0.1},
     {"mini-imagenet-5w1s", MINI_IMAGENET,    5,  1, 15,  4, 5, 10, 60000, 0.01},
     {"mini-imagenet-5w5s", MINI_IMAGENET,    5,  5, 15,  2, 5, 10, 60000, 0.01},
+    [PHOTOS_PRESET] =
+    {"photos",             PHOTOS,           5,  1,  5,  4, 5, 10,  1000, 0.05},
 };
 /* clang-format on */
 
@@ -26,6 +28,17 @@ enum {
 const char *const algorithm_names[] = {"maml",   "fomaml",  "anil",  "meta-sgd",
                                        "maml++", "reptile", "imaml", NULL};
 const char *const bn_names[] = {"batch", "support", "running", NULL};
+const char *const network_names[] = {"conv4",   "conv4-strided", "conv3",
+                                     "resnet8", "resnet12",      NULL};
+
+settings family_defaults(family which) {
+    static const settings defaults[] = {
+        [OMNIGLOT] = {.size = 28, .channels = 1, .network = CONV4_STRIDED},
+        [OMNIGLOT_POOLED] = {.size = 28, .channels = 1, .network = CONV3},
+        [MINI_IMAGENET] = {.size = 84, .channels = 3, .network = CONV4},
+        [PHOTOS] = {.size = 32, .channels = 3, .network = CONV4}};
+    return defaults[which];
+}
 
 /* Where an algorithm's paper differs from MAML's. Reptile's trains on ten examples of each class;
  * on a preset's few, it learns faster at ten times that paper's rate. */
@@ -43,7 +56,7 @@ static void apply_algorithm(settings *s) {
     } else if (s->algorithm == REPTILE) {
         s->inner_steps = 5;
         s->test_steps = is_omniglot ? 10 : 50;
-        s->inner_lr = s->family == MINI_IMAGENET ? 1e-3 : 0.01;
+        s->inner_lr = has_photos(s) ? 1e-3 : 0.01;
         s->tasks = 5;
     } else if (s->algorithm == IMAML) {
         s->inner_steps = 10;
@@ -58,6 +71,9 @@ static void apply_algorithm(settings *s) {
 settings default_settings(int preset, int algorithm_number) {
     settings s = presets[preset];
     s.algorithm = algorithm_number;
+    s.size = family_defaults(s.family).size;
+    s.channels = family_defaults(s.family).channels;
+    s.network = family_defaults(s.family).network;
     apply_algorithm(&s);
     s.test_tasks = 1000;
     s.seed = 1;
@@ -70,7 +86,8 @@ void apply_flags(settings *s, int *preset, const char *source, int argc, char **
     for (int i = 0; i < PRESETS; i++)
         names[i] = presets[i].preset;
     const flag flags[] = {
-        {"--preset", "NAME", "the experiment; default sine", .choice = preset, .choices = names},
+        {"--preset", "NAME", "the experiment; default sine, or with --data photos",
+         .choice = preset, .choices = names},
         {"--algorithm", "NAME", "default maml", .choice = &s->algorithm,
          .choices = algorithm_names},
         {"--bn", "MODE", "whose statistics batch norm gives the queries; default: their batch's",
@@ -82,6 +99,13 @@ void apply_flags(settings *s, int *preset, const char *source, int argc, char **
          "the same, to test on; default: the test or val part of --data,\nor else some of its "
          "classes",
          .texts = &s->test_data},
+        {"--size", "N", "pixels a side, to resize to; default 32 for photos", .whole = &s->size,
+         .least = 4, .most = 1024},
+        {"--channels", "N", "1 for grey, or 3 for colour", .whole = &s->channels, .least = 1,
+         .most = 3},
+        {"--model", "NAME", "the network; default conv4 for photos", .choice = &s->network,
+         .choices = network_names},
+        READING_FLAGS(&s->reading, "bad images, and classes that are too small"),
         {"--load", "MODEL",
          "a model.safetensors to test, with the settings it was trained with;\ngive --iterations "
          "to train it further",

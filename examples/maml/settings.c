@@ -5,7 +5,7 @@
  * and under another algorithm. */
 enum {
     FOR_ANY_PRESET = 4,
-    FOR_ANY_ALGORITHM = 7
+    FOR_ANY_ALGORITHM = 10
 };
 
 /* The first `count` of a model's settings, as if they were flags. A refusal names the file. */
@@ -34,6 +34,15 @@ static void check_prediction(const settings *s, const settings *asked) {
                      "--tasks, --test-tasks and --outer-lr");
 }
 
+static void check_network(const settings *s) {
+    static const int smallest_sides[] = {[CONV4] = 16, [CONV3] = 22, [RESNET12] = 16};
+    if (s->channels == 2)
+        refuse_usage("--channels is 1 or 3");
+    if (s->size < smallest_sides[s->network])
+        refuse_usage("--model %s needs a --size of at least %d", network_names[s->network],
+                     smallest_sides[s->network]);
+}
+
 static void check_settings(const settings *s, const settings *asked) {
     bool has_data = s->data.count > 0 || s->test_data.count > 0;
     bool predicts = s->support.count > 0 || s->query.count > 0;
@@ -44,12 +53,15 @@ static void check_settings(const settings *s, const settings *asked) {
     if (s->load && learns_rates(s) && asked->inner_lr >= 0)
         refuse_usage("a model of %s has learned its rates: leave out --inner-lr",
                      algorithm_names[s->algorithm]);
-    if (s->family == SINE && (has_data || predicts || s->ways != 1 || s->bn))
+    if (s->family == SINE &&
+        (has_data || predicts || s->ways != 1 || s->bn || s->size || s->channels || s->network))
         refuse_usage(
             "the sine preset has no data, ways or batch norm: choose another with --preset");
+    if (s->family != SINE)
+        check_network(s);
     if (s->family != SINE && s->data.count == 0 && !predicts && (!has_data || s->iterations > 0))
         refuse_usage("%s needs --data: %s", s->preset,
-                     s->family == MINI_IMAGENET
+                     has_photos(s)
                          ? "a folder or archive with a folder for each class, or with CSV lists"
                          : "images_background.zip and images_evaluation.zip, which "
                            "scripts/get-omniglot downloads");
@@ -59,9 +71,11 @@ static void check_settings(const settings *s, const settings *asked) {
  * flags are read first too, since they name the others. */
 settings read_settings(int argc, char **argv) {
     const char *program = "loft-maml";
-    int preset = 0;
+    int preset = -1;
     settings asked = {.inner_lr = -1, .outer_lr = -1, .damping = -1}, trained = {0};
     apply_flags(&asked, &preset, program, argc, argv);
+    if (preset < 0)
+        preset = asked.data.count || asked.test_data.count ? PHOTOS_PRESET : SINE_PRESET;
     model_facts model = asked.load ? read_model_facts(asked.load) : (model_facts){0};
     apply_stored(&trained, &preset, asked.load, &model.settings, FOR_ANY_PRESET);
     int trained_preset = preset;
@@ -81,6 +95,8 @@ settings read_settings(int argc, char **argv) {
     if (asked.support.count && s.bn == LOFT_QUERY_NORM_BATCH && s.family != SINE)
         s.bn = LOFT_QUERY_NORM_SUPPORT;
     apply_flags(&s, &preset, program, argc, argv);
+    s.fits_ways = s.family == PHOTOS && !asked.ways && !asked.load;
+    s.fits_queries = s.family == PHOTOS && !asked.queries && !asked.load;
     if (!loft_error_status())
         check_settings(&s, &asked);
     return s;

@@ -7,11 +7,13 @@
 
 enum {
     SINE_LANES = 13, /* fixed, so that the number of threads cannot change the rounding */
-    CALIBRATION_TASKS = 100
+    CALIBRATION_TASKS = 100,
+    VALIDATION_TASKS = 200
 };
 
 typedef struct phase {
     const experiment *experiment;
+    const task_source *source;
     bool is_training;
     const loft_key *keys;           /* of the tasks whose images are being stacked */
     loft_tensor support_y, query_y; /* of all those tasks; else null */
@@ -33,16 +35,15 @@ loft_episode draw_sine_task(const settings *s, loft_key key) {
 loft_episode draw_task(const settings *s, const task_source *source, loft_key key) {
     if (s->family == SINE)
         return draw_sine_task(s, key);
-    return loft_sample_episode(
-        source->images, key,
-        LOFT_OPTIONS(loft_episode_options, .ways = (int)s->ways, .shots = (int)s->shots,
-                     .queries = (int)s->queries, .rotate = s->family != MINI_IMAGENET,
-                     .classes = source->classes, .class_count = source->class_count));
+    return loft_sample_episode(source->images, key,
+                               LOFT_OPTIONS(loft_episode_options, .ways = (int)s->ways,
+                                            .shots = (int)s->shots, .queries = (int)s->queries,
+                                            .rotate = !has_photos(s), .classes = source->classes,
+                                            .class_count = source->class_count));
 }
 
 static loft_episode draw_in(const phase *p, loft_key key) {
-    const experiment *e = p->experiment;
-    return draw_task(&e->settings, p->is_training ? &e->train : &e->test, key);
+    return draw_task(&p->experiment->settings, p->source, key);
 }
 
 static loft_episode take_task(const phase *p, loft_task *task) {
@@ -148,11 +149,21 @@ static loft_tensor run_batch(phase p, int64_t tasks, loft_key key) {
 }
 
 loft_tensor run_training_batch(const experiment *e, loft_key key) {
-    return run_batch((phase){e, true}, e->settings.tasks, key);
+    return run_batch((phase){e, &e->train, true}, e->settings.tasks, key);
 }
 
 loft_tensor run_test_batch(const experiment *e, loft_key key) {
-    return run_batch((phase){e, false}, e->settings.test_tasks, key);
+    return run_batch((phase){e, &e->test}, e->settings.test_tasks, key);
+}
+
+/* A hundredth of the run's tasks, so that twenty validations add little to it. */
+double validate(const experiment *e, loft_key key) {
+    LOFT_SCOPE(validating);
+    const settings *s = &e->settings;
+    double tasks = fmin(fmax((double)s->iterations * (double)s->tasks / 100, 2), VALIDATION_TASKS);
+    const task_source *source = e->validation.class_count ? &e->validation : &e->test;
+    return loft_item(
+        loft_mean(loft_select(run_batch((phase){e, source}, (int64_t)tasks, key), 1, 1)));
 }
 
 void calibrate(const experiment *e, loft_key key) {

@@ -1,6 +1,7 @@
 #include "common/finite.h"
 #include "common/job.h"
 #include "common/json.h"
+#include "common/launch.h"
 #include "common/model.h"
 #include "common/output.h"
 #include "reweight/reweight.h"
@@ -219,6 +220,7 @@ static void save(const problem *p, const settings *s, const progress *log, const
 int main(int argc, char **argv) {
     guard_standard_streams();
     settings s = read_settings(argc, argv);
+    refuse_ranks();
     loft_key key = loft_key_from((uint64_t)s.seed);
     static job j;
     job_open(&j, s.job);

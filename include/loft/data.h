@@ -28,7 +28,8 @@ loft_status loft_safetensors_save(const char *path, loft_params tensors,
                                   const loft_save_options *options);
 
 /* A NumPy .npy file's array, and an .npz file's arrays under their names. Types are widened as
- * above. Arrays of objects, records, texts, dates or complex numbers are refused. */
+ * above. Arrays of objects, records, dates or complex numbers are refused. So are texts, but one
+ * in an .npz file becomes its characters' codes: int64 [..., length], padded with zeros. */
 loft_tensor loft_npy_load(const char *path);
 loft_params loft_npz_load(const char *path);
 
@@ -54,20 +55,36 @@ typedef struct loft_dataset loft_dataset;
  * from 0 up to the total. To stop the load, call loft_fail. */
 typedef void loft_progress_fn(int64_t done, int64_t total, void *user);
 
+typedef enum loft_note {
+    LOFT_NOTE_SUMMARY,    /* what has been read, and how it is split */
+    LOFT_NOTE_DOUBT,      /* what has been passed over, or may be a slip */
+    LOFT_NOTE_BAD_EXAMPLE /* one that cannot be used, such as a damaged image, and why */
+} loft_note;
+
+/* A line of a load's report, which lasts only for the call. It is called on the thread that loads.
+ */
+typedef void loft_note_fn(loft_note kind, const char *text, void *user);
+
 typedef struct loft_image_options {
     size_t size;
     int height, width; /* to resize to, with a Lanczos filter; default: the size that all have */
     int channels;      /* 1 for grey, or 3, the default */
     bool invert;       /* dark is 1 */
     loft_progress_fn *progress;
-    void *user;
+    void *user; /* for `progress` and `note` */
+    loft_note_fn *note;
+    const char *encoding; /* of lists, and of names that are not UTF-8, as iconv names it */
+    bool skip_bad;        /* by default bad examples fail the load, once all are noted */
+    bool exact_labels;    /* "Crow" and "crow" in a list are two classes, and not a slip */
+    bool unlabelled;      /* a list needs no labels, and its images are then one class */
 } loft_image_options;
 
 /* The PNG and JPEG images in some folders, zip or tar archives, CSV lists or single files, decoded
  * on loft_threads() threads. Each folder that has any is a class, the given one too; but where
- * there is a train.csv, val.csv or test.csv, the lists give the images and their classes. Classes
- * and images are sorted by name, so their numbers are the same however they are stored. Null on
- * failure. The decoding is a task batch, so a task in lanes cannot call this. */
+ * there are lists, such as train.csv, they give the images and their classes. Classes and images
+ * are sorted by name, so their numbers are the same however they are stored. All that is passed
+ * over gets a note. Null on failure. The decoding is a task batch, so a task in lanes cannot call
+ * this. */
 loft_dataset *loft_dataset_load(const char *const *paths, int count,
                                 const loft_image_options *options);
 
@@ -96,7 +113,11 @@ typedef enum loft_split {
  * birds/train.csv has that name too. */
 const char *loft_dataset_name(const loft_dataset *dataset, int64_t class_number);
 
-/* Which of train, val and test names the class's list, or the nearest folder above its own. */
+/* Its label in its list; or else its name without the folders of its split, and without those that
+ * all classes of that split are in: "wren". */
+const char *loft_dataset_label(const loft_dataset *dataset, int64_t class_number);
+
+/* The split that its rows name, or its list, or the nearest folder above its own. */
 loft_split loft_dataset_split(const loft_dataset *dataset, int64_t class_number);
 
 /* A class's number of images; the name of one in its folder or list, or "" if it came from bytes;
@@ -104,6 +125,10 @@ loft_split loft_dataset_split(const loft_dataset *dataset, int64_t class_number)
 int64_t loft_dataset_count(const loft_dataset *dataset, int64_t class_number);
 const char *loft_dataset_file(const loft_dataset *dataset, int64_t class_number, int64_t image);
 loft_tensor loft_dataset_images(const loft_dataset *dataset, int64_t class_number);
+
+/* The path that an image was read from, in the disk's own bytes, which need not be UTF-8. In an
+ * archive it is "ARCHIVE: NAME", and for an image that came from bytes "". */
+const char *loft_dataset_path(const loft_dataset *dataset, int64_t class_number, int64_t image);
 
 typedef struct loft_episode_options {
     size_t size;

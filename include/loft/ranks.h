@@ -19,8 +19,9 @@ typedef struct loft_ranks {
 
 /* Joins the other ranks through the MPI plug-in, which initialises MPI unless you have. A process
  * that was started alone, or with LOFT_MPI=0, is rank 0 of 1 and loads nothing. So is one that
- * fails: because the plug-in is missing, or was built for another MPI than the launcher's. Later
- * calls return the same. */
+ * fails: because the plug-in is missing or was built for another MPI than the launcher's, srun gave
+ * it no PMI, or MPI's thread level is too low. That must be MPI_THREAD_SERIALIZED, or
+ * MPI_THREAD_FUNNELED if only the main thread opens and meets. Later calls return the same. */
 loft_ranks loft_ranks_open(void);
 
 /* A meeting, which replaces `*number` with the largest that any rank gives, unless it fails.

@@ -61,6 +61,14 @@ static int share_of_cpus(MPI_Comm machine) {
     return share < 1 ? 1 : (int)share;
 }
 
+/* loft has threads of its own, which never call MPI. */
+static bool allows_threads(void) {
+    int level, is_main;
+    MPI_Query_thread(&level);
+    MPI_Is_thread_main(&is_main);
+    return level >= MPI_THREAD_SERIALIZED || (level == MPI_THREAD_FUNNELED && is_main);
+}
+
 LOFT_BEGIN_API_
 lf_mpi_open loft_mpi_open;
 LOFT_END_API_
@@ -76,7 +84,8 @@ bool loft_mpi_open(int version, lf_world *world) {
     MPI_Comm_set_errhandler(everyone, MPI_ERRORS_ARE_FATAL);
     MPI_Comm machine;
     MPI_Comm_split_type(everyone, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine);
-    *world = (lf_world){{.cpus = share_of_cpus(machine)}, reduce, close_world, has_ended};
+    *world = (lf_world){
+        {.cpus = share_of_cpus(machine)}, reduce, close_world, has_ended, allows_threads()};
     MPI_Comm_rank(everyone, &world->ranks.rank);
     MPI_Comm_size(everyone, &world->ranks.count);
     MPI_Comm_rank(machine, &world->ranks.local_rank);

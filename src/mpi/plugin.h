@@ -5,7 +5,7 @@
 #include "loft/ranks.h"
 
 enum {
-    LF_MPI_VERSION = 1
+    LF_MPI_VERSION = 2
 };
 
 typedef enum lf_reduction {
@@ -19,6 +19,7 @@ typedef struct lf_world {
     void (*reduce)(lf_reduction reduction, loft_dtype dtype, void *elements, int64_t count);
     void (*close)(void);
     bool (*has_ended)(void); /* the program can finalise MPI itself */
+    bool allows_threads;     /* MPI's thread level is high enough */
 } lf_world;
 
 /* The plug-in's one export, loft_mpi_open. False if it is of another version. */

@@ -67,7 +67,13 @@ static const struct {
                 {"another seed", RANKS(1) SINE " : -n 1 " SINE " --seed 2",
                  "the ranks differ in their settings"},
                 {"a bad flag", RANKS(2) SINE " --wrong", "\"--wrong\" is not an option"},
-                {"a bad folder", RANKS(2) SINE " --out /dev/null/run", "Not a directory"}};
+                {"a bad folder", RANKS(2) SINE " --out /dev/null/run", "Not a directory"},
+                {"loft-reweight", RANKS(2) "loft-reweight --preset noise", "cannot share its work"},
+                {"a small example", RANKS(2) "loft-clean --quick", "cannot share its work"},
+                {"predictions",
+                 RANKS(2) "loft-maml --preset photos --load "
+                          "\"$SOURCE\"/tests/api/run-1/model.safetensors --support s --query q",
+                 "cannot share its work"}};
 
 ROW_TEST(an_error_on_one_rank_ends_all, failures) {
     enter_scratch_folder();
@@ -112,7 +118,19 @@ START_TEST(without_mpi_it_runs_alone_but_not_as_a_rank) {
 }
 END_TEST
 
+START_TEST(srun_without_pmi_and_a_low_thread_level_are_refused) {
+    enter_scratch_folder();
+    expect_refusal("SLURM_STEP_NUM_TASKS=2 " SINE, "srun has started 2 tasks without PMI");
+    run_ok("LOFT_MPI=0 SLURM_STEP_NUM_TASKS=2 " SINE " --iterations 1");
+    const outcome *single = run(RANKS(2) "loft-thread-level");
+    ck_assert_int_ne(single->status, 0);
+    EXPECT_TEXT(single->err, "MPI's thread level is too low");
+    run_ok(RANKS(2) "loft-thread-level funneled");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, srun_without_pmi_and_a_low_thread_level_are_refused);
     ADD_ROWS(tests, four_ranks_give_the_meta_gradient_of_one_and_print_once);
     tcase_add_test(tests, a_signal_to_one_rank_stops_all_and_they_resume);
     ADD_ROWS(tests, an_error_on_one_rank_ends_all);

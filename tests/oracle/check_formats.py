@@ -3,8 +3,10 @@
 Usage: check_formats.py LIBRARY [FOLDER]...
 """
 
+import argparse
 import ctypes as c
 import itertools
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -162,7 +164,9 @@ def check_weights(folder: Path) -> None:
     model = torch.nn.Sequential(tied, torch.nn.BatchNorm1d(3), tied)
     state = model.state_dict()
     wrapped = {"epoch": 3, "state_dict": {f"module.{name}": x for name, x in state.items()}}
-    for saved, is_zip in ((state, True), (wrapped, False)):
+    flags = argparse.Namespace(out=Path("run"))
+    trained = {"model": state, "args": flags, "best": np.float64(1), "loss": torch.nn.MSELoss()}
+    for saved, is_zip in ((state, True), (wrapped, False), (trained, True)):
         torch.save(saved, path := folder / "model.pth", _use_new_zipfile_serialization=is_zip)
         loft.loft_safetensors_load(bytes(path))
         assert loft.loft_clear_error()
@@ -172,6 +176,29 @@ def check_weights(folder: Path) -> None:
     torch.save(model, path)
     refusal = subprocess.run([sys.executable, CONVERTER, path], capture_output=True, text=True)
     assert refusal.returncode == 1 and refusal.stderr.endswith("save model.state_dict()\n")
+    torch.save({"w": torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8)}, path)
+    refusal = subprocess.run([sys.executable, CONVERTER, path], capture_output=True, text=True)
+    assert refusal.returncode == 1 and refusal.stderr.endswith("save the model with floats\n")
+
+
+def check_pickles(folder: Path) -> None:
+    images = rng.integers(0, 256, (3, 4, 5, 3), np.uint8)
+    (source := folder / "pickles").mkdir()
+    saved = {
+        "mini-imagenet-cache-train.pkl": {"image_data": images, "class_dict": {"a": [0], "b": [2]}},
+        "miniImageNet_category_split_test.pickle": {"data": images, "labels": [7, 8, 8]},
+        "val_labels.pkl": {"label_specific": np.array([5, 5, 6])},
+    }
+    for name, contents in saved.items():
+        (source / name).write_bytes(pickle.dumps(contents, protocol=2))
+    np.savez(source / "val_images.npz", images=images)
+    command = [sys.executable, CONVERTER.with_name("convert-pickles.py"), source]
+    subprocess.run([*command, folder / "set"], check=True, stdout=subprocess.DEVNULL)
+    for name in ("train/b/00001", "test/8/00002", "val/6/00001"):
+        assert np.array_equal(Image.open(folder / "set" / f"{name}.png"), images[2])
+    (source / "val_labels.pkl").write_bytes(pickle.dumps({"labels": Path("a")}))
+    refusal = subprocess.run([*command, folder / "other"], capture_output=True, text=True)
+    assert "no plain array" in refusal.stderr and not list(folder.glob("other*"))
 
 
 def main() -> None:
@@ -189,6 +216,8 @@ def main() -> None:
         print(f"{sum(read)} NumPy files read and write alike; {read.count(False)} are refused")
         check_weights(folder)
         print("Every F16 and BF16 number, and converted .pth files, read as in PyTorch")
+        check_pickles(folder)
+        print("Pickled image sets convert to the same pixels")
 
 
 if __name__ == "__main__":

@@ -137,12 +137,85 @@ ROW_TEST(a_label_loses_only_the_folders_that_all_have, supports) {
     snprintf(command, sizeof command,
              PREDICT " --support %s --query set/0/0.png --query set/1/1.png", row->name);
     const char *out = run_ok(command);
-    EXPECT_TEXT(out, "\n0.png,Greek/a,");
-    EXPECT_TEXT(out, "\n1.png,Latin/a,");
+    EXPECT_TEXT(out, "\nset/0/0.png,Greek/a,");
+    EXPECT_TEXT(out, "\nset/1/1.png,Latin/a,");
+}
+END_TEST
+
+#define PHOTOS                                                                                     \
+    "loft-maml --data set --size 16 --tasks 1 --inner-steps 1 --test-steps 1 --test-tasks 2"
+
+START_TEST(photos_need_no_preset_and_their_model_keeps_its_flags) {
+    enter_scratch_folder();
+    write_classes();
+    run_ok("mkdir more && mv set/9 set/1? set/2? more");
+    const outcome *first = run(PHOTOS " --iterations 1");
+    ck_assert_msg(first->status == 0, "%s", first->err);
+    EXPECT_TEXT(first->err,
+                "set: read 18 images in 9 classes: 9 in no split\n5 classes to train on, 4");
+    EXPECT_TEXT(first->err, "--model conv4 --size 16 --channels 3 --ways 4 --shots 1 --queries 1");
+    EXPECT_TEXT(first->err, "nothing will be saved");
+    run_ok(PHOTOS " --model conv4-strided --channels 1 --iterations 10 --out a >first");
+    run_ok("loft-maml --load a/model.safetensors --data set --test-tasks 2 >again");
+    expect_same_files("first", "again");
+    EXPECT_TEXT(run_ok("cat a/validation.csv"), "iteration,accuracy\n10,");
+    EXPECT_TEXT(run_ok("cat a/curve.svg"), ">validation, on the test classes<");
+    run_ok("cp a/validation.csv before && " PHOTOS
+           " --model conv4-strided --channels 1 --iterations 10 --out a --resume");
+    expect_same_files("before", "a/validation.csv");
+    expect_refusal(PHOTOS " --size 8", "--model conv4 needs a --size of at least 16");
+}
+END_TEST
+
+START_TEST(all_small_classes_and_bad_images_are_named_at_once) {
+    enter_scratch_folder();
+    write_classes();
+    run_ok("rm set/3/0.png set/17/0.png && : >set/5/a.jpg && : >set/9/b.jpg");
+    for (int skips = 0; skips < 2; skips++) {
+        const outcome *result =
+            run(formatted(PHOTOS " --iterations 1 %s", skips ? "--skip-bad" : ""));
+        ck_assert_int_eq(result->status, !skips);
+        const char *parts[] = {"set/5/a.jpg: it is empty", "set/9/b.jpg: it is empty",
+                               "\"set/17\" has 1 image, \"set/3\" has 1 image",
+                               skips ? "17 classes to train on, 5 to test on" : "--skip-bad"};
+        for (int i = 0; i < COUNT(parts); i++)
+            EXPECT_TEXT(result->err, parts[i]);
+    }
+}
+END_TEST
+
+START_TEST(a_test_class_with_a_training_name_gets_a_warning) {
+    enter_scratch_folder();
+    write_classes();
+    run_ok("mkdir -p s/train s/test && mv set/0 set/1 s/train && mv set/2 s/test/0 && mv set/3 "
+           "s/test");
+    EXPECT_TEXT(run(IMAGES " --data s --iterations 0")->err, "same class names");
+}
+END_TEST
+
+START_TEST(each_printed_query_is_a_path_that_opens) {
+    enter_scratch_folder();
+    write_classes();
+    const char *files[] = {"=x/img/1.png", "y/img/1.png", "y/img/a\nb.png", "y/img/\xE9.png",
+                           "k/test/q.png"};
+    for (int i = 0; i < COUNT(files); i++)
+        write_png(files[i], PNG_FORMAT_GRAY, 1, 1, "a");
+    run_ok(IMAGES " --data set --iterations 0 --out a && printf 'filename\\nq.png\\n' >k/test.csv");
+    const char *out =
+        run_ok(PREDICT " --support set/0 --support set/1 --query =x/img --query y/img "
+                       "--query k/test.csv");
+    const char *rows[] = {"\n./=x/img/1.png,", "\ny/img/1.png,", "\n\"y/img/a\nb.png\",",
+                          "\ny/img/\xE9.png,", "\nk/test/q.png,"};
+    for (int i = 0; i < COUNT(rows); i++)
+        EXPECT_TEXT(out, rows[i]);
 }
 END_TEST
 
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, photos_need_no_preset_and_their_model_keeps_its_flags);
+    tcase_add_test(tests, all_small_classes_and_bad_images_are_named_at_once);
+    tcase_add_test(tests, a_test_class_with_a_training_name_gets_a_warning);
+    tcase_add_test(tests, each_printed_query_is_a_path_that_opens);
     tcase_add_test(tests, a_model_is_never_tested_on_a_class_that_it_has_trained_on);
     tcase_add_test(tests, a_class_has_the_documented_fingerprint);
     ADD_ROWS(tests, a_label_loses_only_the_folders_that_all_have);

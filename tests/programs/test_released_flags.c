@@ -30,6 +30,8 @@ static const struct {
     {"loft-oracle --device cpu --lanes 1 --states 1 --dtype", "f32 f64"},
     /* since 0.1 */
     {"loft-reweight --lr 1"},
+    {"loft-maml --size 16 --channels 1 --encoding e --exact-labels --skip-bad --preset", "photos"},
+    {"loft-maml --model", "conv4 conv4-strided conv3 resnet8 resnet12"},
 };
 
 /* Flags are read in order, so a last --version ends the program once it has taken the others. */

@@ -9,8 +9,10 @@
 void loft_dataset_free(loft_dataset *dataset) {
     if (!dataset)
         return;
-    for (int64_t i = 0; i < dataset->count; i++)
+    for (int64_t i = 0; i < dataset->count; i++) {
         free(dataset->examples[i].name);
+        free(dataset->examples[i].path);
+    }
     free(dataset->examples);
     free(dataset->starts);
     free(dataset->pixels);
@@ -40,6 +42,15 @@ static int by_name(const void *x, const void *y) {
     return order ? order : (a->origin > b->origin) - (a->origin < b->origin);
 }
 
+static void find_starts(loft_dataset *dataset) {
+    dataset->classes = 0;
+    for (int64_t i = 0; i < dataset->count; i++) {
+        if (i == 0 || strcmp(dataset->examples[i - 1].name, dataset->examples[i].name) != 0)
+            dataset->classes++;
+        dataset->starts[dataset->classes] = i + 1;
+    }
+}
+
 bool lf_sort_into_classes(lf_source source, loft_dataset *dataset) {
     assert(dataset->examples && !dataset->starts && !dataset->pixels);
     dataset->starts = lf_data_allocate(source, (size_t)dataset->count + 1, sizeof(int64_t));
@@ -47,15 +58,50 @@ bool lf_sort_into_classes(lf_source source, loft_dataset *dataset) {
         return false;
     lf_example *examples = dataset->examples;
     qsort(examples, (size_t)dataset->count, sizeof *examples, by_name);
-    for (int64_t i = 0; i < dataset->count; i++) {
+    for (int64_t i = 1; i < dataset->count; i++) {
         const char *file = file_of(&examples[i]);
-        if (i == 0 || strcmp(examples[i - 1].name, examples[i].name) != 0)
-            dataset->classes++;
-        else if (*file && !strcmp(file_of(&examples[i - 1]), file))
+        if (*file && !strcmp(examples[i - 1].name, examples[i].name) &&
+            !strcmp(file_of(&examples[i - 1]), file))
             return LF_REFUSE(source, ARGUMENT, "%s/%s is given twice", examples[i].name, file);
-        dataset->starts[dataset->classes] = i + 1;
     }
+    find_starts(dataset);
     return true;
+}
+
+void lf_close_gaps(loft_dataset *dataset) {
+    int64_t size = dataset->C * dataset->H * dataset->W, kept = 0;
+    for (int64_t i = 0; i < dataset->count; i++) {
+        if (!dataset->examples[i].name)
+            continue;
+        if (dataset->pixels)
+            memmove(dataset->pixels + kept * size, dataset->pixels + i * size, (size_t)size);
+        dataset->examples[kept++] = dataset->examples[i];
+    }
+    dataset->count = kept;
+    if (dataset->starts)
+        find_starts(dataset);
+}
+
+/* The length of the whole folders that two labels start with, among their first `most` bytes. */
+static size_t shared_folders(const char *a, const char *b, size_t most) {
+    size_t length = 0;
+    for (size_t i = 0; i < most && a[i] && a[i] == b[i]; i++)
+        length = a[i] == '/' ? i + 1 : length;
+    return length;
+}
+
+void lf_shorten_labels(loft_dataset *dataset) {
+    const char *first[LOFT_SPLIT_TEST + 1] = {0};
+    size_t shared[LOFT_SPLIT_TEST + 1] = {SIZE_MAX, SIZE_MAX, SIZE_MAX, SIZE_MAX};
+    lf_example *end = dataset->examples + dataset->count;
+    for (const lf_example *e = dataset->examples; e < end; e++) {
+        if (e->is_listed)
+            continue;
+        first[e->split] = first[e->split] ? first[e->split] : lf_label_of(e);
+        shared[e->split] = shared_folders(first[e->split], lf_label_of(e), shared[e->split]);
+    }
+    for (lf_example *e = dataset->examples; e < end; e++)
+        e->label_start += e->is_listed ? 0 : (int)shared[e->split];
 }
 
 static bool classify(lf_source source, loft_dataset *dataset, int64_t count,
@@ -146,6 +192,12 @@ const char *loft_dataset_name(const loft_dataset *dataset, int64_t class_number)
                : "";
 }
 
+const char *loft_dataset_label(const loft_dataset *dataset, int64_t class_number) {
+    return lf_check_class((lf_source){__func__}, dataset, class_number)
+               ? lf_label_of(&dataset->examples[dataset->starts[class_number]])
+               : "";
+}
+
 loft_split loft_dataset_split(const loft_dataset *dataset, int64_t class_number) {
     return lf_check_class((lf_source){__func__}, dataset, class_number)
                ? dataset->examples[dataset->starts[class_number]].split
@@ -158,15 +210,25 @@ int64_t loft_dataset_count(const loft_dataset *dataset, int64_t class_number) {
                : 0;
 }
 
-const char *loft_dataset_file(const loft_dataset *dataset, int64_t class_number, int64_t image) {
-    lf_source source = {__func__};
+static const lf_example *example_at(lf_source source, const loft_dataset *dataset,
+                                    int64_t class_number, int64_t image) {
     if (!lf_check_class(source, dataset, class_number))
-        return "";
+        return NULL;
     int64_t count = loft_dataset_count(dataset, class_number);
     if (image >= 0 && image < count)
-        return file_of(&dataset->examples[dataset->starts[class_number] + image]);
+        return &dataset->examples[dataset->starts[class_number] + image];
     LF_REFUSE(source, INDEX, "the image %" PRId64 " is outside [0, %" PRId64 ")", image, count);
-    return "";
+    return NULL;
+}
+
+const char *loft_dataset_file(const loft_dataset *dataset, int64_t class_number, int64_t image) {
+    const lf_example *example = example_at((lf_source){__func__}, dataset, class_number, image);
+    return example ? file_of(example) : "";
+}
+
+const char *loft_dataset_path(const loft_dataset *dataset, int64_t class_number, int64_t image) {
+    const lf_example *example = example_at((lf_source){__func__}, dataset, class_number, image);
+    return example && example->path ? example->path : "";
 }
 
 float *lf_write_example(float *out, const loft_dataset *dataset, int64_t example, int turns) {

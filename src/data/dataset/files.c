@@ -3,7 +3,6 @@
 #include "data/dataset/names.h"
 #include "data/image/image.h"
 
-#include <assert.h>
 #include <errno.h>
 #include <fts.h>
 #include <stdlib.h>
@@ -11,12 +10,16 @@
 #include <sys/stat.h>
 
 enum {
-    LARGEST_FILE = 1 << 28,
     DEEPEST = 64,
     LONGEST_NAME = 4096
 };
 
-static const char expected[] = "a folder, a CSV list or a whole zip or tar.gz archive";
+typedef struct lister {
+    lf_file_list *listing;
+    int64_t first; /* the first file that this path adds */
+    lf_omissions *left_out;
+    lf_file_list links; /* an archive's hard links, with their first names as their places */
+} lister;
 
 bool lf_add_file(lf_source source, lf_file_list *listing, lf_file file) {
     lf_file *more = file.name && file.place
@@ -44,15 +47,40 @@ static int by_name(const void *x, const void *y) {
     return strcmp(((const lf_file *)x)->name, ((const lf_file *)y)->name);
 }
 
-int64_t lf_find_file(const lf_file_list *listing, int64_t first, const char *name) {
+int64_t lf_find_file(const lf_file_list *listing, int64_t first, int64_t end, const char *name) {
+    if (first == end)
+        return -1;
     const lf_file *found = bsearch(&(lf_file){.name = (char *)name}, listing->files + first,
-                                   (size_t)(listing->count - first), sizeof *found, by_name);
+                                   (size_t)(end - first), sizeof *found, by_name);
     return found ? found - listing->files : -1;
 }
 
-static bool is_list_name(const char *path) {
-    const char *name = lf_last_part(path);
-    return lf_has_extension(name, ".csv") && lf_split_in(name, (int)strlen(name) - 4);
+static void sort_files(const lister *l) {
+    if (l->listing->count > l->first)
+        qsort(l->listing->files + l->first, (size_t)(l->listing->count - l->first), sizeof(lf_file),
+              by_name);
+}
+
+static void leave_out(const lister *l, const char *name) {
+    lf_names *kind = &l->left_out->others;
+    if (lf_has_extension(name, ".bak"))
+        kind = &l->left_out->litter;
+    else if (lf_is_archive_name(name))
+        kind = &l->left_out->archives;
+    else if (lf_has_extension(name, ".json.jsonl.xlsx.xls.ods.parquet"))
+        kind = &l->left_out->lists;
+    else if (lf_has_extension(name, ".pkl.pickle"))
+        kind = &l->left_out->pickles;
+    lf_add_name(kind, "%s", name);
+}
+
+void lf_note_omissions(lf_source source, const lf_omissions *left_out) {
+    lf_note_names(source, "passed over archives", &left_out->archives);
+    lf_note_names(source, "passed over what may be lists, but is not CSV", &left_out->lists);
+    lf_note_names(source, "passed over pickles", &left_out->pickles);
+    lf_note_names(source, "passed over links that loop or lead to no image", &left_out->links);
+    lf_note_names(source, "passed over files that are not images", &left_out->others);
+    lf_note_names(source, "passed over hidden files and backups", &left_out->litter);
 }
 
 static bool check_depth(lf_source source, const char *name) {
@@ -80,29 +108,39 @@ static bool starts_as_image(const char *path) {
     return lf_is_image(head, size);
 }
 
-static bool add_from_disk(lf_source source, lf_file_list *listing, lf_file_kind kind,
-                          const char *name) {
-    return lf_add_file(source, listing,
+static bool add_from_disk(lf_source source, const lister *l, lf_file_kind kind, const char *name,
+                          const struct stat *status) {
+    return lf_add_file(source, l->listing,
                        (lf_file){kind, lf_plain_name(source, name, LF_FILE_NAME),
-                                 lf_data_text(source, "%s", source.path)});
+                                 lf_data_text(source, "%s", source.path), NULL,
+                                 (int64_t)status->st_ino, (int64_t)status->st_dev});
 }
 
-static bool visit(lf_source root, lf_file_list *listing, const FTSENT *entry, const char *name) {
-    lf_source source = {root.function, entry->fts_path};
-    errno = entry->fts_info == FTS_SLNONE ? ENOENT : entry->fts_errno;
-    if (entry->fts_info == FTS_DNR || entry->fts_info == FTS_ERR || entry->fts_info == FTS_NS ||
-        (entry->fts_info == FTS_SLNONE && (lf_is_image_name(name) || is_list_name(name))))
+/* A broken link without an extension may have been a class. It counts as an image, and so gets the
+ * treatment of one that cannot be read. */
+static bool visit(lf_source root, const lister *l, const FTSENT *entry, const char *name) {
+    lf_source source = lf_at(root, entry->fts_path);
+    int type = entry->fts_info;
+    errno = entry->fts_errno;
+    if (type == FTS_DNR || type == FTS_ERR || type == FTS_NS)
         return lf_refuse_errno(source);
     if (!check_depth(root, name))
         return false;
-    if (entry->fts_info != FTS_F)
-        return true;
-    if (is_list_name(name))
-        return add_from_disk(source, listing, LF_LIST_FILE, name);
-    if (entry->fts_level == 1 && lf_has_extension(name, ".zip.tar.gz.tgz"))
-        return add_from_disk(source, listing, LF_ARCHIVE_FILE, name);
-    if (lf_is_image_name(name) || starts_as_image(source.path))
-        return add_from_disk(source, listing, LF_IMAGE_FILE, name);
+    bool is_file = type == FTS_F, is_broken = type == FTS_SLNONE;
+    const struct stat *status = entry->fts_statp;
+    if ((is_file || is_broken) && lf_is_list_name(name))
+        return add_from_disk(source, l, LF_LIST_FILE, name, status);
+    if (is_file && entry->fts_level == 1 && lf_is_archive_name(name))
+        return add_from_disk(source, l, LF_ARCHIVE_FILE, name, status);
+    if (((is_file || is_broken) && lf_is_image_name(name)) ||
+        (is_file && starts_as_image(source.path)) || (is_broken && !strchr(entry->fts_name, '.')))
+        return add_from_disk(source, l, LF_IMAGE_FILE, name, status);
+    if (is_file && lf_may_be_list_name(name))
+        return add_from_disk(source, l, LF_POSSIBLE_LIST, name, status);
+    if (is_broken || type == FTS_DC)
+        lf_add_name(&l->left_out->links, "%s", name);
+    else if (type != FTS_D && type != FTS_DP)
+        leave_out(l, name);
     return true;
 }
 
@@ -116,33 +154,40 @@ static char *own_name(lf_source source, const char *root) {
     return name;
 }
 
-/* Names the files under `root` from `top` on. Links are followed, and fts passes over those that
- * would loop. */
-static bool walk_tree(lf_source source, lf_file_list *listing, char *root, const char *top) {
-    FTS *tree = fts_open((char *[]){root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, NULL);
+static int by_entry_name(const FTSENT **a, const FTSENT **b) {
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+/* Names the files under `root` from `top` on. Links are followed, unless they would loop. */
+static bool walk_tree(lf_source source, const lister *l, char *root, const char *top) {
+    FTS *tree = fts_open((char *[]){root, NULL}, FTS_LOGICAL | FTS_NOCHDIR, by_entry_name);
     if (!tree)
         return lf_refuse_errno(source);
     bool fine = true;
     for (FTSENT *entry = fts_read(tree); fine && entry; entry = fts_read(tree)) {
-        if (entry->fts_level > 0 && lf_is_litter(entry->fts_name)) {
-            fts_set(tree, entry, FTS_SKIP);
-            continue;
-        }
         char *name = lf_data_text(source, "%s%s", top, entry->fts_path + strlen(root));
-        fine = name && visit(source, listing, entry, name);
+        if (!name) {
+            fine = false;
+        } else if (entry->fts_level == 0 || !lf_is_litter(entry->fts_name)) {
+            fine = visit(source, l, entry, name);
+        } else if (entry->fts_info != FTS_DP) {
+            lf_add_name(&l->left_out->litter, "%s", name);
+            fts_set(tree, entry, FTS_SKIP);
+        }
         free(name);
     }
     fts_close(tree);
     return fine;
 }
 
-static bool list_folder(lf_source source, lf_file_list *listing) {
+static bool list_folder(lf_source source, const lister *l) {
     int length = (int)strlen(source.path);
     while (length > 1 && source.path[length - 1] == '/')
         length--;
     char *root = lf_data_text(source, "%.*s", length, source.path);
     char *top = root ? own_name(source, root) : NULL;
-    bool fine = top && walk_tree(source, listing, root, top);
+    bool fine = top && walk_tree(source, l, root, top);
+    sort_files(l);
     free(root);
     free(top);
     return fine;
@@ -163,195 +208,142 @@ static bool entry_starts_as_image(lf_archive *archive, const char *name) {
            lf_is_image(head, sizeof head);
 }
 
-/* tar stores a file's second name as a link to its first. Until they are resolved, `links` has
- * those, with the first name as their place. */
-static bool list_entry(lf_source source, lf_archive *archive, const char *name,
-                       lf_file_list *listing, lf_file_list *links) {
+/* tar stores a file's second name as a link to its first. */
+static bool add_entry(lf_source source, lister *l, const lf_archive *archive, lf_file_kind kind) {
     const char *target = archive_entry_hardlink(archive->entry);
+    const char *stored = archive_entry_pathname(archive->entry);
+    lf_file file = {
+        kind, name_in(source, archive, stored), NULL, source.path, archive->number, -1 - l->first};
+    if (file.name)
+        file.place = target ? name_in(source, archive, target)
+                            : lf_data_text(source, "%s: %s", source.path, file.name);
+    return lf_add_file(source, target ? &l->links : l->listing, file);
+}
+
+static bool list_entry(lf_source source, lister *l, lf_archive *archive, const char *name) {
     unsigned type = archive_entry_filetype(archive->entry);
-    bool is_named = is_list_name(name) || lf_is_image_name(name);
-    if (type == AE_IFLNK && (is_named || !strchr(lf_last_part(name), '.')))
-        return LF_REFUSE(source, FORMAT, "%.200s is a symbolic link: pack what it points to", name);
-    bool is_wanted =
-        target ? is_named : type == AE_IFREG && (is_named || entry_starts_as_image(archive, name));
-    if (!is_wanted)
+    bool is_hard_link = archive_entry_hardlink(archive->entry) != NULL;
+    if (type == AE_IFDIR)
         return true;
-    lf_file file = {.kind = is_list_name(name) ? LF_LIST_FILE : LF_IMAGE_FILE,
-                    .archive = source.path,
-                    .entry = archive->number};
-    file.name = lf_data_text(source, "%s", name);
-    if (target) {
-        file.place = name_in(source, archive, target);
-        return lf_add_file(source, links, file);
+    if (lf_is_litter(name)) {
+        lf_add_name(&l->left_out->litter, "%s", name);
+        return true;
     }
-    file.place = lf_data_text(source, "%s: %s", source.path, name);
-    return lf_add_file(source, listing, file);
-}
-
-static void sort_from(const lf_file_list *listing, int64_t first) {
-    if (listing->count > first)
-        qsort(listing->files + first, (size_t)(listing->count - first), sizeof(lf_file), by_name);
-}
-
-static bool resolve_links(lf_source source, lf_file_list *listing, int64_t first,
-                          const lf_file_list *links) {
-    int64_t end = listing->count;
-    sort_from(listing, first);
-    for (int64_t i = 0; i < links->count; i++) {
-        lf_file link = links->files[i];
-        int64_t target = end > first
-                             ? lf_find_file(&(lf_file_list){listing->files, end}, first, link.place)
-                             : -1;
-        if (target < 0)
-            return LF_REFUSE(source, FORMAT,
-                             "%.100s is a link to %.100s, which is not an image in it", link.name,
-                             link.place);
-        if (!lf_add_file(source, listing,
-                         (lf_file){link.kind, lf_data_text(source, "%s", link.name),
-                                   lf_data_text(source, "%s: %s", source.path, link.name),
-                                   source.path, listing->files[target].entry}))
-            return false;
+    if (type == AE_IFLNK) {
+        if (lf_is_list_name(name) || lf_is_image_name(name) || !strchr(lf_last_part(name), '.'))
+            return LF_REFUSE(source, FORMAT, "%.200s is a symbolic link: pack what it points to",
+                             name);
+        lf_add_name(&l->left_out->links, "%s", name);
+        return true;
     }
-    if (links->count > 0)
-        sort_from(listing, first);
+    if (lf_is_list_name(name) && (is_hard_link || type == AE_IFREG))
+        return add_entry(source, l, archive, LF_LIST_FILE);
+    if ((is_hard_link && !lf_has_extension(name, ".bak")) ||
+        (type == AE_IFREG && (lf_is_image_name(name) || entry_starts_as_image(archive, name))))
+        return add_entry(source, l, archive, LF_IMAGE_FILE);
+    if (type == AE_IFREG && lf_may_be_list_name(name))
+        return add_entry(source, l, archive, LF_POSSIBLE_LIST);
+    leave_out(l, name);
     return true;
 }
 
-/* The length of the one folder that the sorted files from `first` on are all in; or 0. */
-static int top_folder_length(const lf_file_list *listing, int64_t first) {
-    const char *name = listing->files[first].name, *last = listing->files[listing->count - 1].name;
-    size_t length = strcspn(name, "/");
-    return name[length] && !strncmp(name, last, length + 1) ? (int)length : 0;
+static bool resolve_links(lf_source source, const lister *l) {
+    lf_file_list *listing = l->listing;
+    int64_t end = listing->count;
+    sort_files(l);
+    for (int64_t i = 0; i < l->links.count; i++) {
+        lf_file link = l->links.files[i];
+        int64_t target = lf_find_file(listing, l->first, end, link.place);
+        bool is_named = link.kind == LF_LIST_FILE || lf_is_image_name(link.name);
+        if (target < 0 && is_named)
+            return LF_REFUSE(source, FORMAT,
+                             "%.100s is a link to %.100s, which is not an image in it", link.name,
+                             link.place);
+        if (!is_named && (target < 0 || listing->files[target].kind != LF_IMAGE_FILE)) {
+            lf_add_name(&l->left_out->links, "%s", link.name);
+            continue;
+        }
+        link.entry = listing->files[target].entry;
+        link.place = lf_data_text(source, "%s: %s", source.path, link.name);
+        link.name = lf_data_text(source, "%s", link.name);
+        if (!lf_add_file(source, listing, link))
+            return false;
+    }
+    sort_files(l);
+    return true;
+}
+
+/* The name of a file in the one folder that the images and sure lists are all in; or null. */
+static const char *name_in_top_folder(const lister *l) {
+    const char *first = NULL;
+    for (int64_t i = l->first; i < l->listing->count; i++) {
+        const lf_file *file = &l->listing->files[i];
+        if (file->kind == LF_POSSIBLE_LIST)
+            continue;
+        first = first ? first : file->name;
+        if (!strchr(first, '/') || strncmp(first, file->name, strcspn(first, "/") + 1) != 0)
+            return NULL;
+    }
+    return first;
 }
 
 /* Names the files as unpacking would: in a folder named as the archive is, unless they are in one
  * already. A name such as "test.zip" is kept even then, so that the split is not lost. */
-static bool put_in_folder(lf_source source, const lf_file_list *listing, int64_t first) {
+static bool put_in_folder(lf_source source, const lister *l) {
     char *stem = lf_plain_name(source, lf_last_part(source.path), LF_FILE_NAME);
     while (stem && lf_has_extension(stem, ".zip.tar.gz.tgz"))
         *strrchr(stem, '.') = '\0';
-    int top = top_folder_length(listing, first);
-    loft_split split = stem ? lf_split_in(stem, (int)strlen(stem)) : LOFT_SPLIT_NONE;
-    bool is_needed = !top || (split && split != lf_split_in(listing->files[first].name, top));
+    const char *top = name_in_top_folder(l);
+    loft_split split = stem ? lf_split_named(stem, (int)strlen(stem)) : LOFT_SPLIT_NONE;
+    bool is_needed = !top || (split && split != lf_split_named(top, (int)strcspn(top, "/")));
     bool fine = stem != NULL;
-    for (int64_t i = first; fine && is_needed && i < listing->count; i++) {
-        char *name = lf_data_text(source, "%s/%s", stem, listing->files[i].name);
-        free(listing->files[i].name);
-        listing->files[i].name = name;
+    for (int64_t i = l->first; fine && is_needed && i < l->listing->count; i++) {
+        lf_file *file = &l->listing->files[i];
+        char *name = lf_data_text(source, "%s/%s", stem, file->name);
+        free(file->name);
+        file->name = name;
         fine = name != NULL;
     }
     free(stem);
     return fine;
 }
 
-static bool list_entries(lf_source source, lf_archive *archive, lf_file_list *listing,
-                         lf_file_list *links) {
+static bool list_entries(lf_source source, lister *l, lf_archive *archive) {
     while (lf_archive_next(source, archive)) {
         if (!archive->entry)
             return true;
         const char *stored = archive_entry_pathname(archive->entry);
-        if (!check_depth(source, stored))
-            return false;
-        char *name = name_in(source, archive, stored);
-        if (!name)
-            return false;
-        bool fine = lf_is_litter(name) || list_entry(source, archive, name, listing, links);
-        free(name);
-        if (!fine)
+        if (!check_depth(source, stored) ||
+            !list_entry(source, l, archive, lf_without_leading_dots(stored)))
             return false;
     }
     return false;
 }
 
-static bool list_archive(lf_source source, lf_file_list *listing) {
+static bool list_archive(lf_source source, lister *l) {
     lf_archive archive;
-    lf_file_list links = {0};
-    int64_t first = listing->count;
-    bool fine = lf_archive_open(source, &archive, expected);
+    bool fine = lf_archive_open(source, &archive, LF_PATHS_EXPECTED);
     locale_t before = uselocale(archive.utf8);
-    fine = fine && list_entries(source, &archive, listing, &links);
+    fine = fine && list_entries(source, l, &archive);
     uselocale(before);
     lf_archive_close(&archive);
-    fine = fine && resolve_links(source, listing, first, &links);
-    if (fine && listing->count > first)
-        fine = put_in_folder(source, listing, first);
-    lf_file_list_free(&links);
+    fine = fine && resolve_links(source, l) && put_in_folder(source, l);
+    lf_file_list_free(&l->links);
     return fine;
 }
 
-bool lf_list_files(lf_source source, lf_file_list *listing) {
+bool lf_list_files(lf_source source, lf_file_list *listing, lf_omissions *left_out) {
+    lister l = {listing, listing->count, left_out};
     struct stat status;
     if (stat(source.path, &status) != 0)
         return lf_refuse_errno(source);
     if (S_ISDIR(status.st_mode))
-        return list_folder(source, listing);
+        return list_folder(source, &l);
     if (!S_ISREG(status.st_mode))
         return LF_REFUSE(source, IO, "it is not a folder or a file");
     if (lf_has_extension(source.path, ".csv.tsv.txt"))
-        return add_from_disk(source, listing, LF_LIST_FILE, lf_last_part(source.path));
-    if (starts_as_image(source.path))
-        return add_from_disk(source, listing, LF_IMAGE_FILE, lf_last_part(source.path));
-    return list_archive(source, listing);
-}
-
-/* Reading */
-
-static uint8_t *room_for_file(lf_source source, int64_t size) {
-    if (size <= LARGEST_FILE)
-        return lf_data_allocate(source, (size_t)size, 1);
-    LF_REFUSE(source, FORMAT, "it is over the limit of 256 MiB for an image or a list");
-    return NULL;
-}
-
-static uint8_t *read_from_disk(lf_source source, int64_t *size) {
-    FILE *file = lf_open_file(source, size);
-    if (!file)
-        return NULL;
-    uint8_t *bytes = room_for_file(source, *size);
-    if (bytes)
-        *size = (int64_t)fread(bytes, 1, (size_t)*size, file);
-    if (ferror(file)) {
-        lf_refuse_errno(source);
-        free(bytes);
-        bytes = NULL;
-    }
-    fclose(file);
-    return bytes;
-}
-
-/* An archive is a stream, so to go back is to open it again. */
-static bool move_to(lf_source source, lf_cursor *cursor, const lf_file *file) {
-    lf_archive *archive = &cursor->archive;
-    source.path = file->archive;
-    bool is_ahead = cursor->path == file->archive && archive->number < file->entry;
-    cursor->path = NULL; /* until it has arrived */
-    if (!is_ahead) {
-        lf_archive_close(archive);
-        if (!lf_archive_open(source, archive, expected))
-            return false;
-    }
-    while (archive->number < file->entry) {
-        if (!lf_archive_next(source, archive))
-            return false;
-        if (!archive->entry)
-            return LF_REFUSE(source, IO, "it changed while it was read");
-    }
-    assert(archive->number == file->entry);
-    cursor->path = file->archive;
-    return true;
-}
-
-uint8_t *lf_read_file(lf_source source, lf_cursor *cursor, const lf_file *file, int64_t *size) {
-    source.path = file->place;
-    if (!file->archive)
-        return read_from_disk(source, size);
-    if (!move_to(source, cursor, file))
-        return NULL;
-    *size = archive_entry_size(cursor->archive.entry);
-    uint8_t *bytes = room_for_file(source, *size);
-    if (bytes && lf_archive_read(source, &cursor->archive, bytes, *size) &&
-        lf_archive_finish_entry(source, &cursor->archive))
-        return bytes;
-    free(bytes);
-    return NULL;
+        return add_from_disk(source, &l, LF_LIST_FILE, lf_last_part(source.path), &status);
+    if (lf_is_image_name(source.path) || starts_as_image(source.path))
+        return add_from_disk(source, &l, LF_IMAGE_FILE, lf_last_part(source.path), &status);
+    return list_archive(source, &l);
 }

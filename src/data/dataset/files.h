@@ -7,7 +7,8 @@
 typedef enum lf_file_kind {
     LF_IMAGE_FILE,
     LF_LIST_FILE,
-    LF_ARCHIVE_FILE /* at the top of a folder */
+    LF_POSSIBLE_LIST, /* by its name alone, it may be any table or text */
+    LF_ARCHIVE_FILE   /* at the top of a folder */
 } lf_file_kind;
 
 typedef struct lf_file {
@@ -15,7 +16,9 @@ typedef struct lf_file {
     char *name;  /* plain, and from the folder's own name on, as it would be in an archive of it */
     char *place; /* its path; or its archive's, a colon and its name */
     const char *archive; /* that archive's path, borrowed; or null */
-    int64_t entry;       /* its number there, which links to it share */
+    /* Links to one file share these: its number in the archive, and that of the archive's first
+     * file in the listing, negated; or its inode and its device. */
+    int64_t entry, volume;
 } lf_file;
 
 typedef struct lf_file_list {
@@ -23,25 +26,24 @@ typedef struct lf_file_list {
     int64_t count;
 } lf_file_list;
 
-/* Adds what is at the source's path, passing over litter. An archive's files are sorted by name. */
-bool lf_list_files(lf_source source, lf_file_list *listing);
+/* What a listing leaves out. */
+typedef struct lf_omissions {
+    lf_names litter, links, archives, lists, pickles, others;
+} lf_omissions;
+
+/* Adds what is at the source's path, sorted by name. */
+bool lf_list_files(lf_source source, lf_file_list *listing, lf_omissions *left_out);
+
+void lf_note_omissions(lf_source source, const lf_omissions *left_out);
 
 /* Takes over the file's name and place, and fails if either is null. */
 bool lf_add_file(lf_source source, lf_file_list *listing, lf_file file);
 
-/* The number of the file of this name among those of one archive, from `first` on; or -1. */
-int64_t lf_find_file(const lf_file_list *listing, int64_t first, const char *name);
+/* The number of the file of this name among the sorted ones from `first` to `end`; or -1. */
+int64_t lf_find_file(const lf_file_list *listing, int64_t first, int64_t end, const char *name);
 
 void lf_file_list_free(const lf_file_list *listing);
 
-/* Reads files in any order, but those of an archive fastest in the order of their entries. Start
- * it as zero, and close its archive at the end. */
-typedef struct lf_cursor {
-    const char *path;
-    lf_archive archive;
-} lf_cursor;
-
-/* A file's bytes, for free(); or null. One that is in no archive does not touch the cursor. */
-uint8_t *lf_read_file(lf_source source, lf_cursor *cursor, const lf_file *file, int64_t *size);
+#define LF_PATHS_EXPECTED "a folder, a CSV list or a whole zip or tar.gz archive"
 
 #endif

@@ -1,6 +1,7 @@
 /* Decoding a data set's images on loft's threads. The work goes in rounds, each a task batch, so
  * that between them the loading thread can report progress and be told to stop. */
 #include "data/dataset/load.h"
+#include "data/dataset/reading.h"
 #include "data/image/image.h"
 #include "loft/tasks.h"
 #include "loft/threads.h"
@@ -17,6 +18,8 @@ enum {
 typedef struct job {
     const lf_file *file;
     int64_t example;
+    char *fault; /* why its image is bad, for free(); or null */
+    loft_status status;
 } job;
 
 typedef struct decoding {
@@ -24,6 +27,7 @@ typedef struct decoding {
     loft_dataset *dataset;
     loft_image_options options;
     bool resizes;
+    int largest_side;
     job *jobs;            /* in the order of reading */
     lf_resizer *resizers; /* one for each task of a round */
     int64_t round_end;    /* no job from here on is begun in this round */
@@ -31,7 +35,7 @@ typedef struct decoding {
     pthread_mutex_t lock; /* for all below */
     lf_cursor cursor;
     int64_t started;
-    int64_t failed; /* the earliest job that has, or their number */
+    int64_t failed; /* the earliest job that has, other than by a bad image; or their number */
     loft_error error;
 } decoding;
 
@@ -55,12 +59,15 @@ static lf_source source_of(const decoding *d, claim *c) {
     return (lf_source){d->function, d->jobs[c->first].file->place, &c->error};
 }
 
-/* The first image has a round to itself, and gives the size if the options do not. */
+/* The first good image has a round to itself, and gives the size if the options do not. */
 static bool make_room(lf_source source, decoding *d, const lf_picture *first) {
     loft_dataset *dataset = d->dataset;
     if (!d->resizes) {
-        d->options.height = first->height;
-        d->options.width = first->width;
+        int side = d->largest_side;
+        bool is_too_large = side > 0 && (first->height > side || first->width > side);
+        d->options.height = is_too_large ? side : first->height;
+        d->options.width = is_too_large ? side : first->width;
+        d->resizes = side > 0;
     }
     dataset->C = d->options.channels;
     dataset->H = d->options.height;
@@ -73,7 +80,7 @@ static bool make_room(lf_source source, decoding *d, const lf_picture *first) {
 static bool store(decoding *d, claim *c, lf_resizer *resizer, const lf_picture *picture) {
     lf_source source = source_of(d, c);
     const loft_image_options *options = &d->options;
-    if (c->first == 0 && !make_room(source, d, picture))
+    if (!d->dataset->pixels && !make_room(source, d, picture))
         return false;
     if (!d->resizes && (options->height != picture->height || options->width != picture->width))
         return LF_REFUSE(source, SHAPE,
@@ -121,6 +128,19 @@ static void decode(decoding *d, claim *c, lf_resizer *resizer) {
     free(c->bytes);
 }
 
+/* Whether the fault is the image's own, and has been kept with its jobs. */
+static bool keep_fault(const decoding *d, const claim *c) {
+    if (c->error.status != LOFT_ERROR_FORMAT && c->error.status != LOFT_ERROR_IO)
+        return false;
+    for (int64_t i = c->first; i < c->end; i++) {
+        d->jobs[i].status = c->error.status;
+        d->jobs[i].fault = strdup(c->error.message);
+        if (!d->jobs[i].fault)
+            return false;
+    }
+    return true;
+}
+
 static void note_failure(decoding *d, const claim *c) {
     pthread_mutex_lock(&d->lock);
     if (c->first < d->failed) {
@@ -136,7 +156,7 @@ static loft_tensor decode_files(loft_task *task, void *user) {
     claim c;
     while (claim_next(d, &c)) {
         decode(d, &c, resizer);
-        if (c.error.status)
+        if (c.error.status && !keep_fault(d, &c))
             note_failure(d, &c);
     }
     return LOFT_NONE;
@@ -162,7 +182,7 @@ static void report(const decoding *d) {
 static void run_rounds(decoding *d, int threads) {
     report(d);
     while (d->started < d->dataset->count && !loft_error_status()) {
-        if (d->started == 0)
+        if (!d->dataset->pixels)
             run_round(d, 1, 1);
         else
             run_round(d, threads, (int64_t)threads * IMAGES_FOR_A_THREAD);
@@ -170,13 +190,41 @@ static void run_rounds(decoding *d, int threads) {
     }
 }
 
+/* Notes each bad image, and fails for them or leaves them out. */
+static void settle_faults(lf_source source, const decoding *d) {
+    loft_dataset *dataset = d->dataset;
+    const job *first = NULL;
+    lf_names others = {0};
+    for (const job *j = d->jobs; j < d->jobs + dataset->count; j++) {
+        if (!j->fault)
+            continue;
+        lf_note(source, LOFT_NOTE_BAD_EXAMPLE, "%s", j->fault);
+        if (first)
+            lf_add_name(&others, "%s", j->file->place);
+        first = first ? first : j;
+        free(dataset->examples[j->example].name);
+        dataset->examples[j->example].name = NULL;
+    }
+    if (first && (!d->options.skip_bad || others.count + 1 == dataset->count))
+        loft_fail(first->status, d->function, "%s%s%s", first->fault,
+                  others.count ? "; also bad: " : "", others.text);
+}
+
+static void keep_paths(lf_source source, loft_dataset *dataset, const lf_file_list *listing) {
+    for (int64_t i = 0; i < dataset->count && !loft_error_status(); i++) {
+        lf_example *example = &dataset->examples[i];
+        example->path = lf_data_text(source, "%s", listing->files[example->origin].place);
+    }
+}
+
 bool lf_decode_examples(lf_source source, loft_dataset *dataset, const lf_file_list *listing,
-                        const loft_image_options *options) {
+                        int largest_side) {
     int threads = loft_threads();
     decoding d = {.function = source.function,
                   .dataset = dataset,
-                  .options = *options,
-                  .resizes = options->height > 0,
+                  .options = *source.options,
+                  .resizes = source.options->height > 0,
+                  .largest_side = largest_side,
                   .lock = PTHREAD_MUTEX_INITIALIZER,
                   .failed = dataset->count};
     d.jobs = lf_data_allocate(source, (size_t)dataset->count, sizeof *d.jobs);
@@ -188,6 +236,12 @@ bool lf_decode_examples(lf_source source, loft_dataset *dataset, const lf_file_l
         run_rounds(&d, threads);
         for (int i = 0; i < threads; i++)
             lf_resizer_free(&d.resizers[i]);
+        if (!loft_error_status())
+            settle_faults(source, &d);
+        for (int64_t i = 0; i < dataset->count; i++)
+            free(d.jobs[i].fault);
+        lf_close_gaps(dataset);
+        keep_paths(source, dataset, listing);
     }
     lf_archive_close(&d.cursor.archive);
     free(d.resizers);

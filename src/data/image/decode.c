@@ -9,8 +9,30 @@ static bool is_png(const uint8_t *bytes, size_t size) {
     return size >= 8 && !memcmp(bytes, "\x89PNG\r\n\x1A\n", 8);
 }
 
+static bool is_jpeg(const uint8_t *bytes, size_t size) {
+    return size >= 3 && !memcmp(bytes, "\xFF\xD8\xFF", 3);
+}
+
+/* The name of a format that loft cannot decode; or null. */
+static const char *other_format(const uint8_t *bytes, size_t size) {
+    static const struct {
+        size_t place, length;
+        const char *signature, *name;
+    } formats[] = {{8, 4, "WEBP", "WebP"},     {0, 6, "GIF87a", "GIF"},
+                   {0, 6, "GIF89a", "GIF"},    {0, 4, "II*\0", "TIFF"},
+                   {0, 4, "MM\0*", "TIFF"},    {4, 7, "ftyphei", "HEIC"},
+                   {4, 8, "ftypmif1", "HEIC"}, {4, 8, "ftypavif", "AVIF"},
+                   {4, 4, "JXL ", "JPEG XL"},  {4, 6, "jP  \r\n", "JPEG 2000"}};
+    if (size < LF_SIGNATURE_BYTES)
+        return NULL;
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
+        if (!memcmp(bytes + formats[i].place, formats[i].signature, formats[i].length))
+            return formats[i].name;
+    return !memcmp(bytes, "BM", 2) && !memcmp(bytes + 6, "\0\0\0\0", 4) ? "BMP" : NULL;
+}
+
 bool lf_is_image(const uint8_t *bytes, size_t size) {
-    return is_png(bytes, size) || (size >= 3 && !memcmp(bytes, "\xFF\xD8\xFF", 3));
+    return is_png(bytes, size) || is_jpeg(bytes, size) || other_format(bytes, size);
 }
 
 /* Multiplies the other channels by the last, and drops it. An alpha also lets white through. */
@@ -56,8 +78,14 @@ static bool set_upright(lf_source source, lf_picture *picture) {
 
 bool lf_decode_image(lf_source source, const uint8_t *bytes, size_t size, lf_picture *picture) {
     *picture = (lf_picture){0};
-    if (!lf_is_image(bytes, size))
-        return LF_REFUSE(source, FORMAT, size ? "it is not a PNG or a JPEG" : "it is empty");
+    if (!is_png(bytes, size) && !is_jpeg(bytes, size)) {
+        const char *format = other_format(bytes, size);
+        return LF_REFUSE(source, FORMAT, "%s%s%s",
+                         size ? "it is not a PNG or a JPEG" : "it is empty", format ? ", but " : "",
+                         format ? format : "");
+    }
+    if (is_png(bytes, size) && size >= 16 && !memcmp(bytes + 12, "CgBI", 4))
+        return LF_REFUSE(source, FORMAT, "it is Apple's variant of PNG: convert it");
     bool is_decoded = is_png(bytes, size) ? lf_decode_png(source, bytes, size, picture)
                                           : lf_decode_jpeg(source, bytes, size, picture);
     if (!is_decoded)

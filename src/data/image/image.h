@@ -19,10 +19,10 @@ typedef struct lf_picture {
 } lf_picture;
 
 enum {
-    LF_SIGNATURE_BYTES = 8
+    LF_SIGNATURE_BYTES = 12
 };
 
-/* Whether the bytes start as a PNG or a JPEG does. */
+/* Whether the bytes start as an image does, in a format that loft can decode or not. */
 bool lf_is_image(const uint8_t *bytes, size_t size);
 
 /* Gives an upright picture, grey or RGB. What is transparent is laid over white. Free the pixels
@@ -38,6 +38,10 @@ bool lf_room_for_picture(lf_source source, lf_picture *picture, int64_t height, 
 
 /* From a TIFF header and what follows it; 0 if they give none. */
 int lf_exif_orientation(const uint8_t *tiff, size_t size);
+
+/* From an XMP packet, and from EXIF in hexadecimal, as ImageMagick puts it in a PNG's text. */
+int lf_xmp_orientation(const char *packet, size_t size);
+int lf_raw_profile_orientation(const char *text, size_t size);
 
 /* The weights that resize one axis. */
 typedef struct lf_filter {

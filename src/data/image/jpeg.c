@@ -26,7 +26,10 @@ static void escape(j_common_ptr jpeg) {
     jpeg_reader *reader = (jpeg_reader *)jpeg;
     char message[JMSG_LENGTH_MAX];
     jpeg->err->format_message(jpeg, message);
-    LF_REFUSE(reader->source, FORMAT, "the JPEG is damaged: %s", message);
+    int code = jpeg->err->msg_code;
+    bool is_sound = code == JERR_BAD_PRECISION || code == JERR_SOF_UNSUPPORTED;
+    LF_REFUSE(reader->source, FORMAT, "the JPEG is %s: %s",
+              is_sound ? "of a kind that loft cannot decode" : "damaged", message);
     longjmp(reader->escape, 1);
 }
 
@@ -46,11 +49,16 @@ static void limit_scans(j_common_ptr jpeg) {
     longjmp(reader->escape, 1);
 }
 
+/* EXIF's, or else XMP's. */
 static int orientation_of(const struct jpeg_decompress_struct *jpeg) {
-    for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next)
+    int exif = 0, xmp = 0;
+    for (jpeg_saved_marker_ptr marker = jpeg->marker_list; marker; marker = marker->next) {
         if (marker->data_length >= 6 && !memcmp(marker->data, "Exif\0", 6))
-            return lf_exif_orientation(marker->data + 6, marker->data_length - 6);
-    return 0;
+            exif = exif ? exif : lf_exif_orientation(marker->data + 6, marker->data_length - 6);
+        else if (!xmp)
+            xmp = lf_xmp_orientation((const char *)marker->data, marker->data_length);
+    }
+    return exif ? exif : xmp;
 }
 
 static bool read_jpeg(jpeg_reader *reader, const uint8_t *bytes, size_t size, lf_picture *picture) {

@@ -2,6 +2,7 @@
 
 #include "data/io/replace.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -32,7 +33,9 @@ FILE *lf_open_file(lf_source source, int64_t *size) {
     }
     int descriptor = open(source.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (descriptor < 0) {
-        lf_refuse_errno(source);
+        int cause = errno;
+        bool is_link = cause == ENOENT && lstat(source.path, &(struct stat){0}) == 0;
+        LF_REFUSE(source, IO, "%s%s", strerror(cause), is_link ? ": it is a broken link" : "");
         return NULL;
     }
     FILE *file = stream_of(source, descriptor, size);
@@ -75,15 +78,40 @@ static bool is_pth(const file_head *head) {
 
 /* Null if it is of no kind that loft knows. */
 static const char *kind_of(const file_head *head) {
+    static const struct {
+        size_t place;
+        const char *signature, *kind;
+    } kinds[] = {{0, "\x93NUMPY", "an .npy file"},
+                 {0, "version https:", "a Git LFS pointer"},
+                 {8, "{\"", "a safetensors file"},
+                 {0, "PK\3\4", "a zip archive or an .npz file"},
+                 {0, "\3757zXZ", "xz: unpack it"},
+                 {0, "BZh", "bzip2: unpack it"},
+                 {0, "\x28\xB5\x2F\xFD", "Zstandard: unpack it"},
+                 {0, "7z\xBC\xAF", "a 7z archive: unpack it"},
+                 {0, "Rar!", "a RAR archive: unpack it"},
+                 {0, "\x1F\x8B", "gzipped: unpack it"},
+                 {257, "ustar", "a tar archive"},
+                 {0, "\x89HDF", "HDF5: save its arrays as .npz"},
+                 {0, "MATLAB", "a MATLAB file: save its arrays as .npz"},
+                 {0, "PAR1", "Parquet: save it as CSV"},
+                 {0, "\xD0\xCF\x11\xE0", "an Office file: save it as CSV"},
+                 {0, "GGUF", "a GGUF file"},
+                 {0, "\x89PNG", "a PNG image"},
+                 {0, "\xFF\xD8\xFF", "a JPEG image"},
+                 {0, "%PDF", "a PDF file"}};
     if (head->size == 0)
         return "empty";
-    if (!memcmp(head->bytes, "\x93NUMPY", 6))
-        return "an .npy file";
-    if (!memcmp(head->bytes, "version https:", 14))
-        return "a Git LFS pointer";
-    if (!memcmp(head->bytes + 8, "{\"", 2))
-        return "a safetensors file";
-    return is_zip(head) ? "a zip archive or an .npz file" : NULL;
+    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+        if (!strncmp(head->bytes + kinds[i].place, kinds[i].signature, strlen(kinds[i].signature)))
+            return kinds[i].kind;
+    if (head->bytes[0] == '\x80' && head->bytes[1] >= 2 && head->bytes[1] <= 5)
+        return "a Python pickle: " LF_PICKLE_ADVICE;
+    if (memchr(head->bytes, '\0', head->size))
+        return NULL;
+    if (memmem(head->bytes, head->size, "\"weight_map\"", 12))
+        return "a shard index: load each file that it names, and merge the tables";
+    return head->size > 8 ? "text" : NULL;
 }
 
 bool lf_refuse_format(lf_source source, FILE *file, const char *expected) {

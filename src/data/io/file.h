@@ -14,6 +14,8 @@ int lf_peek_byte(FILE *file);
 int64_t lf_most_expansion(int64_t size);
 #define LF_EXPANSION_LIMITS "1100 times its size, and past 1 GiB 100 times"
 
+#define LF_PICKLE_ADVICE "loft's scripts/convert-pickles.py converts the field's image sets"
+
 /* Refuses a file that is not `expected`, and tells from its first bytes what it is instead. */
 bool lf_refuse_format(lf_source source, FILE *file, const char *expected);
 

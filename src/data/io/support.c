@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,20 +15,57 @@ static const char *end_of(const char *path) {
 }
 
 void lf_data_error(lf_source source, loft_status status, const char *format, ...) {
-    char cause[320];
+    char cause[480];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     loft_error error = {status};
     if (source.path && *source.path)
-        snprintf(error.message, sizeof error.message, "%s: %s", end_of(source.path), cause);
+        snprintf(error.message, sizeof error.message, "%s: %.*s", end_of(source.path),
+                 (int)(sizeof error.message - 3 - strlen(end_of(source.path))), cause);
     else
         snprintf(error.message, sizeof error.message, "%s", cause);
     if (!source.held)
         loft_fail(status, source.function, "%s", error.message);
     else if (!source.held->status)
         *source.held = error;
+}
+
+void lf_note(lf_source source, loft_note kind, const char *format, ...) {
+    if (!source.options || !source.options->note)
+        return;
+    char text[1280];
+    int start = source.path ? snprintf(text, sizeof text, "%s: ", end_of(source.path)) : 0;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text + start, sizeof text - (size_t)start, format, arguments);
+    va_end(arguments);
+    source.options->note(kind, text, source.options->user);
+}
+
+void lf_add_name(lf_names *names, const char *format, ...) {
+    const size_t room_for_count = 32;
+    char name[sizeof names->text - 40];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(name, sizeof name, format, arguments);
+    va_end(arguments);
+    char *end = names->text + names->length;
+    size_t room = sizeof names->text - names->length;
+    bool is_shown = names->shown == names->count && strlen(name) + 2 + room_for_count < room;
+    names->count++;
+    if (is_shown) {
+        names->length += (size_t)snprintf(end, room, "%s%s", names->shown ? ", " : "", name);
+        names->shown++;
+    } else {
+        snprintf(end, room, " and %" PRId64 " more", names->count - names->shown);
+    }
+}
+
+void lf_note_names(lf_source source, const char *what, const lf_names *names) {
+    if (names->count > 0)
+        lf_note(source, LOFT_NOTE_DOUBT, "%s (%" PRId64 "): %s", what, names->count, names->text);
 }
 
 bool lf_refuse_errno(lf_source source) {

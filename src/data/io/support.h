@@ -12,7 +12,33 @@
 typedef struct lf_source {
     const char *function, *path;
     loft_error *held; /* if not null, the first error waits here: a worker's is not its thread's */
+    const loft_image_options *options; /* of a load: its encoding, and who gets its notes */
 } lf_source;
+
+static inline lf_source lf_at(lf_source source, const char *path) {
+    source.path = path;
+    return source;
+}
+
+static inline const char *lf_plural(int64_t count) {
+    return count == 1 ? "" : "s";
+}
+
+/* A line of the load's report, which starts with the source's path. */
+void lf_note(lf_source source, loft_note kind, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Names for one line of a message: the first few, and how many more there are. Start it as zero. */
+typedef struct lf_names {
+    int64_t count, shown;
+    size_t length; /* of the names that are shown */
+    char text[280];
+} lf_names;
+
+void lf_add_name(lf_names *names, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Notes the doubt "`what` (count): names", unless there are none. */
+void lf_note_names(lf_source source, const char *what, const lf_names *names);
 
 /* LF_REFUSE records an error and is false, so a function can `return LF_REFUSE(...)`. So is
  * lf_refuse_errno, whose cause is the text of errno. */

@@ -4,17 +4,17 @@
 
 #include "data/io/support.h"
 
-/* Where some bytes come from, which decides how their encoding is guessed. */
+/* Where some bytes come from, which decides their encoding unless the load's options give one. */
 typedef enum lf_text_origin {
-    LF_DECODED_TEXT, /* it is UTF-8 already */
-    LF_FILE_NAME,    /* on disk or in a tar archive */
+    LF_UTF8_TEXT,
+    LF_FILE_NAME, /* on disk or in a tar archive */
     LF_ZIP_NAME,
-    LF_FILE_CONTENTS
+    LF_IMAGE_LIST
 } lf_text_origin;
 
 bool lf_is_utf8(const char *bytes, size_t size);
 
-/* `size` bytes as a UTF-8 text, for free(); or null. What is no character becomes U+FFFD. */
+/* `size` bytes as a UTF-8 text, for free(); or null. Bytes that do not decode are refused. */
 char *lf_to_utf8(lf_source source, const char *bytes, size_t size, lf_text_origin origin);
 
 /* A text as loft compares it, for free(); or null. It is UTF-8 with its accents composed, since

@@ -30,8 +30,12 @@ static loft_dtype widened(lf_element_type type) {
     return type.kind == LF_BOOLEAN ? LOFT_BOOL : LOFT_I64;
 }
 
+int lf_widened_bytes(lf_element_type type) {
+    return dtype_bytes[widened(type)];
+}
+
 char *lf_room_for_elements(lf_source source, lf_element_type type, int64_t count) {
-    return lf_data_allocate(source, (size_t)count, (size_t)dtype_bytes[widened(type)]);
+    return lf_data_allocate(source, (size_t)count, (size_t)lf_widened_bytes(type));
 }
 
 /* IEEE 754's binary16: a sign, 5 bits of exponent and 10 of fraction. */
@@ -67,7 +71,7 @@ static uint64_t widen(uint64_t bits, lf_element_type type) {
 /* Elements are widened in place, from the last to the first. */
 loft_tensor lf_tensor_of_elements(lf_source source, lf_element_type type, loft_dims shape,
                                   int64_t count, char *data) {
-    int size = dtype_bytes[widened(type)];
+    int size = lf_widened_bytes(type);
     assert(size >= type.bytes);
     bool is_ready = size == type.bytes && !type.is_big_endian && type.kind != LF_UNSIGNED;
     for (int64_t i = count - 1; !is_ready && i >= 0; i--) {

@@ -23,6 +23,9 @@ typedef struct lf_element_type {
 /* -1 for a shape that no tensor can have. */
 int64_t lf_count_elements(loft_dims shape);
 
+/* The size of such an element in a tensor. */
+int lf_widened_bytes(lf_element_type type);
+
 /* Room, for free(), to read `count` elements into; and their tensor, which overwrites them. */
 char *lf_room_for_elements(lf_source source, lf_element_type type, int64_t count);
 loft_tensor lf_tensor_of_elements(lf_source source, lf_element_type type, loft_dims shape,

@@ -103,14 +103,22 @@ static bool parse_header(const char *at, header *h) {
 static const char *elements_named(char letter) {
     if (letter == 'c')
         return "complex numbers";
-    if (letter == 'S' || letter == 'U')
-        return "texts";
     if (letter == 'M' || letter == 'm')
         return "times";
     return "other elements";
 }
 
-static bool read_type(lf_source source, const header *h, lf_element_type *type) {
+/* `code` is as "U12": twelve characters of four bytes, or with S of one. */
+static void read_text_type(const char *code, bool is_big_endian, lf_array *array) {
+    array->is_text = true;
+    array->type = (lf_element_type){LF_UNSIGNED, *code == 'U' ? 4 : 1, is_big_endian};
+    if (array->shape.count < LOFT_MAX_RANK)
+        array->shape.at[array->shape.count++] = strtoll(code + 1, NULL, 10);
+    else
+        array->shape.at[0] = INT64_MAX;
+}
+
+static bool read_type(lf_source source, const header *h, lf_array *array) {
     static const struct {
         char letter;
         lf_element_kind kind;
@@ -123,12 +131,18 @@ static bool read_type(lf_source source, const header *h, lf_element_type *type) 
     const char *code = strchr("<>|=", *text) ? text + 1 : text; /* past the byte order */
     for (size_t i = 0; i < sizeof known / sizeof *known; i++) {
         if (*code == known[i].letter && strlen(code) == 2 && strchr(known[i].sizes, code[1])) {
-            *type = (lf_element_type){known[i].kind, code[1] - '0', *text == '>'};
+            array->type = (lf_element_type){known[i].kind, code[1] - '0', *text == '>'};
             return true;
         }
     }
+    if (*code == 'U' || *code == 'S') {
+        read_text_type(code, *text == '>', array);
+        return true;
+    }
     if (*code == 'O')
-        return LF_REFUSE(source, FORMAT, "it is a pickled array of objects: save plain numbers");
+        return LF_REFUSE(source, FORMAT,
+                         "it is a pickled array of objects: save plain numbers, or texts with "
+                         "astype(str)");
     if (*code == 'V')
         return LF_REFUSE(source, FORMAT, "it is a record array: save each field by itself");
     return LF_REFUSE(source, FORMAT, "it has the type %s, of %s, which loft does not read", text,
@@ -165,40 +179,46 @@ static bool read_header(lf_source source, lf_read_fn *read_bytes, void *stream, 
     return fine;
 }
 
-static loft_dims reversed(loft_dims dims) {
-    loft_dims result = dims;
-    for (int i = 0; i < dims.count; i++)
-        result.at[i] = dims.at[dims.count - 1 - i];
-    return result;
-}
-
-/* Releases the tensor that it is given. */
-static loft_tensor reverse_axes(loft_tensor stored, int rank) {
-    loft_tensor x = loft_permute(stored, reversed((loft_dims){rank, {0, 1, 2, 3, 4, 5, 6, 7}}));
-    loft_release(stored);
-    return x;
-}
-
-loft_tensor lf_read_npy(lf_source source, lf_read_fn *read_bytes, void *stream, int64_t size) {
+bool lf_read_array(lf_source source, lf_read_fn *read_bytes, void *stream, int64_t size,
+                   lf_array *array) {
     header h = {0};
-    lf_element_type type;
-    if (!read_header(source, read_bytes, stream, &size, &h) || !read_type(source, &h, &type))
+    *array = (lf_array){0};
+    if (!read_header(source, read_bytes, stream, &size, &h))
+        return false;
+    *array = (lf_array){.shape = h.shape, .is_fortran = h.is_fortran};
+    if (!read_type(source, &h, array))
+        return false;
+    array->count = lf_count_elements(array->shape);
+    if (array->count < 0)
+        return LF_REFUSE(source, FORMAT, "its shape is not " LF_SHAPE_LIMITS);
+    int64_t bytes = array->count * array->type.bytes;
+    if (bytes > size)
+        return LF_REFUSE(source, FORMAT, "it is cut short: its header promises %" PRId64 " bytes",
+                         bytes);
+    array->data = lf_data_allocate(source, (size_t)bytes, 1);
+    return array->data && read_bytes(source, stream, array->data, bytes);
+}
+
+loft_tensor lf_tensor_of_array(lf_source source, lf_array *array) {
+    size_t bytes = (size_t)array->count * (size_t)lf_widened_bytes(array->type);
+    char *room = realloc(array->data, bytes + 1);
+    if (!room) {
+        LF_REFUSE(source, MEMORY, "out of memory for %zu bytes", bytes);
         return LOFT_NONE;
-    int64_t count = lf_count_elements(h.shape);
-    char *data = NULL;
-    if (count < 0)
-        LF_REFUSE(source, FORMAT, "its shape is not " LF_SHAPE_LIMITS);
-    else if (count * type.bytes > size)
-        LF_REFUSE(source, FORMAT, "it is cut short: its header promises %" PRId64 " bytes",
-                  count * type.bytes);
-    else
-        data = lf_room_for_elements(source, type, count);
-    loft_tensor x = LOFT_NONE;
-    if (data && read_bytes(source, stream, data, count * type.bytes))
-        x = lf_tensor_of_elements(source, type, h.is_fortran ? reversed(h.shape) : h.shape, count,
-                                  data);
-    free(data);
-    return h.is_fortran && h.shape.count > 1 ? reverse_axes(x, h.shape.count) : x;
+    }
+    array->data = room;
+    int reversed = array->is_fortran ? array->shape.count - array->is_text : 0;
+    loft_dims stored = array->shape, order = {stored.count, {0, 1, 2, 3, 4, 5, 6, 7}};
+    for (int axis = 0; axis < reversed; axis++) {
+        order.at[axis] = reversed - 1 - axis;
+        stored.at[axis] = array->shape.at[reversed - 1 - axis];
+    }
+    loft_tensor x = lf_tensor_of_elements(source, array->type, stored, array->count, room);
+    if (reversed < 2)
+        return x;
+    loft_tensor permuted = loft_permute(x, order);
+    loft_release(x);
+    return permuted;
 }
 
 static bool read_from_file(lf_source source, void *file, void *bytes, int64_t size) {
@@ -214,10 +234,15 @@ loft_tensor loft_npy_load(const char *path) {
     if (!file)
         return LOFT_NONE;
     loft_tensor x = LOFT_NONE;
-    if (lf_peek_byte(file) == (uint8_t)magic[0])
-        x = lf_read_npy(source, read_from_file, file, size);
-    else
-        lf_refuse_format(source, file, "an .npy file");
+    lf_array array = {0};
+    bool fine = lf_peek_byte(file) == (uint8_t)magic[0]
+                    ? lf_read_array(source, read_from_file, file, size, &array)
+                    : lf_refuse_format(source, file, "an .npy file");
+    if (fine && array.is_text)
+        LF_REFUSE(source, FORMAT, "it is an array of texts, and a tensor holds numbers");
+    else if (fine)
+        x = lf_tensor_of_array(source, &array);
+    free(array.data);
     fclose(file);
     return x;
 }

@@ -29,49 +29,67 @@ static bool make_room(lf_source source, arrays *all) {
     return true;
 }
 
-static bool read_array(lf_source source, lf_archive *archive, const char *file, arrays *all) {
-    if (!make_room(source, all))
-        return false;
+static bool visit_entry(lf_source source, lf_archive *archive, const char *file, int stem,
+                        lf_array_fn *visit, void *user) {
     char *place = lf_data_text(source, "%s: %s", source.path, file);
     if (!place)
         return false;
     source.path = place;
-    int64_t size = archive_entry_size(archive->entry);
-    int stem = (int)(strlen(file) - strlen(".npy"));
-    all->names[all->count] = lf_data_text(source, "%.*s", stem, file);
-    loft_tensor x = lf_read_npy(source, read_from_archive, archive, size);
-    all->tensors[all->count++] = x;
-    bool fine = x.id && lf_archive_finish_entry(source, archive);
+    lf_array array;
+    bool fine = lf_read_array(source, read_from_archive, archive,
+                              archive_entry_size(archive->entry), &array) &&
+                lf_archive_finish_entry(source, archive) && visit(source, file, stem, &array, user);
+    free(array.data);
     free(place);
     return fine;
 }
 
-static bool read_arrays(lf_source source, lf_archive *archive, arrays *all) {
-    bool has_others = false;
+static bool visit_entries(lf_source source, lf_archive *archive, lf_wanted_fn *is_wanted,
+                          lf_array_fn *visit, void *user) {
+    bool has_arrays = false, has_others = false;
     while (lf_archive_next(source, archive) && archive->entry) {
         const char *name = archive_entry_pathname(archive->entry);
-        if (!lf_has_extension(name, ".npy") || !strncmp(name, "__MACOSX/", 9))
+        if (!lf_has_extension(name, ".npy") || !strncmp(name, "__MACOSX/", 9)) {
             has_others = true;
-        else if (!read_array(source, archive, name, all))
+            continue;
+        }
+        has_arrays = true;
+        int stem = (int)(strlen(name) - strlen(".npy"));
+        if ((!is_wanted || is_wanted(name, stem, user)) &&
+            !visit_entry(source, archive, name, stem, visit, user))
             return false;
     }
-    if (has_others && all->count == 0)
+    if (has_others && !has_arrays)
         lf_refuse_format(source, archive->file, "an .npz file");
     return !loft_error_status();
 }
 
+bool lf_visit_npz(lf_source source, lf_wanted_fn *is_wanted, lf_array_fn *visit, void *user) {
+    lf_archive archive;
+    bool fine = lf_archive_open(source, &archive, "an .npz file");
+    locale_t before = uselocale(archive.utf8);
+    fine = fine && visit_entries(source, &archive, is_wanted, visit, user);
+    uselocale(before);
+    lf_archive_close(&archive);
+    return fine;
+}
+
+static bool add_tensor(lf_source source, const char *name, int length, lf_array *array,
+                       void *user) {
+    arrays *all = user;
+    if (!make_room(source, all))
+        return false;
+    all->names[all->count] = lf_data_text(source, "%.*s", length, name);
+    all->tensors[all->count] = lf_tensor_of_array(source, array);
+    all->count++;
+    return !loft_error_status();
+}
+
 loft_params loft_npz_load(const char *path) {
-    lf_source source = {__func__, path};
-    lf_archive archive = {0};
     arrays all = {0};
     loft_params table = LOFT_NO_PARAMS;
-    if (!loft_error_status() && lf_archive_open(source, &archive, "an .npz file")) {
-        locale_t before = uselocale(archive.utf8);
-        if (read_arrays(source, &archive, &all))
-            table = loft_params_from((const char *const *)all.names, all.tensors, all.count);
-        uselocale(before);
-    }
-    lf_archive_close(&archive);
+    if (!loft_error_status() && lf_visit_npz((lf_source){__func__, path}, NULL, add_tensor, &all))
+        table = loft_params_from((const char *const *)all.names, all.tensors, all.count);
     for (int i = 0; i < all.count; i++) {
         loft_release(all.tensors[i]);
         free(all.names[i]);

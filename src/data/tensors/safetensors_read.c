@@ -24,7 +24,7 @@ static bool parse_header(lf_safetensors *r, const char *text, size_t length) {
     if (r->has_checksum && !lf_verify_header(r->source, text, length, &r->data_crc))
         return false;
     json_error_t error;
-    r->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+    r->header = json_loadb(text, length, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &error);
     if (!json_is_object(r->header))
         return LF_REFUSE(r->source, FORMAT, "its header is not a JSON object: %s", error.text);
     if (!r->has_checksum && *lf_safetensors_text(r, LF_CHECKSUM_KEY)) /* it has been moved */
@@ -75,6 +75,8 @@ const char *lf_safetensors_text(const lf_safetensors *reader, const char *key) {
 }
 
 typedef struct entry {
+    const char *name;
+    int number; /* in the header */
     const lf_element_type *type;
     loft_dims shape;
     int64_t count;
@@ -133,28 +135,45 @@ static loft_tensor read_tensor(const lf_safetensors *r, const entry *e) {
     return tensor;
 }
 
-/* Returns how many it has read, which is all of them unless an error is pending. */
+static int by_offsets(const void *x, const void *y) {
+    const entry *a = x, *b = y;
+    if (a->first != b->first)
+        return a->first < b->first ? -1 : 1;
+    return (a->end > b->end) - (a->end < b->end);
+}
+
+/* Sorts the entries. Overlaps would also let a small file ask for much memory. */
+static bool check_overlaps(const lf_safetensors *r, entry *entries, int count) {
+    qsort(entries, (size_t)count, sizeof *entries, by_offsets);
+    json_int_t end = 0;
+    for (const entry *e = entries; e < entries + count; e++) {
+        if (e->count > 0 && e->first < end)
+            return LF_REFUSE(r->source, FORMAT, "its tensors overlap, at \"%s\"", e->name);
+        end = e->count > 0 ? e->end : end;
+    }
+    return true;
+}
+
+/* Returns how many there are, or 0. They are in the header's order, and null after an error. */
 static int read_tensors(const lf_safetensors *r, const char **names, loft_tensor *tensors) {
+    entry *entries = lf_data_allocate(r->source, json_object_size(r->header), sizeof *entries);
     int count = 0;
-    int64_t total = 0;
-    for (void *at = json_object_iter(r->header); at && !loft_error_status();
+    bool fine = entries != NULL;
+    for (void *at = json_object_iter(r->header); at && fine;
          at = json_object_iter_next(r->header, at)) {
         const char *name = json_object_iter_key(at);
         if (!strcmp(name, LF_METADATA_KEY))
             continue;
-        entry e;
-        if (!describe(r, name, json_object_iter_value(at), &e))
-            break;
-        total += e.end - e.first;
-        if (total > r->data_bytes) { /* so that a small file cannot ask for much memory */
-            LF_REFUSE(r->source, FORMAT, "its tensors overlap");
-            break;
-        }
         names[count] = name;
-        tensors[count] = read_tensor(r, &e);
+        entries[count] = (entry){name, count};
+        fine = describe(r, name, json_object_iter_value(at), &entries[count]);
         count++;
     }
-    return count;
+    fine = fine && check_overlaps(r, entries, count);
+    for (int i = 0; fine && i < count && !loft_error_status(); i++)
+        tensors[entries[i].number] = read_tensor(r, &entries[i]);
+    free(entries);
+    return fine ? count : 0;
 }
 
 loft_params lf_safetensors_read(const lf_safetensors *reader) {

@@ -26,13 +26,17 @@ static long number_in(const char *variable) {
     return text ? strtol(text, NULL, 10) : 0;
 }
 
-/* As the launcher says: Open MPI's, MPICH's or srun with PMI-2, and srun with PMIx. */
+/* As the launcher says: Open MPI's, MPICH's or srun with PMI-2, and any other srun. */
 static long ranks_started(void) {
     if (!lf_environment_switch("LOFT_MPI", true))
         return 1;
     long count = number_in("OMPI_COMM_WORLD_SIZE");
     count = count ? count : number_in("PMI_SIZE");
-    return count || !getenv("PMIX_RANK") ? count : number_in("SLURM_STEP_NUM_TASKS");
+    return count ? count : number_in("SLURM_STEP_NUM_TASKS");
+}
+
+static bool has_process_manager(void) {
+    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMI_SIZE") || getenv("PMIX_RANK");
 }
 
 static void close_at_exit(void) {
@@ -59,6 +63,10 @@ static void connect(long started) {
                 "%ld ranks were started, but MPI sees %d: build loft with the launcher's MPI",
                 started, found.ranks.count);
         found.close();
+    } else if (!found.allows_threads) {
+        LF_FAIL(DEVICE, "MPI's thread level is too low: start it with MPI_Init_thread and "
+                        "MPI_THREAD_SERIALIZED, or leave that to loft");
+        found.close();
     } else {
         world = found;
         opened_by = getpid();
@@ -72,7 +80,12 @@ loft_ranks loft_ranks_open(void) {
     if (!has_tried && !lf_status()) {
         has_tried = true;
         world.ranks.cpus = loft_threads();
-        if (ranks_started() > 1)
+        if (ranks_started() > 1 && !has_process_manager())
+            LF_FAIL(DEVICE,
+                    "srun has started %ld tasks without PMI: give it --mpi=pmix or --mpi=pmi2, or "
+                    "set LOFT_MPI=0 for runs that are independent",
+                    ranks_started());
+        else if (ranks_started() > 1)
             connect(ranks_started());
     }
     return world.ranks;

@@ -137,7 +137,8 @@ START_TEST(an_image_cut_anywhere_is_refused_by_name) {
     for (int i = 0; i < 2; i++) {
         size_t size;
         const unsigned char *bytes = read_bytes(i ? "whole.jpg" : "whole.png", &size);
-        for (size_t kept = 0; kept < size; kept++) {
+        const size_t last_chunk = 12; /* of a PNG, which Pillow does without */
+        for (size_t kept = 0; kept < (i ? size : size - last_chunk); kept++) {
             write_bytes("set/cut.png", bytes, kept);
             EXPECT_ERROR(load("set", 0), FORMAT,
                          kept < 8 ? "set/cut.png: "

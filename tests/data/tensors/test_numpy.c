@@ -75,7 +75,7 @@ START_TEST(what_is_no_plain_array_is_refused_by_name) {
         {HEADER("'|O'", "False", "(1,)"), "raw.npy: it is a pickled array"},
         {HEADER("[('a', '<i4'), ('b', '<f4')]", "False", "(1,)"), "raw.npy: it is a record array"},
         {HEADER("'<c8'", "False", "(1,)"), "<c8, of complex numbers"},
-        {HEADER("'<U2'", "False", "(1,)"), "<U2, of texts"},
+        {HEADER("'<U2'", "False", "(1,)"), "an array of texts"},
         {HEADER("'<M8[ns]'", "False", "(1,)"), "of times"},
         {HEADER("'<f16'", "False", "(1,)"), "the type <f16"},
         {HEADER("'<u8'", "False", "(1,)"), "too large for int64"},
@@ -155,6 +155,10 @@ START_TEST(an_npz_can_be_zip64_and_its_faults_name_the_array) {
     write_archive("a.npz", names, 2, "");
     EXPECT_ERROR(loft_npz_load("a.npz"), FORMAT, "a.npz: y.npy: it is a pickled array");
     ck_assert_int_eq(loft_live_bytes(), 0);
+    write_npy("y.npy", 1, HEADER("'<U2'", "False", "(2,)"), "a\0\0\0\xE9\0\0\0b\0\0\0\0\0\0", 16);
+    write_archive("a.npz", names, 2, "");
+    EXPECT_CLOSE(loft_params_get(loft_npz_load("a.npz"), "y"),
+                 loft_reshape(VECTOR('a', 0xE9, 'b', 0), LOFT_DIMS(2, 2)), 0);
     write_archive("a.npz", names, 1, "zip64,compression=store");
     EXPECT_VALUES(loft_params_get(loft_npz_load("a.npz"), "x"), 0, 'a', 'b', 'c');
     size_t size;

@@ -79,7 +79,9 @@ START_TEST(a_damaged_file_is_refused_with_its_fault) {
         {"{" ENTRY("x", "F32", "[4611686018427387904,4]", "[0,0]") "}", "the shape"},
         {"{" ENTRY("x", "F32", "[3]", "[0,12]") "}", "raw: it is cut short within \"x\""},
         {"{" ENTRY("x", "F32", "[2]", "[0,8]") "," ENTRY("y", "F32", "[2]", "[0,8]") "}",
-         "overlap"}};
+         "overlap"},
+        {"{" ENTRY("x", "U8", "[2]", "[1,3]") "," ENTRY("y", "U8", "[2]", "[0,2]") "}",
+         "overlap, at \"x\""}};
     for (int i = 0; i < COUNT(cases); i++)
         EXPECT_ERROR(load_raw(cases[i][0], "12345678", 8), FORMAT, cases[i][1]);
     static char deep[8 + 10000] = "\x10\x27";
@@ -90,6 +92,11 @@ START_TEST(a_damaged_file_is_refused_with_its_fault) {
     EXPECT_ERROR(loft_safetensors_load("page"), FORMAT, "page: it is not a safetensors file");
     EXPECT_ERROR(loft_safetensors_load("absent"), IO, "absent: No such file");
     ck_assert_int_eq(loft_live_bytes(), 0);
+    EXPECT_VALUES(loft_params_at(load_raw("{\"__metadata__\":{\"a\":\"\\u0000\"}," ENTRY(
+                                              "x", "U8", "[1]", "[0,1]") "}",
+                                          "a", 1),
+                                 0),
+                  0, 'a');
 }
 END_TEST
 
