@@ -20,8 +20,8 @@ FAULTS = [
     ("core/ops/norm.c", "vjp->grad_in[GAMMA] = out[2];", ""),
     ("core/ops/norm.c", "lf_add_product(1, q, 1, p, h)", "lf_add_product(1, q, -1, p, h)"),
     ("core/ops/matmul.c", "other, vjp->g, addend)", "other, vjp->g, LOFT_NONE)"),
-    ("cpu/tuned/norm.c", " + gamma_r * r * T", ""),
-    ("cpu/tuned/norm.c", "q - gamma_r * u,", "q + gamma_r * u,"),
+    ("cpu/tuned/norm.c", " - r * r * T", ""),
+    ("cpu/tuned/norm.c", "q - gamma_r * m.u,", "q + gamma_r * m.u,"),
     ("cpu/tuned/tile.c", "total(sum[m]) + addend", "total(sum[m]) - addend"),
     ("nn/optim/rules.c", 'lf_over(v, bias_correction(u, "beta2"))', "v"),
 ]

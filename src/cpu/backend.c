@@ -31,6 +31,10 @@ static lf_cpu_kernel *const reference_kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_NORM] = lf_reference_norm,
     [LF_KERNEL_NORM_GRAD] = lf_reference_norm_grad,
     [LF_KERNEL_NORM_GRAD2] = lf_reference_norm_grad2,
+    [LF_KERNEL_PATCH_MOMENTS] = lf_reference_patch_moments,
+    [LF_KERNEL_STEM] = lf_reference_stem,
+    [LF_KERNEL_STEM_PICK] = lf_reference_stem_pick,
+    [LF_KERNEL_STEM_WEIGHT] = lf_reference_stem_weight,
     [LF_KERNEL_SOFTMAX] = lf_reference_softmax,
     [LF_KERNEL_CENTRE] = lf_reference_centre,
     [LF_KERNEL_BALANCE] = lf_reference_balance,
@@ -108,6 +112,8 @@ static bool loops_over_lanes(lf_kernel kernel) {
 }
 
 static loft_status run_lane(lf_cpu_kernel *tuned, const lf_launch *launch) {
+    if (lf_is_group_norm(launch))
+        return lf_run_by_image(tuned, reference_kernels[launch->kernel], launch);
     loft_status status = tuned ? tuned(launch) : LF_DECLINED;
     return status == LF_DECLINED ? reference_kernels[launch->kernel](launch) : status;
 }

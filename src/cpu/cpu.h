@@ -33,6 +33,16 @@ loft_status lf_cpu_run_with(const lf_instruction_set *set, const lf_launch *laun
  * this CPU cannot run; the back end's `run` then returns LOFT_ERROR_ARGUMENT. */
 const lf_instruction_set *lf_cpu_chosen_set(void);
 
+/* The norms' kernels see a group norm one image at a time. `tuned` can be null. */
+bool lf_is_group_norm(const lf_launch *launch);
+loft_status lf_run_by_image(lf_cpu_kernel *tuned, lf_cpu_kernel *reference,
+                            const lf_launch *launch);
+
+/* How many channels share their statistics. */
+static inline int64_t lf_group_size(const lf_launch *launch, int64_t channels) {
+    return launch->attrs->norm.groups ? channels / launch->attrs->norm.groups : 1;
+}
+
 static inline bool lf_is_float(const lf_array *array) {
     return lf_dtypes[array->dtype].dtype_class == LF_FLOAT_CLASS;
 }

@@ -290,3 +290,19 @@ void check_thread_independence(const lf_launch *launch) {
     ck_assert_int_eq(loft_set_threads(0), LOFT_OK);
     drop(&before);
 }
+
+lf_array *sometimes(lf_array *array) {
+    return draw_whole(0, 2) ? array : NULL;
+}
+
+lf_array *like(const lf_array *array) {
+    const int64_t *shape = array->shape;
+    return array->rank == 4 ? new_image(array->dtype, 1, shape[0], shape[1], shape[2], shape[3])
+                            : new_array(array->dtype, 1, array->rank, shape, NULL);
+}
+
+void check_both(const lf_launch *launch, bool is_large) {
+    check_against_reference(launch, is_large ? 4000 : 400);
+    if (is_large)
+        check_thread_independence(launch);
+}

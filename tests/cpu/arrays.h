@@ -19,6 +19,10 @@ lf_array *new_array(loft_dtype dtype, int lanes, int rank, const int64_t *shape,
 lf_array *new_image(loft_dtype dtype, int lanes, int64_t N, int64_t C, int64_t H, int64_t W);
 /* In a drawn order, sometimes with gaps. */
 lf_array *new_scattered(loft_dtype dtype, int lanes, int rank, const int64_t *shape);
+/* One lane of the same shape and type: an image if it has four axes. */
+lf_array *like(const lf_array *array);
+/* The array, or one time in three null. */
+lf_array *sometimes(lf_array *array);
 /* One lane in logical order, holding `values`. */
 lf_array *new_filled(loft_dtype dtype, int rank, const int64_t *shape, const double *values);
 
@@ -42,5 +46,8 @@ void check_against_reference(const lf_launch *launch, double epsilons);
 
 /* Every tuned set must give the same bits on 1, 2 and 7 threads. */
 void check_thread_independence(const lf_launch *launch);
+
+/* The first of those for kernels with long sums, and for a large launch the second too. */
+void check_both(const lf_launch *launch, bool is_large);
 
 #endif

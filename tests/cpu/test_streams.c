@@ -203,22 +203,6 @@ START_TEST(gathers_match_the_reference) {
 }
 END_TEST
 
-static lf_array *sometimes(lf_array *array) {
-    return draw_whole(0, 2) ? array : NULL;
-}
-
-static lf_array *like(const lf_array *array) {
-    const int64_t *shape = array->shape;
-    return array->rank == 4 ? new_image(array->dtype, 1, shape[0], shape[1], shape[2], shape[3])
-                            : new_array(array->dtype, 1, array->rank, shape, NULL);
-}
-
-static void check_both(const lf_launch *launch, bool is_large) {
-    check_against_reference(launch, is_large ? 4000 : 400);
-    if (is_large)
-        check_thread_independence(launch);
-}
-
 START_TEST(norms_match_the_reference) {
     for (int seed = 0; seed < 120; seed++) {
         start_case(seed);

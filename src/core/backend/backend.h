@@ -110,7 +110,22 @@ typedef struct lf_norm_attrs {
     /* An unpadded max-pool whose stride is its size, with R S < LF_NO_WINNER; 1 x 1 for none. */
     lf_window pool;
     bool relu;
+    /* These two are the CPU's alone. */
+    bool averages;  /* the pool is an average, after the ReLU, and its windows cover the image */
+    int32_t groups; /* of a group norm; 0 for batch norm */
 } lf_norm_attrs;
+
+/* A first layer's convolution, which has few input channels, and what follows it. */
+typedef struct lf_stem_attrs {
+    lf_window window; /* with one group */
+    bool pools;       /* a 2 x 2 max-pool whose stride is 2 */
+    bool relu;
+} lf_stem_attrs;
+
+/* The most elements of a stem's patch. */
+enum {
+    LF_MOST_TAPS = 32
+};
 
 /* The rows of a batch norm's statistics. */
 typedef enum lf_stat {
@@ -128,6 +143,7 @@ typedef union lf_attrs {
     lf_random_attrs random;
     lf_window window;
     lf_norm_attrs norm;
+    lf_stem_attrs stem;
 } lf_attrs;
 
 /* `winners` has the shape and order of a pool's output, and gives the position r S + s of each
@@ -194,7 +210,12 @@ typedef enum lf_kernel {
     /* Batch norm, fused with what follows it. Vectors [C] and stats [3,C] are dense. Below, per
      * channel: <v> is the mean of v over the M = N H W pixels, r = (variance + eps)^-1/2,
      * h = (x - mean) r, and D(v) = v - <v> - h <v h>. The constants are attrs.norm. pick and unpool
-     * are POOL_PICK and UNPOOL, or the identity where winners is null. */
+     * are POOL_PICK and UNPOOL, or the identity where winners is null. An average pool's winners
+     * have x's shape, and are those of the ReLU alone.
+     *
+     * In a group norm each image is a batch of its own, with its own vectors and stats: they are
+     * [N,C] and [N,3,C], and an addend has all four axes. <v> is then also over the channels of a
+     * group, and [v] stays the sum over one channel's pixels. */
 
     /* image x -> stats, with the rows of lf_stat. They are accurate when |mean| >> deviation, and
      * when the variance does not fit the type. The deviation can be lost where eps dwarfs its
@@ -205,16 +226,32 @@ typedef enum lf_kernel {
      * when there is neither a pool nor a ReLU. */
     LF_KERNEL_NORM,
     /* image gy, image x, stats, gamma, winners?, addend? -> image gx?, ggamma, gbeta.
-     * With g = unpool(gy): gx = gamma r D(g), ggamma = M <g h>, gbeta = M <g>. */
+     * With g = unpool(gy) and G = gamma g: gx = r D(G), ggamma = [g h], gbeta = [g]. */
     LF_KERNEL_NORM_GRAD,
     /* The gradient of <u, gx> + <p, ggamma> + <q, gbeta>, where a null u, p or q is zero:
      * image gy, image x, stats, gamma, winners?, addend?, image u?, p?, q?
      *     -> image for_x?, image for_gy?, for_gamma.
-     * With g = unpool(gy) and T = <u g> - <u> <g> - <u h> <g h>:
-     *     for_x = r ((p - gamma r <u h>) D(g) - gamma r <g h> D(u)) - gamma r^2 T h
+     * With T = <u G> - <u> <G> - <u h> <G h>:
+     *     for_x = r D(p g) - r^2 (<u h> D(G) + <G h> D(u) + T h)
      *     for_gy = pick(gamma r D(u) + p h + q)
-     *     for_gamma = M r T */
+     *     for_gamma = r [g D(u)] */
     LF_KERNEL_NORM_GRAD2,
+
+    /* A stem, on the CPU alone and in float32. The constants are attrs.stem. A patch is the D = R S
+     * C elements of x that one pixel of the convolution reads, in a filter's order, and then a 1.
+     * So `weights` [D + 1, K] ends with a bias. All arrays but x, y and winners are dense in
+     * logical order. */
+
+    /* x [N,C,H,W], with any strides -> centred, float64 means [2, D], float64 covariance [D, D].
+     * `centred` is x with its padding, less about the mean of each channel. The means are those of
+     * its patches and of x's. The covariance is biased. */
+    LF_KERNEL_PATCH_MOMENTS,
+    /* centred, weights -> image y, winners?: as LF_KERNEL_NORM, for pool(patches weights). */
+    LF_KERNEL_STEM,
+    /* centred, weights, winners? -> image y: pick(patches weights). */
+    LF_KERNEL_STEM_PICK,
+    /* centred, image gy, winners? -> weights: patches' unpool(gy), the transpose of STEM_PICK. */
+    LF_KERNEL_STEM_WEIGHT,
 
     /* Softmax over the last axis, of arrays that are dense in logical order. A row of -inf has p =
      * 0, and logits of +inf share their row. Where one p is near 1, no result loses digits to 1 -

@@ -1,21 +1,78 @@
-/* Batch norm as users call it: it checks the operands, measures the statistics and defers the rest.
- */
+/* Batch and group norm as layers call them. Each checks the operands, measures the statistics, and
+ * defers the rest so that it can absorb an add, a ReLU and a pool. */
 #include "core/device/device.h"
 #include "core/graph/scope.h"
-#include "core/ops/fusion.h"
+#include "core/ops/norm.h"
 #include "core/ops/ops.h"
+#include "core/ops/stem.h"
+#include "core/ops/window.h"
 
+#include "loft/device.h"
 #include "loft/ops.h"
 #include "loft/tensor.h"
 
+enum {
+    FEWEST_PIXELS = 16 /* of an image that is worth a pass of its own */
+};
+
 static bool stats_shape(lf_op_call *call) {
-    call->out[0] =
-        lf_desc_in(LF_DENSE, call->in[0]->dtype, LOFT_DIMS(LF_STAT_COUNT, call->in[0]->shape[1]));
+    const int64_t *x = call->in[0]->shape;
+    bool by_image = lf_kernel_attrs(call->attrs)->norm.groups;
+    call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype,
+                              by_image ? LOFT_DIMS(x[0], LF_STAT_COUNT, x[1])
+                                       : LOFT_DIMS(LF_STAT_COUNT, x[1]));
     return true;
 }
 
 static const lf_op stats_op = {"norm_stats", 1, .layout = {LF_IMAGE}, .shape = stats_shape,
                                .kernel = LF_KERNEL_NORM_STATS};
+
+static bool absorb_add(lf_waiting *longer, const lf_op_call *add, loft_tensor residual) {
+    const lf_norm_attrs *norm = &longer->attrs.norm;
+    const lf_map_attrs *factors = &lf_kernel_attrs(add->attrs)->map;
+    if (factors->a != 1 || factors->b != 1 || norm->relu || lf_has_pool(norm) ||
+        longer->in[LF_NORM_RESIDUAL].value)
+        return false;
+    lf_ref added = lf_resolve(residual);
+    if (!added.value)
+        return false;
+    longer->in[LF_NORM_RESIDUAL] = added;
+    const lf_array *image = &longer->in[LF_NORM_X].value->array, *other = &added.value->array;
+    return image->dtype == other->dtype && image->device == other->device &&
+           lf_dims_equal(lf_shape_of(image), lf_shape_of(other));
+}
+
+static bool absorb_pool(lf_waiting *longer, const lf_op_call *pool) {
+    lf_norm_attrs *norm = &longer->attrs.norm;
+    const lf_array *image = &longer->in[LF_NORM_X].value->array;
+    const lf_window *window = lf_window_of(pool->attrs);
+    int64_t area = (int64_t)window->size[0] * window->size[1];
+    if (lf_has_pool(norm) || area >= LF_NO_WINNER)
+        return false;
+    norm->pool = *window;
+    norm->averages = pool->op->kernel == LF_KERNEL_AVG_POOL && area > 1;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t extent = image->shape[2 + axis], size = window->size[axis];
+        if (size > extent || (norm->averages && extent % size != 0))
+            return false;
+    }
+    return !norm->averages || image->device == 0;
+}
+
+/* ReLU and max-pool commute, in their gradients too. */
+static bool absorb(lf_waiting *longer, const lf_op_call *next, loft_tensor other) {
+    if (next->op->map == LF_MAP_ADD)
+        return absorb_add(longer, next, other);
+    if (lf_is_tiling_pool(next, LF_KERNEL_MAX_POOL) || lf_is_tiling_pool(next, LF_KERNEL_AVG_POOL))
+        return absorb_pool(longer, next);
+    longer->attrs.norm.relu = true;
+    return next->op->map == LF_MAP_RELU && !longer->attrs.norm.averages;
+}
+
+static loft_tensor measure_and_defer(loft_tensor *in, lf_norm_attrs norm) {
+    in[LF_NORM_STATS] = LF_APPLY(&stats_op, LF_NORM_ATTRS(norm), in[LF_NORM_X]);
+    return lf_defer((lf_waiting){&lf_norm_op, {.norm = norm}, .absorb = absorb}, in);
+}
 
 /* The vector, or `fallback` for each channel. */
 static loft_tensor channel_vector(loft_tensor vector, loft_tensor x, double fallback) {
@@ -46,13 +103,16 @@ loft_tensor lf_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, d
                 lf_dims_text(shape).text);
     else if (!(eps >= 0))
         LF_FAIL(ARGUMENT, "eps is %g, not 0 or more", eps);
-    loft_tensor in[LF_NORM_INPUTS] = {shape.count == 4 ? x : loft_reshape(x, image)};
+    loft_tensor in[LF_MAX_INPUTS] = {shape.count == 4 ? x : loft_reshape(x, image)};
     in[LF_NORM_GAMMA] = channel_vector(weight, x, 1);
     in[LF_NORM_BETA] = channel_vector(bias, x, 0);
-    *stats = LF_APPLY(&stats_op, LF_ATTRS(lf_attrs, .norm = {eps}), in[LF_NORM_X]);
-    in[LF_NORM_STATS] = *stats;
-    const lf_window no_pool = {.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}, .groups = 1};
-    loft_tensor y = lf_defer_norm(in, &(lf_norm_attrs){eps, no_pool});
+    const lf_waiting *conv = lf_waiting_for(x, lf_conv_op);
+    if (conv) {
+        lf_bypass(x);
+        return lf_stem(conv, in[LF_NORM_GAMMA], in[LF_NORM_BETA], eps, stats);
+    }
+    loft_tensor y = measure_and_defer(in, (lf_norm_attrs){eps, LF_NO_POOL});
+    *stats = in[LF_NORM_STATS];
     return shape.count == 4 ? y : loft_reshape(y, shape);
 }
 
@@ -60,4 +120,21 @@ loft_tensor loft_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias,
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_tensor stats;
     return LF_RESULT(frame, lf_batch_norm(x, weight, bias, eps, &stats));
+}
+
+loft_tensor lf_group_norm(loft_tensor x, int64_t groups, loft_tensor weight, loft_tensor bias,
+                          double eps) {
+    loft_dims shape = loft_shape(x), vectors = LOFT_DIMS(shape.at[0], shape.at[1]);
+    int64_t pixels = lf_dims_count(lf_dims_without(lf_dims_without(shape, 0), 0));
+    loft_tensor in[LF_MAX_INPUTS] = {
+        shape.count == 4 ? x : loft_reshape(x, LOFT_DIMS(shape.at[0], shape.at[1], pixels, 1))};
+    in[LF_NORM_GAMMA] = loft_expand(channel_vector(weight, x, 1), vectors);
+    in[LF_NORM_BETA] = loft_expand(channel_vector(bias, x, 0), vectors);
+    lf_attrs attrs = {.norm = {eps, LF_NO_POOL, .groups = (int32_t)groups}};
+    loft_tensor y;
+    if (loft_device_of(x).id == 0 && pixels >= FEWEST_PIXELS)
+        y = measure_and_defer(in, attrs.norm);
+    else
+        lf_norm_op.composite(in, &(lf_op_call){&lf_norm_op, &attrs}, &y);
+    return shape.count == 4 ? y : loft_reshape(y, shape);
 }

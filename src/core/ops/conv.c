@@ -2,10 +2,10 @@
  * third input of each is an addend. */
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
+#include "core/ops/stem.h"
 #include "core/ops/window.h"
 
 #include "loft/tensor.h"
-
 static bool conv_shape(lf_op_call *call) {
     const lf_array *x = call->in[0], *w = call->in[1];
     int groups = lf_window_of(call->attrs)->groups;
@@ -63,6 +63,8 @@ static const lf_op op_for[ROLES] = {
     [W] = CONV_OP("conv_weight", conv_weight_shape, LF_KERNEL_CONV_WEIGHT, LF_IMAGE),
     [Y] = CONV_OP("conv", conv_shape, LF_KERNEL_CONV, LF_FILTER)};
 
+const lf_op *const lf_conv_op = &op_for[Y];
+
 /* The same form again, with g in the role of the op's own result. */
 static loft_tensor conv_vjp(lf_vjp *vjp, int input) {
     if (input == ADDEND)
@@ -92,5 +94,8 @@ loft_tensor loft_conv2d(loft_tensor x, loft_tensor weight, loft_tensor bias,
     else
         lf_read_window(&window, filter.at[2], filter.at[3], false, options);
     loft_tensor addend = bias.id ? lf_per_channel(bias, 4) : LOFT_NONE;
-    return LF_RESULT(frame, LF_APPLY(&op_for[Y], LF_WINDOW_ATTRS(window), x, weight, addend));
+    const loft_tensor in[LF_MAX_INPUTS] = {x, weight, addend};
+    if (lf_could_be_stem(in, &window))
+        return LF_RESULT(frame, lf_defer((lf_waiting){lf_conv_op, {.window = window}}, in));
+    return LF_RESULT(frame, lf_apply(__func__, lf_conv_op, LF_WINDOW_ATTRS(window), in));
 }

@@ -4,125 +4,106 @@
 #include "core/graph/scope.h"
 #include "core/ops/window.h"
 
-typedef struct deferred_norm {
+typedef struct deferred_op {
     lf_deferred deferred;
-    lf_ref in[LF_NORM_INPUTS];
-    lf_norm_attrs attrs;
-    bool records;  /* as the scope that asked for it did */
-    bool bypassed; /* a longer op has been made of it */
-} deferred_norm;
+    lf_waiting waiting; /* it owns the inputs */
+    bool records;       /* as the scope that asked for it did */
+    bool bypassed;      /* a longer op has been made of it */
+} deferred_op;
 
-static void destroy_norm(void *object) {
-    deferred_norm *norm = object;
-    for (int i = 0; i < LF_NORM_INPUTS; i++)
-        lf_ref_release(norm->in[i]);
-    lf_ref_release(norm->deferred.result);
-    lf_pool_give(norm, sizeof *norm);
+static void destroy(void *object) {
+    deferred_op *own = object;
+    for (int i = 0; i < LF_MAX_INPUTS; i++)
+        lf_ref_release(own->waiting.in[i]);
+    lf_ref_release(own->deferred.result);
+    lf_pool_give(own, sizeof *own);
     lf_thread.deferred--;
 }
 
-static lf_ref run_norm(lf_deferred *deferred) {
-    const deferred_norm *norm = (deferred_norm *)deferred;
+static lf_ref run(lf_deferred *deferred) {
+    const deferred_op *own = (deferred_op *)deferred;
     LF_FRAME_OR_RETURN(frame, (lf_ref){0});
-    lf_set_recording(norm->records);
+    lf_set_recording(own->records);
     lf_set_deferring(false);
-    loft_tensor in[LF_NORM_INPUTS];
-    for (int i = 0; i < LF_NORM_INPUTS; i++)
-        in[i] = lf_share(norm->in[i]);
-    lf_ref result = lf_resolve(lf_apply(__func__, &lf_norm_op, LF_NORM_ATTRS(norm->attrs), in));
+    loft_tensor in[LF_MAX_INPUTS];
+    for (int i = 0; i < LF_MAX_INPUTS; i++)
+        in[i] = lf_share(own->waiting.in[i]);
+    lf_ref result =
+        lf_resolve(lf_apply(__func__, own->waiting.op, LF_ATTRS_OF(own->waiting.attrs), in));
     if (result.node)
-        result.node->bypassed = norm->bypassed;
+        result.node->bypassed = own->bypassed;
     return lf_ref_retain(result);
 }
 
 static loft_tensor absorb(lf_deferred *deferred, const lf_op_call *call, const loft_tensor *in,
                           int input);
 
-static loft_tensor defer(const lf_ref *in, const lf_norm_attrs *attrs) {
-    const lf_array *x = &in[LF_NORM_X].value->array;
-    lf_tensor_desc desc;
-    if (lf_status() || !lf_window_desc(&desc, x, x->shape[1], &attrs->pool))
-        return LOFT_NONE;
-    desc.device = x->device;
-    deferred_norm *norm = lf_object_new(sizeof *norm, destroy_norm);
-    if (!norm)
+static loft_tensor wait(const lf_waiting *waiting) {
+    lf_op_call call = {waiting->op, &waiting->attrs};
+    for (int i = 0; i < LF_MAX_INPUTS; i++)
+        call.in[i] = waiting->in[i].value ? &waiting->in[i].value->array : NULL;
+    deferred_op *own = !lf_status() && call.in[0] && waiting->op->shape(&call)
+                           ? lf_object_new(sizeof *own, destroy)
+                           : NULL;
+    if (!own)
         return LOFT_NONE;
     lf_thread.deferred++;
-    norm->deferred.desc = desc;
-    norm->deferred.run = run_norm;
-    norm->deferred.absorb = absorb;
-    for (int i = 0; i < LF_NORM_INPUTS; i++)
-        norm->in[i] = lf_ref_retain(in[i]);
-    norm->attrs = *attrs;
-    norm->records = lf_is_recording();
-    return (loft_tensor){lf_wrap_object(norm, &lf_tensor_type)};
+    own->deferred.desc = call.out[0];
+    own->deferred.desc.device = call.in[0]->device;
+    own->deferred.run = run;
+    own->deferred.absorb = absorb;
+    own->waiting = *waiting;
+    for (int i = 0; i < LF_MAX_INPUTS; i++)
+        lf_ref_retain(waiting->in[i]);
+    own->records = lf_is_recording();
+    return (loft_tensor){lf_wrap_object(own, &lf_tensor_type)};
 }
 
-loft_tensor lf_defer_norm(const loft_tensor *in, const lf_norm_attrs *attrs) {
+loft_tensor lf_defer(lf_waiting waiting, const loft_tensor *in) {
     if (!lf_can_defer())
-        return lf_apply(__func__, &lf_norm_op, LF_NORM_ATTRS(*attrs), in);
-    lf_ref refs[LF_NORM_INPUTS] = {{0}};
-    for (int i = 0; i < LF_NORM_RESIDUAL; i++)
-        refs[i] = lf_resolve(in[i]);
-    return lf_status() ? LOFT_NONE : defer(refs, attrs);
-}
-
-static loft_tensor extend(deferred_norm *norm, const lf_norm_attrs *attrs, lf_ref residual) {
-    lf_ref in[LF_NORM_INPUTS];
-    for (int i = 0; i < LF_NORM_INPUTS; i++)
-        in[i] = i == LF_NORM_RESIDUAL ? residual : norm->in[i];
-    norm->bypassed = true;
-    return defer(in, attrs);
-}
-
-static loft_tensor absorb_add(deferred_norm *norm, loft_tensor residual) {
-    if (norm->attrs.relu || lf_has_pool(&norm->attrs) || norm->in[LF_NORM_RESIDUAL].value)
-        return LOFT_NONE;
-    lf_ref added = lf_resolve(residual);
-    if (!added.value || norm->deferred.result.value) /* the residual can be this very op */
-        return LOFT_NONE;
-    const lf_array *image = &norm->in[LF_NORM_X].value->array, *other = &added.value->array;
-    bool fits = image->dtype == other->dtype && image->device == other->device &&
-                lf_dims_equal(lf_shape_of(image), lf_shape_of(other));
-    return fits ? extend(norm, &norm->attrs, added) : LOFT_NONE;
-}
-
-/* ReLU and max-pool commute, in their gradients too. */
-static loft_tensor absorb_pool(deferred_norm *norm, const lf_window *window) {
-    if (lf_has_pool(&norm->attrs) || (int64_t)window->size[0] * window->size[1] >= LF_NO_WINNER)
-        return LOFT_NONE;
-    for (int axis = 0; axis < 2; axis++)
-        if (window->stride[axis] != window->size[axis] || window->pad[axis] != 0 ||
-            window->size[axis] > norm->deferred.desc.shape.at[2 + axis])
-            return LOFT_NONE;
-    lf_norm_attrs attrs = norm->attrs;
-    attrs.pool = *window;
-    return extend(norm, &attrs, norm->in[LF_NORM_RESIDUAL]);
-}
-
-static loft_tensor absorb_relu(deferred_norm *norm) {
-    lf_norm_attrs attrs = norm->attrs;
-    attrs.relu = true;
-    return extend(norm, &attrs, norm->in[LF_NORM_RESIDUAL]);
-}
-
-static bool is_plain_add(const lf_op_call *call) {
-    if (call->op->map != LF_MAP_ADD)
-        return false;
-    const lf_map_attrs *map = &lf_kernel_attrs(call->attrs)->map;
-    return map->a == 1 && map->b == 1;
+        return lf_apply(__func__, waiting.op, LF_ATTRS_OF(waiting.attrs), in);
+    for (int i = 0; i < waiting.op->inputs; i++)
+        waiting.in[i] = in[i].id ? lf_resolve(in[i]) : (lf_ref){0};
+    return wait(&waiting);
 }
 
 static loft_tensor absorb(lf_deferred *deferred, const lf_op_call *call, const loft_tensor *in,
                           int input) {
-    deferred_norm *norm = (deferred_norm *)deferred;
-    if (norm->records != lf_is_recording())
+    deferred_op *own = (deferred_op *)deferred;
+    lf_waiting longer = own->waiting;
+    loft_tensor other = call->op->inputs == 2 ? in[1 - input] : LOFT_NONE;
+    if (!longer.absorb || own->records != lf_is_recording() || !longer.absorb(&longer, call, other))
         return LOFT_NONE;
-    if (is_plain_add(call))
-        return absorb_add(norm, in[1 - input]);
-    if (call->op->map == LF_MAP_RELU)
-        return absorb_relu(norm);
-    if (call->op->kernel == LF_KERNEL_MAX_POOL)
-        return absorb_pool(norm, lf_window_of(call->attrs));
-    return LOFT_NONE;
+    if (deferred->result.value) /* the other operand was this very op */
+        return LOFT_NONE;
+    own->bypassed = true;
+    return wait(&longer);
+}
+
+static deferred_op *find_deferred(loft_tensor x) {
+    const lf_slot *slot = lf_status() ? NULL : lf_slot_find(x.id, &lf_tensor_type);
+    lf_deferred *deferred = slot ? lf_deferred_of(slot) : NULL;
+    return deferred && deferred->run == run && !deferred->result.value ? (deferred_op *)deferred
+                                                                       : NULL;
+}
+
+const lf_waiting *lf_waiting_for(loft_tensor x, const lf_op *op) {
+    const deferred_op *own = lf_can_defer() ? find_deferred(x) : NULL;
+    return own && own->waiting.op == op && own->records == lf_is_recording() ? &own->waiting : NULL;
+}
+
+void lf_bypass(loft_tensor x) {
+    deferred_op *own = find_deferred(x);
+    if (own)
+        own->bypassed = true;
+}
+
+bool lf_is_tiling_pool(const lf_op_call *call, lf_kernel kind) {
+    if (call->op->kernel != kind)
+        return false;
+    const lf_window *window = lf_window_of(call->attrs);
+    for (int axis = 0; axis < 2; axis++)
+        if (window->stride[axis] != window->size[axis] || window->pad[axis] != 0)
+            return false;
+    return true;
 }

@@ -1,6 +1,6 @@
-/* Batch norm with the residual add, pool and ReLU after it: one op for the forward pass and one for
- * each of two derivatives. core/backend/backend.h has the formulas and their letters. The `stats`
- * input only saves work: every derivative treats the statistics as functions of x. */
+/* Batch or group norm with the residual add, pool and ReLU after it: one op for the forward pass
+ * and one for each of two derivatives. core/backend/backend.h has the formulas and their letters.
+ * The `stats` input only saves work: every derivative treats the statistics as functions of x. */
 #include "core/ops/norm.h"
 
 #include "core/ops/ops.h"
@@ -27,47 +27,99 @@ loft_tensor lf_per_channel(loft_tensor vector, int rank) {
     return loft_reshape(vector, (loft_dims){rank - 1, {-1, 1, 1, 1, 1, 1, 1, 1}});
 }
 
-static loft_tensor mean(loft_tensor image) {
-    return loft_mean_over(image, PIXEL_AXES, true);
+/* A vector as an image of one pixel. */
+static loft_tensor as_image(loft_tensor vector) {
+    return loft_unsqueeze(loft_unsqueeze(vector, -1), -1);
+}
+
+static loft_dims grouped_shape(const lf_norm_attrs *norm, loft_dims x) {
+    return LOFT_DIMS(x.at[0], norm->groups, x.at[1] / norm->groups, x.at[2] * x.at[3]);
+}
+
+/* [N, groups, 1, 1] as [N, C, 1, 1]. */
+static loft_tensor for_each_channel(const lf_norm_attrs *norm, loft_tensor of_groups, loft_dims x) {
+    loft_dims pixel = LOFT_DIMS(x.at[0], x.at[1], 1, 1);
+    return loft_reshape(loft_expand(of_groups, grouped_shape(norm, pixel)), pixel);
+}
+
+/* <v>. */
+static loft_tensor mean(const lf_norm_attrs *norm, loft_tensor v) {
+    if (!norm->groups)
+        return loft_mean_over(v, PIXEL_AXES, true);
+    loft_tensor grouped = loft_reshape(v, grouped_shape(norm, loft_shape(v)));
+    return for_each_channel(norm, loft_mean_over(grouped, LOFT_DIMS(2, 3), true), loft_shape(v));
+}
+
+/* h. `deviation`, unless it is null, gets 1 / r. */
+static loft_tensor standardise(const lf_norm_attrs *norm, loft_tensor x, loft_tensor *deviation) {
+    loft_dims shape = loft_shape(x);
+    loft_tensor own, h;
+    if (norm->groups)
+        h = lf_standardise(loft_reshape(x, grouped_shape(norm, shape)), LOFT_DIMS(2, 3), norm->eps,
+                           &own);
+    else
+        h = lf_standardise(x, PIXEL_AXES, norm->eps, &own);
+    if (deviation)
+        *deviation = norm->groups ? for_each_channel(norm, own, shape) : own;
+    return norm->groups ? loft_reshape(h, shape) : h;
 }
 
 /* D(v). */
-static loft_tensor project(loft_tensor v, loft_tensor h) {
-    return lf_add_product(1, loft_sub(v, mean(v)), -1, h, mean(loft_mul(v, h)));
+static loft_tensor project(const lf_norm_attrs *norm, loft_tensor v, loft_tensor h) {
+    return lf_add_product(1, loft_sub(v, mean(norm, v)), -1, h, mean(norm, loft_mul(v, h)));
+}
+
+static loft_tensor pick(const lf_norm_attrs *norm, loft_tensor v, loft_tensor winners) {
+    if (norm->averages)
+        return lf_avg_pool(lf_pick(v, winners, &LF_NO_POOL), &norm->pool);
+    return lf_pick(v, winners, &norm->pool);
+}
+
+static loft_tensor unpool(const lf_norm_attrs *norm, loft_tensor gy, loft_tensor winners,
+                          loft_dims image) {
+    if (norm->averages)
+        return lf_unpool(lf_avg_unpool(gy, &norm->pool, image), winners, &LF_NO_POOL, image);
+    return lf_unpool(gy, winners, &norm->pool, image);
 }
 
 static void compose_norm(const loft_tensor *in, const lf_op_call *call, loft_tensor *out) {
     const lf_norm_attrs *norm = &lf_kernel_attrs(call->attrs)->norm;
-    loft_tensor deviation, h = lf_standardise(in[LF_NORM_X], PIXEL_AXES, norm->eps, &deviation);
-    loft_tensor beta = lf_per_channel(in[LF_NORM_BETA], 4);
-    loft_tensor y = lf_add_product(1, beta, 1, h, lf_per_channel(in[LF_NORM_GAMMA], 4));
+    loft_tensor h = standardise(norm, in[LF_NORM_X], NULL);
+    loft_tensor y =
+        lf_add_product(1, as_image(in[LF_NORM_BETA]), 1, h, as_image(in[LF_NORM_GAMMA]));
     y = in[LF_NORM_RESIDUAL].id ? loft_add(y, in[LF_NORM_RESIDUAL]) : y;
-    y = lf_has_pool(norm) ? lf_max_pool(y, &norm->pool) : y;
-    out[0] = norm->relu ? loft_relu(y) : y;
+    y = lf_has_pool(norm) && !norm->averages ? lf_max_pool(y, &norm->pool) : y;
+    y = norm->relu ? loft_relu(y) : y;
+    out[0] = norm->averages ? lf_avg_pool(y, &norm->pool) : y;
 }
 
 static void compose_norm_grad2(const loft_tensor *in, const lf_op_call *call, loft_tensor *out) {
     const lf_norm_attrs *norm = &lf_kernel_attrs(call->attrs)->norm;
     loft_dims shape = loft_shape(in[X]);
     loft_tensor zero = lf_scalar_like(in[X], 0), deviation;
-    loft_tensor h = lf_standardise(in[X], PIXEL_AXES, norm->eps, &deviation);
-    loft_tensor r = loft_div(lf_scalar_like(deviation, 1), deviation);
-    loft_tensor g = lf_unpool(in[GY], in[WINNERS], &norm->pool, shape);
+    loft_tensor h = standardise(norm, in[X], &deviation);
+    loft_tensor r = loft_div(lf_scalar_like(deviation, 1), deviation), gamma = as_image(in[GAMMA]);
+    loft_tensor g = unpool(norm, in[GY], in[WINNERS], shape), G = loft_mul(gamma, g);
     loft_tensor u = in[U].id ? in[U] : loft_expand(zero, shape);
-    loft_tensor p = in[P].id ? lf_per_channel(in[P], 4) : zero;
-    loft_tensor q = in[Q].id ? lf_per_channel(in[Q], 4) : zero;
-    loft_tensor gamma_r = loft_mul(lf_per_channel(in[GAMMA], 4), r);
-    loft_tensor D_g = project(g, h), D_u = project(u, h), T = mean(loft_mul(u, D_g));
+    loft_tensor p = in[P].id ? as_image(in[P]) : zero, q = in[Q].id ? as_image(in[Q]) : zero;
+    loft_tensor D_G = project(norm, G, h), D_u = project(norm, u, h),
+                T = mean(norm, loft_mul(u, D_G));
 
-    loft_tensor for_x = loft_mul(lf_add_product(1, p, -1, gamma_r, mean(loft_mul(u, h))), D_g);
-    for_x = lf_add_product(1, for_x, -1, loft_mul(gamma_r, mean(loft_mul(g, h))), D_u);
-    for_x = loft_mul(r, lf_add_product(1, for_x, -1, loft_mul(gamma_r, T), h));
+    loft_tensor bend = lf_add_product(1, loft_mul(T, h), 1, mean(norm, loft_mul(u, h)), D_G);
+    bend = lf_add_product(1, bend, 1, mean(norm, loft_mul(G, h)), D_u);
+    loft_tensor for_x =
+        loft_mul(r, lf_add_product(1, project(norm, loft_mul(p, g), h), -1, r, bend));
     out[0] = in[ADDEND].id ? loft_add(for_x, in[ADDEND]) : for_x;
-    loft_tensor for_g = lf_add_product(1, lf_add_product(1, q, 1, p, h), 1, gamma_r, D_u);
-    out[1] = lf_pick(for_g, in[WINNERS], &norm->pool);
-    out[2] = loft_flatten(lf_mul((double)(shape.at[0] * shape.at[2] * shape.at[3]), r, T), 0);
+    loft_tensor for_g =
+        lf_add_product(1, lf_add_product(1, q, 1, p, h), 1, loft_mul(gamma, r), D_u);
+    out[1] = pick(norm, for_g, in[WINNERS]);
+    loft_tensor for_gamma = lf_sum_product_to(1, loft_mul(r, D_u), g, loft_shape(gamma));
+    out[2] = loft_reshape(for_gamma, loft_shape(in[GAMMA]));
 }
 
+static lf_tensor_desc vector_like(const lf_array *array) {
+    return lf_desc_in(LF_DENSE, array->dtype, lf_shape_of(array));
+}
 static lf_tensor_desc image_like(const lf_array *array) {
     return lf_desc_in(LF_IMAGE, array->dtype, lf_shape_of(array));
 }
@@ -75,7 +127,7 @@ static lf_tensor_desc image_like(const lf_array *array) {
 static bool norm_grad2_shape(lf_op_call *call) {
     call->out[0] = image_like(call->in[X]);
     call->out[1] = image_like(call->in[GY]);
-    call->out[2] = image_like(call->in[GAMMA]);
+    call->out[2] = vector_like(call->in[GAMMA]);
     return true;
 }
 
@@ -93,7 +145,7 @@ static const lf_op norm_grad2_op = {
 
 static bool norm_grad_shape(lf_op_call *call) {
     call->out[0] = image_like(call->in[X]);
-    call->out[1] = image_like(call->in[GAMMA]);
+    call->out[1] = vector_like(call->in[GAMMA]);
     call->out[2] = call->out[1];
     return true;
 }
@@ -132,18 +184,17 @@ static bool norm_shape(lf_op_call *call) {
     const lf_array *x = call->in[LF_NORM_X];
     if (!lf_window_desc(&call->out[0], x, x->shape[1], &norm->pool))
         return false;
-    call->out[1] = call->out[0];
+    call->out[1] = norm->averages ? image_like(x) : call->out[0];
     call->out[1].dtype = LOFT_BOOL;
-    call->skipped = norm->relu || lf_has_pool(norm) ? 0 : OUT(1);
+    call->skipped = norm->relu || (lf_has_pool(norm) && !norm->averages) ? 0 : OUT(1);
     return true;
 }
 
 static void norm_vjp(lf_vjp *vjp) {
     loft_tensor winners = lf_saved_output(vjp, 1), out[3];
     if (lf_wants(vjp, LF_NORM_RESIDUAL))
-        vjp->grad_in[LF_NORM_RESIDUAL] =
-            lf_unpool(vjp->g, winners, &lf_kernel_attrs(vjp->attrs)->norm.pool,
-                      lf_input_desc(vjp, LF_NORM_RESIDUAL)->shape);
+        vjp->grad_in[LF_NORM_RESIDUAL] = unpool(&lf_kernel_attrs(vjp->attrs)->norm, vjp->g, winners,
+                                                lf_input_desc(vjp, LF_NORM_RESIDUAL)->shape);
     bool wants_x = lf_wants(vjp, LF_NORM_X);
     if (!wants_x && !lf_wants(vjp, LF_NORM_GAMMA) && !lf_wants(vjp, LF_NORM_BETA))
         return;

@@ -1,4 +1,4 @@
-/* Batch norm with the residual add, max-pool and ReLU after it, as one op. */
+/* Batch or group norm with the residual add, pool and ReLU after it, as one op. */
 #ifndef LF_NORM_H
 #define LF_NORM_H
 

@@ -78,7 +78,11 @@ loft_tensor lf_softmax_slope(loft_tensor p, loft_tensor v);
 /* logits [N,C], int64 labels [N] -> [N]. */
 loft_tensor lf_cross_entropy_rows(loft_tensor logits, loft_tensor labels);
 
-/* As loft_batch_norm. `stats` gets the rows of lf_stat, as [3,C], with no graph. */
+/* x [N, C, ...] normalised over each image's groups of channels. Either vector can be LOFT_NONE. */
+loft_tensor lf_group_norm(loft_tensor x, int64_t groups, loft_tensor weight, loft_tensor bias,
+                          double eps);
+
+/* As loft_batch_norm. `stats` gets the rows of lf_stat, with no graph. */
 loft_tensor lf_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, double eps,
                           loft_tensor *stats);
 

@@ -93,9 +93,17 @@ static loft_tensor average_vjp(lf_vjp *vjp, int input) {
     return LF_APPLY(transpose, LF_BACK_ATTRS(*lf_window_of(vjp->attrs), image), vjp->g);
 }
 
+loft_tensor lf_avg_pool(loft_tensor x, const lf_window *window) {
+    return LF_APPLY(&avg_pool_op, LF_WINDOW_ATTRS(*window), x);
+}
+
+loft_tensor lf_avg_unpool(loft_tensor g, const lf_window *window, loft_dims image) {
+    return LF_APPLY(&avg_unpool_op, LF_BACK_ATTRS(*window, image), g);
+}
+
 loft_tensor loft_avg_pool2d(loft_tensor x, int kernel, const loft_window_options *options) {
     LF_ENTER();
     lf_window window = {0};
     lf_read_window(&window, kernel, kernel, true, options);
-    return LF_APPLY(&avg_pool_op, LF_WINDOW_ATTRS(window), x);
+    return lf_avg_pool(x, &window);
 }

@@ -40,5 +40,13 @@ loft_tensor lf_pick(loft_tensor x, loft_tensor winners, const lf_window *window)
 loft_tensor lf_unpool(loft_tensor g, loft_tensor winners, const lf_window *window, loft_dims image);
 
 loft_tensor lf_max_pool(loft_tensor x, const lf_window *window);
+loft_tensor lf_avg_pool(loft_tensor x, const lf_window *window);
+loft_tensor lf_avg_unpool(loft_tensor g, const lf_window *window, loft_dims image);
+
+/* The window of one pixel, which changes nothing. */
+#define LF_NO_POOL ((lf_window){.size = {1, 1}, .stride = {1, 1}, .dilation = {1, 1}, .groups = 1})
+
+/* The op of loft_conv2d, whose inputs are x, the weight and an addend. */
+extern const lf_op *const lf_conv_op;
 
 #endif

@@ -17,5 +17,7 @@ lf_cpu_kernel lf_reference_max_pool, lf_reference_pool_pick, lf_reference_unpool
     lf_reference_avg_pool, lf_reference_avg_unpool;
 lf_cpu_kernel lf_reference_norm_stats, lf_reference_norm, lf_reference_norm_grad,
     lf_reference_norm_grad2;
+lf_cpu_kernel lf_reference_patch_moments, lf_reference_stem, lf_reference_stem_pick,
+    lf_reference_stem_weight;
 
 #endif

@@ -13,6 +13,8 @@ lf_cpu_kernel TUNED(conv), TUNED(conv_input), TUNED(conv_weight), TUNED(pool), T
     TUNED(norm), TUNED(norm_grad), TUNED(norm_grad2), TUNED(softmax), TUNED(project),
     TUNED(cross_entropy), TUNED(gather), TUNED(scatter_add);
 
+lf_cpu_kernel TUNED(patch_moments), TUNED(stem), TUNED(stem_weight);
+
 /* Broadcasts floats into an output: for an addend whose strides a kernel cannot read. */
 loft_status TUNED(copy)(const lf_array *from, const lf_array *to, int lanes);
 

@@ -21,6 +21,12 @@ const lf_cpu_kernels TUNED(kernels) = {{
     [LF_KERNEL_NORM] = TUNED(norm),
     [LF_KERNEL_NORM_GRAD] = TUNED(norm_grad),
     [LF_KERNEL_NORM_GRAD2] = TUNED(norm_grad2),
+#if LF_REAL_BITS == 32
+    [LF_KERNEL_PATCH_MOMENTS] = TUNED(patch_moments),
+    [LF_KERNEL_STEM] = TUNED(stem),
+    [LF_KERNEL_STEM_PICK] = TUNED(stem),
+    [LF_KERNEL_STEM_WEIGHT] = TUNED(stem_weight),
+#endif
     [LF_KERNEL_SOFTMAX] = TUNED(softmax),
     [LF_KERNEL_CENTRE] = TUNED(project),
     [LF_KERNEL_BALANCE] = TUNED(project),

@@ -53,6 +53,7 @@ static lf_value *call_task(loft_task *task, int lanes) {
         return NULL;
     make_inputs(task, lanes);
     loft_tensor output = lf_status() ? LOFT_NONE : l->batch.run(task, l->batch.user);
+    LF_ENTER_AS("loft_run_tasks");
     return output.id ? lf_value_retain(lf_resolve(output).value) : NULL;
 }
 

@@ -152,16 +152,6 @@ loft_module loft_nn_batch_norm(int64_t channels, const loft_batch_norm_options *
     return LF_MODULE_RESULT(frame, layer);
 }
 
-static loft_tensor standardise(loft_tensor x, loft_dims axes, double eps) {
-    loft_tensor deviation;
-    return lf_standardise(x, axes, eps, &deviation);
-}
-
-static loft_tensor apply_affine(loft_call *call, loft_tensor h, int rank) {
-    return scale_and_shift(h, lf_call_get_optional(call, "weight"),
-                           lf_call_get_optional(call, "bias"), rank);
-}
-
 static loft_tensor run_group_norm(loft_call *call, void *user) {
     LF_ENTER_AS("loft_nn_group_norm");
     const norm *settings = user;
@@ -173,10 +163,8 @@ static loft_tensor run_group_norm(loft_call *call, void *user) {
     if (pixels == 1 && settings->groups == settings->channels)
         LF_FAIL(SHAPE, "a %s needs more than one value in a group, and its input is %s",
                 call->module->def.kind, lf_dims_text(shape).text);
-    loft_tensor grouped = loft_reshape(
-        x, LOFT_DIMS(shape.at[0], settings->groups, settings->channels / settings->groups, pixels));
-    loft_tensor h = loft_reshape(standardise(grouped, LOFT_DIMS(2, 3), settings->eps), shape);
-    return apply_affine(call, h, shape.count);
+    return lf_group_norm(x, settings->groups, lf_call_get_optional(call, "weight"),
+                         lf_call_get_optional(call, "bias"), settings->eps);
 }
 
 loft_module loft_nn_group_norm(int64_t groups, int64_t channels, const loft_norm_options *options) {
@@ -200,7 +188,9 @@ static loft_tensor run_layer_norm(loft_call *call, void *user) {
     loft_tensor x = loft_call_input(call, 0);
     if (!check_channels(call, loft_shape(x), loft_shape(x).count - 1, settings))
         return LOFT_NONE;
-    return apply_affine(call, standardise(x, LOFT_DIMS(-1), settings->eps), 2);
+    loft_tensor deviation, h = lf_standardise(x, LOFT_DIMS(-1), settings->eps, &deviation);
+    return scale_and_shift(h, lf_call_get_optional(call, "weight"),
+                           lf_call_get_optional(call, "bias"), 2);
 }
 
 loft_module loft_nn_layer_norm(int64_t features, const loft_norm_options *options) {

@@ -1,5 +1,5 @@
 /* Fused batch norm against the ops that it is made of, and the number of passes. */
-#include "support/expect.h"
+#include "support/profile.h"
 
 typedef struct block {
     bool add, pool_first, pool, relu, reuse;
@@ -107,20 +107,6 @@ START_TEST(a_tensor_that_was_fused_away_has_no_silent_gradient) {
     EXPECT_ERROR(loft_forward(module, x), GRADIENT, "fused");
 }
 END_TEST
-
-static const char *finish_profile(void) {
-    loft_set_switch(LOFT_SWITCH_PROFILE, false);
-    FILE *stream = tmpfile();
-    loft_profile_print(stream);
-    return text_of(stream);
-}
-
-static long calls_of(const char *profile, const char *op) {
-    char start[32];
-    snprintf(start, sizeof start, "\n%s ", op);
-    const char *row = strstr(profile, start);
-    return row ? strtol(row + strlen(start), NULL, 10) : 0;
-}
 
 static const struct {
     const char *name;
