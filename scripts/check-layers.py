@@ -14,8 +14,8 @@ SOURCES = Path(__file__).resolve().parent.parent / "src"
 UNDER_BACK_ENDS = ["core/base", "core/backend"]
 LIBLOFT = [
     *UNDER_BACK_ENDS,
-    *("core/device", "core/value", "core/graph", "core/ops", "core/autodiff"),
-    *("core/params", "core/trace", "core/inspect"),
+    *("core/device", "core/value", "core/graph", "core/ops", "core/formula"),
+    *("core/autodiff", "core/params", "core/trace", "core/inspect"),
     *("nn/module", "nn/losses", "nn/layers", "nn/optim"),
     *("mpi", "meta/context", "meta/tasks", "meta/unroll", "meta/implicit", "meta/algorithms"),
 ]

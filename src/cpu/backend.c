@@ -39,6 +39,7 @@ static lf_cpu_kernel *const reference_kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_CENTRE] = lf_reference_centre,
     [LF_KERNEL_BALANCE] = lf_reference_balance,
     [LF_KERNEL_CROSS_ENTROPY] = lf_reference_cross_entropy,
+    [LF_KERNEL_PROGRAM] = lf_reference_program,
 };
 
 /* The variants of tuned/table.c. */
@@ -157,7 +158,7 @@ static loft_status run_lane_by_lane(lf_cpu_kernel *tuned, const lf_launch *launc
 
 loft_status lf_cpu_run_with(const lf_instruction_set *set, const lf_launch *launch) {
     lf_cpu_kernel *tuned = find_tuned(set, launch);
-    if (launch->lanes == 1)
+    if (launch->lanes == 1 || launch->kernel == LF_KERNEL_PROGRAM)
         return run_lane(tuned, launch);
     if (!tuned || !loops_over_lanes(launch->kernel))
         return run_lane_by_lane(tuned, launch);

@@ -2,7 +2,7 @@
  *
  * A reference kernel is plain C for every case. A tuned kernel can decline a launch, which then
  * goes to the reference. Both see one lane at a time, except the tuned MAP, SUM, LENGTH and MATMUL,
- * which take or decline all lanes at once. */
+ * which take or decline all lanes at once, and both kernels of PROGRAM. */
 #ifndef LF_CPU_H
 #define LF_CPU_H
 

@@ -17,6 +17,7 @@ typedef struct lf_node_state {
     lf_node *node;
     output_state *outputs;
     bool leads_on; /* an input is asked for, or leads on to one that is */
+    unsigned whole_outputs; /* as in lf_vjp */
 } node_state;
 
 static node_state *state_of(const lf_tape *tape, const lf_node *node) {
@@ -33,6 +34,11 @@ static output_state *needed(const lf_tape *tape, lf_ref tensor) {
     return output->is_asked || state->leads_on ? output : NULL;
 }
 
+/* Whether its outputs can depend on each other. */
+static bool has_siblings(const lf_node *node) {
+    return node->op && node->op->sibling_vjp;
+}
+
 /* Oldest first, so that each node's inputs are settled before it. */
 static void mark_paths_to_targets(const lf_tape *tape) {
     for (size_t place = tape->walk.nodes.count; place-- > 0;) {
@@ -41,6 +47,8 @@ static void mark_paths_to_targets(const lf_tape *tape) {
             continue;
         for (int i = 0; i < state->node->input_count && !state->leads_on; i++)
             state->leads_on = needed(tape, state->node->inputs[i]);
+        for (int i = 1; i < state->node->output_count && has_siblings(state->node); i++)
+            state->leads_on |= state->outputs[i].is_asked;
     }
 }
 
@@ -64,14 +72,58 @@ static void seed_roots(const lf_tape *tape) {
     }
 }
 
+static bool check_unconsumed(const lf_node *node) {
+    if (!node->consumed)
+        return true;
+    return LF_REFUSE(CONSUMED,
+                     "an earlier backward pass or step freed what %s had saved: use loft_grad, "
+                     "or run the earlier pass in a scope of its own",
+                     lf_node_name(node));
+}
+
+static lf_vjp turn_of(const lf_tape *tape, const node_state *state) {
+    lf_vjp vjp = tape->room;
+    vjp.node = state->node;
+    vjp.attrs = state->node->attrs.bytes;
+    vjp.whole_outputs = state->whole_outputs;
+    return vjp;
+}
+
+static loft_tensor grad_from_siblings(const lf_tape *tape, const node_state *state, int index) {
+    LF_GUARDED_FRAME(frame);
+    lf_frame_open(&frame, NULL);
+    lf_thread.now.differentiating = state->node->maker;
+    lf_vjp vjp = turn_of(tape, state);
+    for (int i = 0; i < index; i++)
+        vjp.grad_out[i] = state->outputs[i].grad;
+    if (!check_unconsumed(state->node))
+        return LOFT_NONE;
+    loft_tensor grad = state->node->op->sibling_vjp(&vjp, index);
+    return grad.id ? LF_RESULT(frame, grad) : LOFT_NONE;
+}
+
+/* A node's rule keeps what passes between its outputs to itself, unless someone sees one. */
+static void gather_from_siblings(const lf_tape *tape, node_state *state, int index) {
+    output_state *output = &state->outputs[index];
+    if (lf_is_beyond(state->node, tape->pass.boundary) ||
+        !(output->is_asked || lf_is_hooked((lf_ref){NULL, state->node, index})))
+        return;
+    loft_tensor grad = grad_from_siblings(tape, state, index);
+    output->is_reached |= grad.id != 0;
+    accumulate(&output->grad, grad);
+    state->whole_outputs |= 1U << index;
+}
+
 /* An output's gradient is whole once every newer node has had its turn. */
-static void complete_output(const lf_tape *tape, const node_state *state, int index) {
+static void complete_output(const lf_tape *tape, node_state *state, int index) {
     output_state *output = &state->outputs[index];
     if (output->wide.id) {
         loft_tensor rounded = loft_cast(output->wide, lf_output_desc(state->node, index)->dtype);
         loft_release(output->wide);
         accumulate(&output->grad, rounded);
     }
+    if (index > 0 && has_siblings(state->node))
+        gather_from_siblings(tape, state, index);
     if (output->is_asked && output->is_reached && !output->grad.id)
         output->grad = lf_zeros(lf_output_desc(state->node, index));
     if (output->grad.id && lf_is_hooked((lf_ref){NULL, state->node, index}) &&
@@ -108,13 +160,8 @@ static bool may_consume(const lf_tape *tape, const lf_node *node) {
  * can let the former die, so it gets handles of its own to those that were asked for. */
 static void differentiate(const lf_tape *tape, const node_state *state, lf_vjp *vjp) {
     lf_node *node = state->node;
-    if (node->consumed) {
-        LF_FAIL(CONSUMED,
-                "an earlier backward pass or step freed what %s had saved: use loft_grad, "
-                "or run the earlier pass in a scope of its own",
-                lf_node_name(node));
+    if (!check_unconsumed(node))
         return;
-    }
     for (int i = 0; i < node->output_count; i++) {
         const output_state *output = &state->outputs[i];
         bool is_shared = output->is_asked && output->grad.id;
@@ -142,9 +189,7 @@ static void pass_through(const lf_tape *tape, const node_state *state) {
     }
     if (!is_reached)
         return;
-    lf_vjp vjp = tape->room;
-    vjp.node = node;
-    vjp.attrs = node->attrs.bytes;
+    lf_vjp vjp = turn_of(tape, state);
     for (int i = 0; i < node->input_count; i++) {
         output_state *input = needed(tape, node->inputs[i]);
         vjp.sum_so_far[i] = input ? &input->grad : NULL;
@@ -167,7 +212,7 @@ bool lf_propagate(lf_tape *tape) {
     mark_paths_to_targets(tape);
     seed_roots(tape);
     for (size_t place = 0; place < tape->walk.nodes.count && !lf_status(); place++) {
-        const node_state *state = &tape->states[place];
+        node_state *state = &tape->states[place];
         for (int i = 0; i < state->node->output_count; i++)
             complete_output(tape, state, i);
         if (state->leads_on)

@@ -144,6 +144,7 @@ typedef union lf_attrs {
     lf_window window;
     lf_norm_attrs norm;
     lf_stem_attrs stem;
+    const struct lf_program *program;
 } lf_attrs;
 
 /* `winners` has the shape and order of a pool's output, and gives the position r S + s of each
@@ -268,6 +269,10 @@ typedef enum lf_kernel {
      * LOFT_ERROR_INDEX. */
     LF_KERNEL_CROSS_ENTROPY,
 
+    /* attrs.program, which core/backend/program.h defines, on the memory that it names. out[0] is
+     * one of its results, and has the float type of all operands. Only the CPU has this kernel. */
+    LF_KERNEL_PROGRAM,
+
     LF_KERNEL_COUNT,
 
     /* x -> out, dense in one order, with at least one of them on the host. The core takes it to a
@@ -331,7 +336,7 @@ struct lf_backend {
 extern lf_backend lf_cpu_backend;
 
 /* It goes up with every change of this file's types. */
-#define LF_PLUGIN_VERSION 3
+#define LF_PLUGIN_VERSION 4
 
 /* What libloft gives a plug-in. */
 typedef struct lf_host {

@@ -1,6 +1,7 @@
 /* Calls, time, arithmetic and memory traffic for each op. */
 #include "core/device/profile.h"
 
+#include "core/backend/program.h"
 #include "core/base/error.h"
 #include "core/base/locks.h"
 #include "core/base/switches.h"
@@ -62,6 +63,8 @@ static double bytes_of(const lf_array *const *arrays, int count) {
 
 void lf_profile(const char *op, const lf_launch *launch, double seconds) {
     double bytes = bytes_of(launch->in, LF_MAX_INPUTS) + bytes_of(launch->out, LF_MAX_OUTPUTS);
+    if (launch->kernel == LF_KERNEL_PROGRAM)
+        bytes = (double)launch->attrs->program->bytes;
     lf_lock(LF_LOCK_PROFILE);
     row *found = rows;
     while (found < rows + row_count && strcmp(found->op, op) != 0)

@@ -24,6 +24,7 @@ typedef struct lf_vjp {
     loft_tensor *grad_out;
     loft_tensor *grad_in;     /* the results */
     loft_tensor **sum_so_far; /* null unless the input's gradient is wanted */
+    unsigned whole_outputs;   /* a bit for each output that `sibling_vjp` has run for */
 } lf_vjp;
 
 /* What a backward pass is for. With no tensors, it is for every parameter. */
@@ -68,6 +69,9 @@ struct lf_op {
      * broadcasts to. With neither function, the op records no node. */
     loft_tensor (*vjp)(lf_vjp *vjp, int input);
     void (*vjp_all)(lf_vjp *vjp);
+    /* For an op that computes an output from those after it: the gradient that one gets from those
+     * before it. It runs only for an output that is asked for or hooked, and leaves the gradients. */
+    loft_tensor (*sibling_vjp)(const lf_vjp *vjp, int output);
 
     unsigned
         needs[LF_MAX_INPUTS]; /* what each input's gradient reads, which is all that is saved */

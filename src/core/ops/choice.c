@@ -141,15 +141,14 @@ loft_tensor loft_detach(loft_tensor x) {
 static const lf_op differs_op = {"differs", 2, .shape = lf_elementwise_shape,
                                  .map = LF_MAP_DIFFERS};
 
-loft_tensor lf_count_differences(loft_tensor x, loft_tensor y) {
+loft_tensor lf_differs(loft_tensor x, loft_tensor y) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    loft_tensor differs = lf_is_float_type(loft_dtype_of(x))
-                              ? LF_APPLY(&differs_op, LF_NO_ATTRS, x, y)
-                              : loft_cast(loft_not_equal(x, y), LOFT_F32);
-    return LF_RESULT(frame, loft_sum(differs));
+    return LF_RESULT(frame, lf_is_float_type(loft_dtype_of(x))
+                                ? LF_APPLY(&differs_op, LF_NO_ATTRS, x, y)
+                                : loft_cast(loft_not_equal(x, y), LOFT_F32));
 }
 
 bool lf_have_same_elements(loft_tensor x, loft_tensor y) {
     LF_FRAME_OR_RETURN(frame, false);
-    return loft_item(lf_count_differences(x, loft_cast(y, loft_dtype_of(x)))) == 0;
+    return loft_item(loft_sum(lf_differs(x, loft_cast(y, loft_dtype_of(x))))) == 0;
 }

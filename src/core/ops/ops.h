@@ -24,10 +24,10 @@ loft_tensor lf_one_minus_power(loft_tensor x, double a);
 /* The square root, with a slope of 0 at 0. */
 loft_tensor lf_safe_sqrt(loft_tensor x);
 
-/* A float scalar that is above 0 if any elements differ. NaN counts as equal to NaN. */
-loft_tensor lf_count_differences(loft_tensor x, loft_tensor y);
+/* A float that is 1 where the elements differ, and else 0. NaN counts as equal to NaN. */
+loft_tensor lf_differs(loft_tensor x, loft_tensor y);
 
-/* Whether that is 0, read on the host. */
+/* Whether none do, read on the host. */
 bool lf_have_same_elements(loft_tensor x, loft_tensor y);
 
 /* A scalar of x's type, on its device. */

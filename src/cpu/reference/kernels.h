@@ -7,7 +7,7 @@
 
 lf_cpu_kernel lf_reference_matmul, lf_reference_conv, lf_reference_conv_input,
     lf_reference_conv_weight;
-lf_cpu_kernel lf_reference_map, lf_reference_random;
+lf_cpu_kernel lf_reference_map, lf_reference_random, lf_reference_program;
 lf_cpu_kernel lf_reference_sum, lf_reference_length, lf_reference_max, lf_reference_argmax,
     lf_reference_cumsum;
 lf_cpu_kernel lf_reference_gather, lf_reference_scatter_add;
@@ -19,5 +19,8 @@ lf_cpu_kernel lf_reference_norm_stats, lf_reference_norm, lf_reference_norm_grad
     lf_reference_norm_grad2;
 lf_cpu_kernel lf_reference_patch_moments, lf_reference_stem, lf_reference_stem_pick,
     lf_reference_stem_weight;
+
+/* One element of LF_KERNEL_MAP, for floats. */
+double lf_reference_function(const lf_map_attrs *map, double x, double y, double z);
 
 #endif

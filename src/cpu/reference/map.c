@@ -12,10 +12,10 @@ static double minimum(double x, double y) {
     return isnan(x) || x < y ? x : y;
 }
 
-static double map_floats(const lf_attrs *attrs, double x, double y, double z) {
-    double a = attrs->map.a, b = attrs->map.b;
+double lf_reference_function(const lf_map_attrs *map, double x, double y, double z) {
+    double a = map->a, b = map->b;
     /* clang-format off */
-    switch (attrs->map.function) {
+    switch (map->function) {
     case LF_MAP_FILL:        return a;
     case LF_MAP_COPY:        return x;
     case LF_MAP_AFFINE:      return a * x + b;
@@ -99,7 +99,7 @@ loft_status lf_reference_map(const lf_launch *launch) {
         int64_t offset = lf_offset(out, &at);
         if (floats)
             lf_set(out, offset,
-                   map_floats(launch->attrs, float_at(x, &at), float_at(y, &at), float_at(z, &at)));
+                   lf_reference_function(&launch->attrs->map, float_at(x, &at), float_at(y, &at), float_at(z, &at)));
         else
             lf_set_whole(
                 out, offset,

@@ -31,4 +31,5 @@ const lf_cpu_kernels TUNED(kernels) = {{
     [LF_KERNEL_CENTRE] = TUNED(project),
     [LF_KERNEL_BALANCE] = TUNED(project),
     [LF_KERNEL_CROSS_ENTROPY] = TUNED(cross_entropy),
+    [LF_KERNEL_PROGRAM] = TUNED(program),
 }};

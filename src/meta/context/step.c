@@ -131,7 +131,6 @@ static loft_status descend(lf_context *context, change *changes) {
                               &changes[i].state,
                               lf_share(context->now[i])};
         changes[i].next = lf_update_weight(&update, changes[i].grad);
-        loft_release(changes[i].grad);
     }
     return finish(context, changes, STEP);
 }

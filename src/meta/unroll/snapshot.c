@@ -1,6 +1,7 @@
 #include "meta/unroll/snapshot.h"
 
 #include "core/device/device.h"
+#include "core/formula/formula.h"
 #include "core/ops/ops.h"
 
 #include "loft/ops.h"
@@ -247,9 +248,13 @@ static bool are_alike(const item *x, const item *y) {
 
 static loft_tensor count_differences(lf_value *x, lf_value *y) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    loft_tensor count =
-        loft_cast(lf_count_differences(lf_share_value(x), lf_share_value(y)), LOFT_F64);
-    return LF_RESULT(frame, loft_to(count, (loft_device){lf_device_here()}));
+    lf_tensor_desc desc = lf_desc_of(&x->array);
+    lf_formula room, *formula = lf_formula_start(&room, "compare_states", &desc);
+    lf_symbol first = lf_input(formula, lf_share_value(x));
+    lf_symbol total = lf_total(LF_EVALUATE(DIFFERS, 0, 0, first, lf_plain(lf_share_value(y))));
+    loft_tensor count;
+    lf_formula_finish(formula, &total, 1, &count);
+    return LF_RESULT(frame, loft_to(loft_cast(count, LOFT_F64), (loft_device){lf_device_here()}));
 }
 
 loft_tensor lf_snapshot_difference(const lf_snapshot *x, const lf_snapshot *y) {

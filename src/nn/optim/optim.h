@@ -122,12 +122,16 @@ struct loft_update {
     lf_rule_state *state; /* it is changed in place, so give a copy */
     loft_tensor weight;
     bool is_wide; /* lf_update_weight sets it: the rule runs in float64, with plain squares */
+    lf_formula *formula; /* of a stock rule, unless it runs as ordinary ops */
+    lf_symbol remembered[LOFT_MAX_STATE]; /* lines of it, which go into the state at the end */
 };
 
-/* The weight after one step with this gradient, with a graph if the scope records. */
+/* The weight after one step with this gradient, with a graph if the scope records. It releases the
+ * gradient, whose buffer it can reuse. */
 loft_tensor lf_update_weight(loft_update *update, loft_tensor grad);
 
-/* For rules. State that has not been set is `initial`. lf_remember returns what it stored. */
+/* For rules. State that has not been set is `initial`. lf_remember returns what it stored,
+ * which a stock rule must not recall in the same step. */
 lf_term lf_setting_of(const loft_update *update, const char *name);
 lf_term lf_recall(const loft_update *update, const char *name, lf_term initial);
 /* The same for a sum of squares, which comes back as a square even if it was loaded as plain. */

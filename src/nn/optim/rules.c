@@ -1,6 +1,5 @@
 /* The rules of torch.optim, each written once for ordinary and differentiable steps. w is the
  * weight, g its gradient, and t the number of the step. */
-#include "loft/ops.h"
 #include "nn/optim/optim.h"
 
 #include <string.h>
@@ -21,7 +20,7 @@ static lf_term one_minus(lf_term x) {
 
 /* Multiplies a term out, so that several uses share the work. */
 static lf_term settled(lf_term x) {
-    return is_number(x) ? x : tensor(lf_tensor_of(x, x.x));
+    return is_number(x) ? x : tensor(lf_symbol_of(x, x.x));
 }
 
 static lf_term with_decay(const loft_update *u, lf_term g, lf_term w) {
@@ -105,7 +104,7 @@ static lf_term adamax(loft_update *u, lf_term w, lf_term g) {
     lf_term m = average(u, "exp_avg", "beta1", g);
     lf_term faded = lf_times(SETTING("beta2"), lf_recall(u, "exp_inf", number(0)));
     lf_term peak =
-        lf_remember(u, "exp_inf", lf_larger(faded, lf_plus(tensor(loft_abs(g.x)), SETTING("eps"))));
+        lf_remember(u, "exp_inf", lf_larger(faded, lf_plus(lf_abs(g), SETTING("eps"))));
     lf_term direction = lf_over(m, peak);
     return descend(w, lf_over(SETTING("lr"), bias_correction(u, "beta1")), direction);
 }
@@ -215,15 +214,15 @@ static lf_term asgd(loft_update *u, lf_term w, lf_term g) {
 
 static lf_term rprop(loft_update *u, lf_term w, lf_term g) {
     lf_term zero = number(0), previous = lf_recall(u, "prev", zero);
-    loft_tensor heading = loft_sign(lf_tensor_of(g, g.x)); /* g times previous could underflow */
-    lf_term agreement = tensor(loft_mul(heading, lf_tensor_of(previous, g.x)));
+    lf_term before = tensor(lf_symbol_of(previous, g.x));
+    lf_term agreement = settled(lf_times(lf_sign(g), before)); /* g times it could underflow */
     lf_term unless_agreed = lf_if_greater(zero, agreement, SETTING("eta_minus"), number(1));
     lf_term factor = lf_if_greater(agreement, zero, SETTING("eta_plus"), unless_agreed);
     lf_term size = lf_times(lf_recall(u, "step_size", SETTING("lr")), factor);
     size = lf_remember(u, "step_size",
                        lf_smaller(lf_larger(size, SETTING("step_min")), SETTING("step_max")));
     g = lf_remember(u, "prev", lf_if_greater(zero, agreement, zero, g));
-    return descend(w, size, tensor(loft_sign(g.x)));
+    return descend(w, size, lf_sign(g));
 }
 
 /* clang-format off */

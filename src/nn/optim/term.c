@@ -7,17 +7,21 @@
 
 #include <math.h>
 
-loft_tensor lf_tensor_of(lf_term t, loft_tensor like) {
+static bool is_product(lf_term t) {
+    return lf_is_symbol(t.y);
+}
+
+lf_symbol lf_symbol_of(lf_term t, lf_symbol like) {
     if (is_number(t))
-        return lf_scalar_like(like, t.scale);
-    if (t.y.id)
-        return lf_mul(t.scale, t.x, t.y);
-    return t.scale == 1 ? t.x : lf_affine(t.x, t.scale, 0);
+        return lf_constant(t.scale, like);
+    if (is_product(t))
+        return LF_EVALUATE(MUL, t.scale, 0, t.x, t.y);
+    return t.scale == 1 ? t.x : LF_EVALUATE(AFFINE, t.scale, 0, t.x);
 }
 
 /* A tensor term without its scale. */
-static loft_tensor body(lf_term t) {
-    return t.y.id ? loft_mul(t.x, t.y) : t.x;
+static lf_symbol body(lf_term t) {
+    return is_product(t) ? LF_EVALUATE(MUL, 1, 0, t.x, t.y) : t.x;
 }
 
 lf_term lf_times(lf_term a, lf_term b) {
@@ -32,7 +36,7 @@ lf_term lf_times(lf_term a, lf_term b) {
 lf_term lf_square(lf_term t) {
     if (is_number(t))
         return lf_times(t, t);
-    loft_tensor x = body(t);
+    lf_symbol x = body(t);
     return (lf_term){t.scale * t.scale, x, x, LF_SQUARE};
 }
 
@@ -44,8 +48,8 @@ static bool is_square(lf_term t) {
 static lf_term add_squares(lf_term a, lf_term b) {
     if (is_number(a))
         return add_squares(b, a);
-    loft_tensor other = is_number(b) ? lf_scalar_like(a.x, 1) : b.x;
-    return rooted(lf_hypot(sqrt(a.scale), a.x, sqrt(b.scale), other));
+    lf_symbol other = is_number(b) ? lf_constant(1, a.x) : b.x;
+    return rooted(LF_EVALUATE(HYPOT, sqrt(a.scale), sqrt(b.scale), a.x, other));
 }
 
 lf_term lf_plus(lf_term a, lf_term b) {
@@ -55,68 +59,81 @@ lf_term lf_plus(lf_term a, lf_term b) {
         return number(a.scale + b.scale);
     if (is_square(a) && is_square(b))
         return add_squares(a, b);
-    if (is_number(a) || (a.y.id && !b.y.id && !is_number(b)))
+    if (is_number(a) || (is_product(a) && !is_product(b) && !is_number(b)))
         return lf_plus(b, a);
     if (is_number(b))
-        return tensor(lf_affine(body(a), a.scale, b.scale));
-    return tensor(b.y.id ? lf_add_product(a.scale, body(a), b.scale, b.x, b.y)
-                         : lf_add(a.x, a.scale, b.x, b.scale));
+        return tensor(LF_EVALUATE(AFFINE, a.scale, b.scale, body(a)));
+    return tensor(is_product(b) ? LF_EVALUATE(ADD_PRODUCT, a.scale, b.scale, body(a), b.x, b.y)
+                         : LF_EVALUATE(ADD, a.scale, b.scale, a.x, b.x));
 }
 
 lf_term lf_over(lf_term a, lf_term b) {
     if (is_number(b))
         return lf_times(a, number(1 / b.scale));
     lf_term quotient =
-        tensor(is_number(a) ? loft_pow_scalar(body(b), -1) : loft_div(body(a), body(b)));
+        tensor(is_number(a) ? LF_EVALUATE(POWER, -1, 0, body(b)) : LF_EVALUATE(DIV, 0, 0, body(a), body(b)));
     return lf_times(number(a.scale / b.scale), quotient);
 }
 
 /* At least one of the terms is a tensor. */
-static lf_term combine(loft_tensor (*op)(loft_tensor, loft_tensor), lf_term a, lf_term b) {
-    loft_tensor like = is_number(a) ? b.x : a.x, first = lf_tensor_of(a, like);
-    return tensor(op(first, lf_tensor_of(b, like)));
+static lf_term combine(lf_map function, lf_term a, lf_term b) {
+    lf_symbol like = is_number(a) ? b.x : a.x, first = lf_symbol_of(a, like);
+    return tensor(lf_evaluate((lf_map_attrs){function}, (lf_symbol[3]){first, lf_symbol_of(b, like)}));
+}
+
+static loft_tensor setting_of(lf_term t, lf_symbol like) {
+    return lf_tensor_behind(lf_symbol_of(t, like));
 }
 
 lf_term lf_power(lf_term base, lf_term exponent) {
-    if (!is_number(exponent))
-        return combine(loft_pow, base, exponent);
-    return is_number(base) ? number(pow(base.scale, exponent.scale))
-                           : tensor(loft_pow_scalar(lf_tensor_of(base, base.x), exponent.scale));
+    if (is_number(base) && is_number(exponent))
+        return number(pow(base.scale, exponent.scale));
+    loft_tensor x = setting_of(base, exponent.x);
+    return tensor(lf_plain(is_number(exponent) ? loft_pow_scalar(x, exponent.scale)
+                                               : loft_pow(x, setting_of(exponent, exponent.x))));
 }
 
 lf_term lf_one_minus_power_of(lf_term base, double exponent) {
     return is_number(base) ? number(lf_one_less_power(base.scale, exponent))
-                           : tensor(lf_one_minus_power(lf_tensor_of(base, base.x), exponent));
+                           : tensor(lf_plain(lf_one_minus_power(setting_of(base, base.x), exponent)));
+}
+
+lf_term lf_abs(lf_term t) {
+    return is_number(t) ? number(fabs(t.scale)) : tensor(LF_EVALUATE(ABS, 0, 0, lf_symbol_of(t, t.x)));
+}
+
+lf_term lf_sign(lf_term t) {
+    return is_number(t) ? number((t.scale > 0) - (t.scale < 0)) : tensor(LF_EVALUATE(SIGN, 0, 0, lf_symbol_of(t, t.x)));
 }
 
 lf_term lf_larger(lf_term a, lf_term b) {
     if (is_number(a) && is_number(b))
         return number(fmax(a.scale, b.scale));
     if (!is_square(a) || !is_square(b))
-        return combine(loft_maximum, a, b);
+        return combine(LF_MAP_MAXIMUM, a, b);
     lf_term first = lf_root(a), second = lf_root(b);
-    return rooted(combine(loft_maximum, first, second).x);
+    return rooted(combine(LF_MAP_MAXIMUM, first, second).x);
 }
 
 lf_term lf_smaller(lf_term a, lf_term b) {
     return is_number(a) && is_number(b) ? number(fmin(a.scale, b.scale))
-                                        : combine(loft_minimum, a, b);
+                                        : combine(LF_MAP_MINIMUM, a, b);
 }
 
 lf_term lf_root(lf_term t) {
     if (is_number(t))
         return number(sqrt(t.scale));
     if (t.form != LF_PLAIN)
-        return (lf_term){sqrt(t.scale), t.form == LF_ROOTED ? t.x : loft_abs(t.x)};
-    if (t.scale > 0 && !t.y.id)
-        return (lf_term){sqrt(t.scale), lf_safe_sqrt(t.x)};
-    return tensor(lf_safe_sqrt(lf_tensor_of(t, t.x)));
+        return (lf_term){sqrt(t.scale), t.form == LF_ROOTED ? t.x : LF_EVALUATE(ABS, 0, 0, t.x)};
+    if (t.scale > 0 && !is_product(t))
+        return (lf_term){sqrt(t.scale), LF_EVALUATE(SQRT, 0, 0, t.x)};
+    return tensor(LF_EVALUATE(SQRT, 0, 0, lf_symbol_of(t, t.x)));
 }
 
 lf_term lf_if_greater(lf_term a, lf_term b, lf_term yes, lf_term no) {
     if (is_number(a) && is_number(b))
         return a.scale > b.scale ? yes : no;
-    loft_tensor like = is_number(a) ? b.x : a.x, mask = combine(loft_greater, a, b).x;
-    loft_tensor if_so = lf_tensor_of(yes, like);
-    return tensor(loft_where(mask, if_so, lf_tensor_of(no, like)));
+    lf_symbol like = is_number(a) ? b.x : a.x, mask = combine(LF_MAP_LESS, b, a).x;
+    lf_symbol if_so = lf_symbol_of(yes, like);
+    return tensor(LF_EVALUATE(WHERE, 0, 0, mask, if_so, lf_symbol_of(no, like)));
 }

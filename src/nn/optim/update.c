@@ -45,10 +45,17 @@ static bool holds_tensor(lf_number_or_tensor held) {
     return held.ref.value || held.ref.node;
 }
 
-static lf_term term_of(const loft_update *update, lf_number_or_tensor held) {
+/* What is computed from settings alone stays out of the formula, since it is mostly scalars. */
+static lf_symbol symbol_of(const loft_update *update, loft_tensor x, bool is_state) {
+    bool joins =
+        is_state && update->formula && lf_dims_equal(loft_shape(x), update->formula->desc.shape);
+    return lf_input(joins ? update->formula : NULL, in_working_type(update, x));
+}
+
+static lf_term term_of(const loft_update *update, lf_number_or_tensor held, bool is_state) {
     if (!holds_tensor(held))
         return number(held.number);
-    loft_tensor x = in_working_type(update, lf_share(held.ref));
+    lf_symbol x = symbol_of(update, lf_share(held.ref), is_state);
     if (!held.is_root)
         return tensor(x);
     return update->is_wide ? lf_times(tensor(x), tensor(x)) : rooted(x);
@@ -58,7 +65,7 @@ lf_term lf_setting_of(const loft_update *update, const char *name) {
     int setting = lf_find_setting(&update->optimizer->rule, name);
     if (setting < 0)
         return number(0);
-    lf_term value = term_of(update, update->settings[setting]);
+    lf_term value = term_of(update, update->settings[setting], false);
     return setting == LF_LR ? lf_times(number(update->lr_factor), value) : value;
 }
 
@@ -82,28 +89,36 @@ bool lf_remembers(const loft_update *update, const char *name) {
 
 lf_term lf_recall(const loft_update *update, const char *name, lf_term initial) {
     const lf_number_or_tensor *slot = find_slot(update, name);
-    return slot && slot->is_set ? term_of(update, *slot) : initial;
+    return slot && slot->is_set ? term_of(update, *slot, true) : initial;
 }
 
 lf_term lf_recall_square(const loft_update *update, const char *name, lf_term initial) {
     const lf_number_or_tensor *slot = find_slot(update, name);
     if (slot && holds_tensor(*slot) && !slot->is_root && !update->is_wide)
-        return rooted(in_working_type(update, lf_safe_sqrt(lf_share(slot->ref))));
+        return rooted(symbol_of(update, lf_safe_sqrt(lf_share(slot->ref)), true));
     return lf_recall(update, name, initial);
 }
 
+static void store_tensor(lf_number_or_tensor *slot, loft_tensor x) {
+    lf_ref ref = lf_resolve(x);
+    ref.node = lf_is_recording() ? ref.node : NULL;
+    lf_ref_store(&slot->ref, ref);
+}
+
 lf_term lf_remember(loft_update *update, const char *name, lf_term value) {
-    lf_number_or_tensor *slot = find_slot(update, name), held = {true, value.scale};
-    if (!is_number(value)) {
-        held.is_root = value.form != LF_PLAIN;
-        loft_tensor x = lf_tensor_of(held.is_root ? lf_root(value) : value, value.x);
-        value = held.is_root ? rooted(x) : tensor(x);
-        held.ref = lf_resolve(x);
-        held.ref.node = lf_is_recording() ? held.ref.node : NULL;
-    }
-    if (slot)
-        lf_number_or_tensor_store(slot, held);
-    return value;
+    lf_number_or_tensor *slot = find_slot(update, name);
+    if (!slot)
+        return value;
+    bool is_root = !is_number(value) && value.form != LF_PLAIN;
+    lf_number_or_tensor_store(slot, (lf_number_or_tensor){true, value.scale, .is_root = is_root});
+    if (is_number(value))
+        return value;
+    lf_symbol x = lf_symbol_of(is_root ? lf_root(value) : value, value.x);
+    if (x.formula)
+        update->remembered[slot - update->state->slots] = x;
+    else
+        store_tensor(slot, x.tensor);
+    return is_root ? rooted(x) : tensor(x);
 }
 
 void lf_forget(loft_update *update, const char *name) {
@@ -120,9 +135,10 @@ static bool check_update(const loft_update *update) {
 
 loft_tensor loft_update_setting(loft_update *update, const char *name) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    return check_update(update)
-               ? LF_RESULT(frame, lf_tensor_of(lf_setting_of(update, name), update->weight))
-               : LOFT_NONE;
+    if (!check_update(update))
+        return LOFT_NONE;
+    lf_symbol setting = lf_symbol_of(lf_setting_of(update, name), lf_plain(update->weight));
+    return LF_RESULT(frame, lf_tensor_behind(setting));
 }
 
 loft_tensor loft_update_state(loft_update *update, const char *name) {
@@ -137,7 +153,7 @@ loft_tensor loft_update_state(loft_update *update, const char *name) {
 loft_status loft_update_set_state(loft_update *update, const char *name, loft_tensor value) {
     LF_FRAME_OR_RETURN(frame, lf_status());
     if (check_update(update) && lf_find_ref(value))
-        lf_remember(update, name, tensor(value));
+        lf_remember(update, name, tensor(lf_plain(value)));
     return lf_status();
 }
 
@@ -160,16 +176,36 @@ static loft_tensor run_custom(loft_update *update, loft_tensor grad) {
                        : LF_RESULT(frame, rule->update(update, weight, own_grad, rule->user));
 }
 
+/* The new weight and the new state are the results of one formula. */
+static loft_tensor run_formula(loft_update *update, loft_tensor weight, loft_tensor grad) {
+    if (lf_status())
+        return LOFT_NONE;
+    const lf_rule *rule = &update->optimizer->rule;
+    lf_tensor_desc desc = lf_desc_of(&lf_resolve(weight).value->array);
+    lf_formula room;
+    update->formula = lf_formula_start(&room, rule->name, &desc);
+    lf_symbol w = lf_input(update->formula, weight), g = lf_spare_input(update->formula, grad);
+    lf_symbol results[LOFT_MAX_STATE + 1];
+    results[LOFT_MAX_STATE] = lf_symbol_of(rule->update(update, tensor(w), tensor(g)), g);
+    memcpy(results, update->remembered, sizeof update->remembered);
+    loft_tensor out[LOFT_MAX_STATE + 1];
+    lf_formula_finish(update->formula, results, LOFT_MAX_STATE + 1, out);
+    update->formula = NULL;
+    for (int i = 0; i < LOFT_MAX_STATE; i++)
+        if (out[i].id)
+            store_tensor(&update->state->slots[i], out[i]);
+    return out[LOFT_MAX_STATE];
+}
+
 static loft_tensor run_stock(loft_update *update, loft_tensor grad) {
     const lf_rule *rule = &update->optimizer->rule;
     for (int i = 0; i < LOFT_MAX_SETTINGS && rule->settings[i].name; i++)
         update->is_wide |=
             rule->settings[i].widens && holds_tensor(update->settings[LF_COMMON_SETTINGS + i]);
     if (!update->is_wide)
-        return lf_tensor_of(rule->update(update, tensor(update->weight), tensor(grad)), grad);
+        return run_formula(update, update->weight, grad);
     loft_tensor w = in_working_type(update, update->weight), g = in_working_type(update, grad);
-    return loft_cast(lf_tensor_of(rule->update(update, tensor(w), tensor(g)), g),
-                     loft_dtype_of(grad));
+    return loft_cast(run_formula(update, w, g), loft_dtype_of(update->weight));
 }
 
 static bool check_like_weight(const loft_update *update, loft_tensor x, const char *what) {
@@ -196,7 +232,10 @@ static bool check_finite(const loft_update *update, loft_tensor grad) {
 
 loft_tensor lf_update_weight(loft_update *update, loft_tensor grad) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    if (!check_like_weight(update, grad, "gradient") ||
+    lf_slot *given = lf_slot_find(grad.id, &lf_tensor_type);
+    if (given)
+        lf_slot_move(given, &frame);
+    if (!given || !check_like_weight(update, grad, "gradient") ||
         (update->settings[LF_REFUSE_NONFINITE].number != 0 && !check_finite(update, grad)))
         return LOFT_NONE;
     lf_set_device(loft_device_of(update->weight).id);
