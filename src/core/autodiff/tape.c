@@ -16,7 +16,7 @@ typedef struct output_state {
 typedef struct lf_node_state {
     lf_node *node;
     output_state *outputs;
-    bool leads_on; /* an input is asked for, or leads on to one that is */
+    bool leads_on;          /* an input is asked for, or leads on to one that is */
     unsigned whole_outputs; /* as in lf_vjp */
 } node_state;
 

@@ -114,7 +114,8 @@ static void add_extreme_grad(const turn *t, bool is_maximum) {
 static void add_choice_grad(const turn *t) {
     lf_symbol mask = operand(t, 0), zero = lf_constant(0, t->g);
     bool is_first = t->operand == 1;
-    add_scaled(t, 1, LF_EVALUATE(WHERE, 0, 0, mask, is_first ? t->g : zero, is_first ? zero : t->g));
+    add_scaled(t, 1,
+               LF_EVALUATE(WHERE, 0, 0, mask, is_first ? t->g : zero, is_first ? zero : t->g));
 }
 
 static void pass_to_operand(const turn *t) {
@@ -139,7 +140,8 @@ static void pass_to_operand(const turn *t) {
             add_product(t, map.a, t->g, LF_EVALUATE(POWER, map.a - 1, 0, operand(t, 0)));
         break;
     case LF_MAP_SQRT:
-        add_scaled(t, 1, LF_EVALUATE(DIV_OR_ZERO, 0, 0, t->g, LF_EVALUATE(AFFINE, 2, 0, result(t))));
+        add_scaled(t, 1,
+                   LF_EVALUATE(DIV_OR_ZERO, 0, 0, t->g, LF_EVALUATE(AFFINE, 2, 0, result(t))));
         break;
     case LF_MAP_ABS:
         add_product(t, 1, t->g, LF_EVALUATE(SIGN, 0, 0, operand(t, 0)));
@@ -165,10 +167,12 @@ static void pass_to_operand(const turn *t) {
     }
 }
 
-/* How many of a line's operands gradients pass to. A mask is never wanted, so it can be among them. */
+/* How many of a line's operands gradients pass to. A mask is never wanted, so it can be among them.
+ */
 static int differentiable_operands(const lf_line *line) {
-    return line->kind == LF_LINE_FUNCTION && !lf_makes_mask(line->map.function) ? line->operand_count
-                                                                                : 0;
+    return line->kind == LF_LINE_FUNCTION && !lf_makes_mask(line->map.function)
+               ? line->operand_count
+               : 0;
 }
 
 static void spread_wants(derivation *d) {

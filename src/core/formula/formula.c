@@ -174,7 +174,8 @@ static loft_tensor apply_to_inputs(const lf_formula *formula, const lf_plan *pla
     for (int i = 0; i < line->operand_count; i++) {
         const lf_formula_input *input = &formula->inputs[formula->lines[line->operands[i]].input];
         bool dies = input->is_spare && plan->last_use[input->line] != LF_IS_RESULT;
-        in[i] = dies && line->map.function != LF_MAP_WHERE ? lf_dying(input->handle) : input->handle;
+        in[i] =
+            dies && line->map.function != LF_MAP_WHERE ? lf_dying(input->handle) : input->handle;
     }
     return apply(line->map, in[0], in[1], in[2]);
 }

@@ -92,7 +92,8 @@ lf_symbol lf_evaluate(lf_map_attrs map, const lf_symbol *operands);
 /* A number, to be used together with `like`. */
 lf_symbol lf_constant(double value, lf_symbol like);
 
-/* The sum of all elements, as a scalar. Of a line, it has no derivative, and can only be a result. */
+/* The sum of all elements, as a scalar. Of a line, it has no derivative, and can only be a result.
+ */
 lf_symbol lf_total(lf_symbol x);
 
 /* Computes some symbols, which can be plain or none, as handles that the caller must not release.

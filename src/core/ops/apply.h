@@ -70,7 +70,8 @@ struct lf_op {
     loft_tensor (*vjp)(lf_vjp *vjp, int input);
     void (*vjp_all)(lf_vjp *vjp);
     /* For an op that computes an output from those after it: the gradient that one gets from those
-     * before it. It runs only for an output that is asked for or hooked, and leaves the gradients. */
+     * before it. It runs only for an output that is asked for or hooked, and leaves the gradients.
+     */
     loft_tensor (*sibling_vjp)(const lf_vjp *vjp, int output);
 
     unsigned

@@ -99,7 +99,8 @@ loft_status lf_reference_map(const lf_launch *launch) {
         int64_t offset = lf_offset(out, &at);
         if (floats)
             lf_set(out, offset,
-                   lf_reference_function(&launch->attrs->map, float_at(x, &at), float_at(y, &at), float_at(z, &at)));
+                   lf_reference_function(&launch->attrs->map, float_at(x, &at), float_at(y, &at),
+                                         float_at(z, &at)));
         else
             lf_set_whole(
                 out, offset,

@@ -40,8 +40,9 @@ static void run_lane(machine *m) {
             if (lf_is_sum(program, next))
                 sums[next->out] += in[0];
             store(m, next->out,
-                  lf_is_sum(program, next) ? (double)sums[next->out]
-                                           : lf_reference_function(&next->map, in[0], in[1], in[2]));
+                  lf_is_sum(program, next)
+                      ? (double)sums[next->out]
+                      : lf_reference_function(&next->map, in[0], in[1], in[2]));
         }
     }
 }

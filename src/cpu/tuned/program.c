@@ -9,7 +9,7 @@
 enum {
     ROOM = 16384 / sizeof(real), /* for all temporaries */
     LARGEST_BLOCK = 2048 / sizeof(real),
-    SPAN = STREAM_CHUNK / 2, /* a chunk is this much of a row, or one block of several rows */
+    SPAN = STREAM_CHUNK / 2,    /* a chunk is this much of a row, or one block of several rows */
     UNSHARED = 4 * STREAM_CHUNK /* elements times instructions */
 };
 

@@ -122,7 +122,7 @@ struct loft_update {
     lf_rule_state *state; /* it is changed in place, so give a copy */
     loft_tensor weight;
     bool is_wide; /* lf_update_weight sets it: the rule runs in float64, with plain squares */
-    lf_formula *formula; /* of a stock rule, unless it runs as ordinary ops */
+    lf_formula *formula;                  /* of a stock rule, unless it runs as ordinary ops */
     lf_symbol remembered[LOFT_MAX_STATE]; /* lines of it, which go into the state at the end */
 };
 

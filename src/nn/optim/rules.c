@@ -103,8 +103,7 @@ static lf_term adamax(loft_update *u, lf_term w, lf_term g) {
     g = settled(with_decay(u, g, w));
     lf_term m = average(u, "exp_avg", "beta1", g);
     lf_term faded = lf_times(SETTING("beta2"), lf_recall(u, "exp_inf", number(0)));
-    lf_term peak =
-        lf_remember(u, "exp_inf", lf_larger(faded, lf_plus(lf_abs(g), SETTING("eps"))));
+    lf_term peak = lf_remember(u, "exp_inf", lf_larger(faded, lf_plus(lf_abs(g), SETTING("eps"))));
     lf_term direction = lf_over(m, peak);
     return descend(w, lf_over(SETTING("lr"), bias_correction(u, "beta1")), direction);
 }

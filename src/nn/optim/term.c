@@ -64,21 +64,22 @@ lf_term lf_plus(lf_term a, lf_term b) {
     if (is_number(b))
         return tensor(LF_EVALUATE(AFFINE, a.scale, b.scale, body(a)));
     return tensor(is_product(b) ? LF_EVALUATE(ADD_PRODUCT, a.scale, b.scale, body(a), b.x, b.y)
-                         : LF_EVALUATE(ADD, a.scale, b.scale, a.x, b.x));
+                                : LF_EVALUATE(ADD, a.scale, b.scale, a.x, b.x));
 }
 
 lf_term lf_over(lf_term a, lf_term b) {
     if (is_number(b))
         return lf_times(a, number(1 / b.scale));
-    lf_term quotient =
-        tensor(is_number(a) ? LF_EVALUATE(POWER, -1, 0, body(b)) : LF_EVALUATE(DIV, 0, 0, body(a), body(b)));
+    lf_term quotient = tensor(is_number(a) ? LF_EVALUATE(POWER, -1, 0, body(b))
+                                           : LF_EVALUATE(DIV, 0, 0, body(a), body(b)));
     return lf_times(number(a.scale / b.scale), quotient);
 }
 
 /* At least one of the terms is a tensor. */
 static lf_term combine(lf_map function, lf_term a, lf_term b) {
     lf_symbol like = is_number(a) ? b.x : a.x, first = lf_symbol_of(a, like);
-    return tensor(lf_evaluate((lf_map_attrs){function}, (lf_symbol[3]){first, lf_symbol_of(b, like)}));
+    return tensor(
+        lf_evaluate((lf_map_attrs){function}, (lf_symbol[3]){first, lf_symbol_of(b, like)}));
 }
 
 static loft_tensor setting_of(lf_term t, lf_symbol like) {
@@ -94,16 +95,19 @@ lf_term lf_power(lf_term base, lf_term exponent) {
 }
 
 lf_term lf_one_minus_power_of(lf_term base, double exponent) {
-    return is_number(base) ? number(lf_one_less_power(base.scale, exponent))
-                           : tensor(lf_plain(lf_one_minus_power(setting_of(base, base.x), exponent)));
+    return is_number(base)
+               ? number(lf_one_less_power(base.scale, exponent))
+               : tensor(lf_plain(lf_one_minus_power(setting_of(base, base.x), exponent)));
 }
 
 lf_term lf_abs(lf_term t) {
-    return is_number(t) ? number(fabs(t.scale)) : tensor(LF_EVALUATE(ABS, 0, 0, lf_symbol_of(t, t.x)));
+    return is_number(t) ? number(fabs(t.scale))
+                        : tensor(LF_EVALUATE(ABS, 0, 0, lf_symbol_of(t, t.x)));
 }
 
 lf_term lf_sign(lf_term t) {
-    return is_number(t) ? number((t.scale > 0) - (t.scale < 0)) : tensor(LF_EVALUATE(SIGN, 0, 0, lf_symbol_of(t, t.x)));
+    return is_number(t) ? number((t.scale > 0) - (t.scale < 0))
+                        : tensor(LF_EVALUATE(SIGN, 0, 0, lf_symbol_of(t, t.x)));
 }
 
 lf_term lf_larger(lf_term a, lf_term b) {
