@@ -95,11 +95,11 @@ const lf_instruction_set *lf_cpu_chosen_set(void) {
     return set;
 }
 
-/* The float type of the first output decides, or else that of the first input. */
+/* The float type of the first output decides, or else that of the first input that is there. */
 static lf_cpu_kernel *find_tuned(const lf_instruction_set *set, const lf_launch *launch) {
     const lf_array *typed = launch->out[0];
     if (!typed || !lf_is_float(typed))
-        typed = launch->in[0];
+        typed = launch->in[0] ? launch->in[0] : launch->in[1];
     if (!set->f32 || !typed)
         return NULL;
     if (typed->dtype == LOFT_F32)

@@ -52,7 +52,8 @@ bool lf_is_group_norm(const lf_launch *launch) {
 
 loft_status lf_run_by_image(lf_cpu_kernel *tuned, lf_cpu_kernel *reference,
                             const lf_launch *launch) {
-    int64_t images = launch->in[0]->shape[0], elements = lf_array_count(launch->in[0]);
+    const lf_array *x = launch->in[launch->kernel >= LF_KERNEL_NORM_GRAD ? 1 : 0];
+    int64_t images = x->shape[0], elements = lf_array_count(x);
     batch b = {launch, tuned, reference, images, 1 + CHUNK_ELEMENTS * images / (elements + 1)};
     lf_parallel_for((images + b.chunk_images - 1) / b.chunk_images, run_chunk, &b);
     return b.status;

@@ -143,7 +143,7 @@ template <class T> struct correlating : derivative<T> {
     __device__ Total term(int64_t lane, int64_t pixel) const {
         int place;
         int64_t c = split_off(lane, this->in.C), window = this->window_of(pixel, c, place);
-        T g = this->wins(lane, window, place) ? this->gy(lane, window) : 0,
+        T g = this->wins(lane, window, place) ? this->gy.or_zero(lane, window) : 0,
           d = this->in.centred(lane, pixel, c);
         T v = this->u.or_zero(lane, pixel * this->in.C + c);
         return {g, g * d, v, v * d, v * g};
@@ -186,7 +186,7 @@ template <class T> struct combining : derivative<T> {
         int64_t window = this->window_of(pixel, c, place);
         const coefficients<T> &k = this->channels[lane * norm.C + c];
         bool has_won = this->wins(lane, window, place);
-        T g = has_won ? this->gy(lane, window) : 0, h = norm.centred(lane, pixel, c) * k.r,
+        T g = has_won ? this->gy.or_zero(lane, window) : 0, h = norm.centred(lane, pixel, c) * k.r,
           v = this->u.or_zero(lane, at);
         if (image.data)
             image(lane, at) =
@@ -221,9 +221,10 @@ template <class T> void differentiate(lf_gpu *gpu, const lf_launch *launch) {
 
 void lf_gpu_norm(lf_gpu *gpu, const lf_launch *launch) {
     const lf_array *const *in = launch->in, *const *out = launch->out;
-    with_float(in[0]->dtype, [&](auto zero) {
+    const lf_array *x = in[launch->kernel >= LF_KERNEL_NORM_GRAD ? 1 : 0];
+    with_float(x->dtype, [&](auto zero) {
         using T = decltype(zero);
-        int64_t C = in[0]->shape[1];
+        int64_t C = x->shape[1];
         if (launch->kernel == LF_KERNEL_NORM_STATS)
             reduce(gpu, measuring<T>{in[0], out[0], C}, launch->lanes * C,
                    lf_array_count(in[0]) / C, C);

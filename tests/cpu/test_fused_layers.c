@@ -96,8 +96,8 @@ START_TEST(group_norms_and_average_pools_match_the_reference) {
             &(lf_launch){LF_KERNEL_NORM_GRAD2,
                          1,
                          &attrs,
-                         {like(y), x, stats, gamma, winners, sometimes(gx), sometimes(like(x)),
-                          sometimes(like(gamma)), sometimes(like(gamma))},
+                         {sometimes(like(y)), x, stats, gamma, winners, sometimes(gx),
+                          sometimes(like(x)), sometimes(like(gamma)), sometimes(like(gamma))},
                          {gx, sometimes(y), like(gamma)}},
             is_large);
     }

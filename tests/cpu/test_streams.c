@@ -233,13 +233,14 @@ START_TEST(norms_match_the_reference) {
                                 {like(y), x, stats, gamma, winners, addend},
                                 {gx, like(gamma), like(gamma)}},
                    is_large);
-        check_both(&(lf_launch){LF_KERNEL_NORM_GRAD2,
-                                1,
-                                &attrs,
-                                {like(y), x, stats, gamma, winners, addend, sometimes(like(x)),
-                                 sometimes(like(gamma)), sometimes(like(gamma))},
-                                {gx, sometimes(y), like(gamma)}},
-                   is_large);
+        check_both(
+            &(lf_launch){LF_KERNEL_NORM_GRAD2,
+                         1,
+                         &attrs,
+                         {sometimes(like(y)), x, stats, gamma, winners, addend, sometimes(like(x)),
+                          sometimes(like(gamma)), sometimes(like(gamma))},
+                         {gx, sometimes(y), like(gamma)}},
+            is_large);
     }
 }
 END_TEST

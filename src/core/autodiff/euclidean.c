@@ -36,7 +36,7 @@ static bool may_be_true(loft_tensor mask) {
 static loft_tensor curvature_at_zero(loft_tensor g, loft_tensor y) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     lf_ref slope = lf_resolve(g), norm = lf_resolve(y);
-    if (!lf_is_recording() || !slope.node)
+    if (!lf_is_recording() || !slope.node || !norm.node)
         return LOFT_NONE;
     loft_tensor zero = lf_scalar_like(y, 0), curvature;
     loft_tensor is_flat = loft_minimum(loft_equal(y, zero), loft_equal(g, zero));

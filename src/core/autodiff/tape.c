@@ -230,6 +230,7 @@ static bool make_room(lf_tape *tape) {
         most_inputs = node->input_count > most_inputs ? node->input_count : most_inputs;
         most_outputs = node->output_count > most_outputs ? node->output_count : most_outputs;
     }
+    tape->room.is_linear = tape->pass.is_linear;
     tape->room.grad_out = LF_SCOPED_ARRAY(loft_tensor, most_outputs);
     tape->room.grad_in = LF_SCOPED_ARRAY(loft_tensor, most_inputs);
     tape->room.sum_so_far = LF_SCOPED_ARRAY(loft_tensor *, most_inputs);

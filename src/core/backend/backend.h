@@ -229,8 +229,8 @@ typedef enum lf_kernel {
     /* image gy, image x, stats, gamma, winners?, addend? -> image gx?, ggamma, gbeta.
      * With g = unpool(gy) and G = gamma g: gx = r D(G), ggamma = [g h], gbeta = [g]. */
     LF_KERNEL_NORM_GRAD,
-    /* The gradient of <u, gx> + <p, ggamma> + <q, gbeta>, where a null u, p or q is zero:
-     * image gy, image x, stats, gamma, winners?, addend?, image u?, p?, q?
+    /* The gradient of <u, gx> + <p, ggamma> + <q, gbeta>, where a null gy, u, p or q is zero:
+     * image gy?, image x, stats, gamma, winners?, addend?, image u?, p?, q?
      *     -> image for_x?, image for_gy?, for_gamma.
      * With T = <u G> - <u> <G> - <u h> <G h>:
      *     for_x = r D(p g) - r^2 (<u h> D(G) + <G h> D(u) + T h)

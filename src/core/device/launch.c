@@ -95,6 +95,14 @@ static bool any_has_nan(const lf_array *const *arrays, int count, int lanes) {
     return false;
 }
 
+/* Null if it has none. */
+static const lf_array *first_input(const lf_launch *launch) {
+    for (int i = 0; i < LF_MAX_INPUTS; i++)
+        if (launch->in[i])
+            return launch->in[i];
+    return NULL;
+}
+
 static void refuse_nan(const char *op, const lf_array *input) {
     loft_dims shape = {input->rank};
     memcpy(shape.at, input->shape, sizeof shape.at);
@@ -107,12 +115,12 @@ static void refuse_nan(const char *op, const lf_array *input) {
 /* Fails if an output has a NaN and no input had one. The inputs are searched first, since an output
  * can overwrite one. */
 static bool dispatch_checked(const char *op, lf_backend *backend, lf_launch *launch) {
-    const lf_array *first = launch->in[0];
+
     bool had_nan = any_has_nan(launch->in, LF_MAX_INPUTS, launch->lanes);
     if (!dispatch_timed(op, backend, launch))
         return false;
     if (!had_nan && any_has_nan(launch->out, LF_MAX_OUTPUTS, launch->lanes))
-        refuse_nan(op, first);
+        refuse_nan(op, first_input(launch));
     return !lf_status();
 }
 
@@ -121,8 +129,8 @@ bool lf_run(const char *op, lf_launch *launch) {
     if (!backend)
         return true;
     /* Reading and saving go on while an error is pending, and are not checked then. */
-    bool computes = launch->in[0] && launch->kernel != LF_TRANSFER;
-    if (lf_is_on(LOFT_SWITCH_CHECK_NAN) && computes && !lf_status())
+    if (lf_is_on(LOFT_SWITCH_CHECK_NAN) && launch->kernel != LF_TRANSFER && first_input(launch) &&
+        !lf_status())
         return dispatch_checked(op, backend, launch);
     return dispatch_timed(op, backend, launch);
 }

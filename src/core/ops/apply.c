@@ -22,6 +22,7 @@ typedef struct application {
 
 static bool resolve_inputs(application *app, const loft_tensor *in) {
     const lf_op *op = app->call.op;
+    bool has_device = false;
     for (int i = 0; i < op->inputs; i++) {
         if (!in[i].id && op->optional & IN(i))
             continue;
@@ -34,9 +35,10 @@ static bool resolve_inputs(application *app, const loft_tensor *in) {
         }
         app->in[i] = lf_current(slot->ref);
         app->call.in[i] = &app->in[i].value->array;
-        if (i > 0 && app->call.in[i]->device != app->device)
+        if (has_device && app->call.in[i]->device != app->device)
             return lf_refuse_devices(app->device, app->call.in[i]->device);
         app->device = app->call.in[i]->device;
+        has_device = true;
         if (app->in[i].value->lanes > app->call.lanes)
             app->call.lanes = app->in[i].value->lanes;
         if (app->in[i].node && !(op->constant & IN(i)))
@@ -262,15 +264,17 @@ loft_tensor lf_attach(lf_node_spec spec, lf_value *value, bool saves_value) {
 
 loft_tensor lf_saved_input(const lf_vjp *vjp, int input) {
     lf_ref saved = vjp->node->inputs[input];
-    return saved.value ? lf_share(saved) : LOFT_NONE;
+    if (!saved.value)
+        return LOFT_NONE;
+    return vjp->is_linear ? lf_share_value(saved.value) : lf_share(saved);
 }
 
 loft_tensor lf_saved_output(const lf_vjp *vjp, int output) {
     lf_value *saved = vjp->node->outputs[output].saved;
     if (!saved)
         return LOFT_NONE;
-    return lf_share(
-        (lf_ref){saved, lf_is_float_type(saved->array.dtype) ? vjp->node : NULL, output});
+    bool has_graph = lf_is_float_type(saved->array.dtype) && !vjp->is_linear;
+    return lf_share((lf_ref){saved, has_graph ? vjp->node : NULL, output});
 }
 
 loft_tensor lf_take_addend(lf_vjp *vjp, int input) {

@@ -24,6 +24,7 @@ typedef struct lf_vjp {
     loft_tensor *grad_out;
     loft_tensor *grad_in;     /* the results */
     loft_tensor **sum_so_far; /* null unless the input's gradient is wanted */
+    bool is_linear;           /* what the node saved comes without its graph */
     unsigned whole_outputs;   /* a bit for each output that `sibling_vjp` has run for */
 } lf_vjp;
 

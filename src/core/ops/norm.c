@@ -99,7 +99,8 @@ static void compose_norm_grad2(const loft_tensor *in, const lf_op_call *call, lo
     loft_tensor zero = lf_scalar_like(in[X], 0), deviation;
     loft_tensor h = standardise(norm, in[X], &deviation);
     loft_tensor r = loft_div(lf_scalar_like(deviation, 1), deviation), gamma = as_image(in[GAMMA]);
-    loft_tensor g = unpool(norm, in[GY], in[WINNERS], shape), G = loft_mul(gamma, g);
+    loft_tensor g = in[GY].id ? unpool(norm, in[GY], in[WINNERS], shape) : loft_expand(zero, shape);
+    loft_tensor G = loft_mul(gamma, g);
     loft_tensor u = in[U].id ? in[U] : loft_expand(zero, shape);
     loft_tensor p = in[P].id ? as_image(in[P]) : zero, q = in[Q].id ? as_image(in[Q]) : zero;
     loft_tensor D_G = project(norm, G, h), D_u = project(norm, u, h),
@@ -126,16 +127,16 @@ static lf_tensor_desc image_like(const lf_array *array) {
 
 static bool norm_grad2_shape(lf_op_call *call) {
     call->out[0] = image_like(call->in[X]);
-    call->out[1] = image_like(call->in[GY]);
     call->out[2] = vector_like(call->in[GAMMA]);
-    return true;
+    return lf_window_desc(&call->out[1], call->in[X], call->in[X]->shape[1],
+                          &lf_kernel_attrs(call->attrs)->norm.pool);
 }
 
 static const lf_op norm_grad2_op = {
     "norm_grad2",
     9,
     3,
-    .optional = IN(WINNERS) | IN(ADDEND) | IN(U) | IN(P) | IN(Q),
+    .optional = IN(GY) | IN(WINNERS) | IN(ADDEND) | IN(U) | IN(P) | IN(Q),
     .constant = IN(STATS) | IN(WINNERS),
     .reusable = IN(ADDEND),
     .layout = {LF_IMAGE, LF_IMAGE, [GAMMA] = LF_DENSE, [U] = LF_IMAGE, LF_DENSE, LF_DENSE},
@@ -177,7 +178,7 @@ static const lf_op norm_grad_op = {"norm_grad",
                                    .shape = norm_grad_shape,
                                    .kernel = LF_KERNEL_NORM_GRAD,
                                    .vjp_all = norm_grad_vjp,
-                                   .needs = {FOR_GRAD2, FOR_GRAD2, [GAMMA] = FOR_GRAD2}};
+                                   .needs = {FOR_GRAD2 & ~IN(GY), FOR_GRAD2, [GAMMA] = FOR_GRAD2}};
 
 static bool norm_shape(lf_op_call *call) {
     const lf_norm_attrs *norm = &lf_kernel_attrs(call->attrs)->norm;

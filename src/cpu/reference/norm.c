@@ -63,7 +63,7 @@ static double share_of(const channel *ch, const lf_array *winners, int64_t m) {
 
 static double g_at(const lf_launch *launch, const channel *ch, int64_t m) {
     double share = share_of(ch, launch->in[4], m);
-    return share == 0 ? 0 : share * lf_get(launch->in[0], place_of(ch, m).offset);
+    return share == 0 ? 0 : share * lf_get_or_zero(launch->in[0], place_of(ch, m).offset);
 }
 /* Stores a pixel of a gradient's first output, with the addend. */
 static void put_pixel(const lf_launch *launch, const channel *ch, int64_t m, double value) {

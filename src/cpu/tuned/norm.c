@@ -183,7 +183,7 @@ static loft_status correlate(scan *w, const lf_launch *launch) {
     if (status != LOFT_OK)
         return status;
     w->averages = launch->attrs->norm.averages;
-    w->gy = launch->in[0]->data;
+    w->gy = data_of(launch->in[0]);
     w->winners = data_of(launch->in[4]);
     w->addend = data_of(addend);
     w->u = data_of(launch->in[6]);

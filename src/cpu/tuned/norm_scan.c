@@ -15,6 +15,10 @@ INLINE vec load_pixel(const scan *w, const strip *t, const real *image, int64_t 
     return load_some(image + at, t->count);
 }
 
+INLINE vec load_gradient(const scan *w, const strip *t) {
+    return w->gy ? load_some(w->gy + t->out, t->count) : (vec){0};
+}
+
 INLINE void visit_pixel(const scan *w, scan_kind kind, strip *t, int64_t at, vec g, vec_mask won,
                         vec *picked) {
     vec d = load_pixel(w, t, w->x, at) - t->k[MEAN];
@@ -44,7 +48,7 @@ INLINE void visit_pixel(const scan *w, scan_kind kind, strip *t, int64_t at, vec
 /* In an average pool each pixel has a share of the window's gradient, unless its ReLU cut it. */
 INLINE void differentiate_average(const scan *w, scan_kind kind, strip *t, int64_t R, int64_t S) {
     real share = 1 / (real)(R * S);
-    vec g = share * load_some(w->gy + t->out, t->count), picked = {0};
+    vec g = share * load_gradient(w, t), picked = {0};
     for (int64_t r = 0; r < R; r++) {
         for (int64_t s = 0; s < S; s++) {
             int64_t at = t->in + (r * w->W + s) * w->C;
@@ -60,7 +64,7 @@ INLINE void differentiate_average(const scan *w, scan_kind kind, strip *t, int64
 }
 
 INLINE void differentiate_window(const scan *w, scan_kind kind, strip *t, int64_t R, int64_t S) {
-    vec g = load_some(w->gy + t->out, t->count), picked = {0};
+    vec g = load_gradient(w, t), picked = {0};
     vec_mask winner = w->winners ? load_bytes(w->winners + t->out, t->count) : (vec_mask){0};
     if (kind == CORRELATE)
         t->sum[SUM_G] += vec_only(winner != LF_NO_WINNER, g);

@@ -1,12 +1,13 @@
 #include "loft/reweight.h"
+#include "core/autodiff/walk.h"
 #include "core/base/options.h"
-#include "core/graph/scope.h"
 #include "core/ops/ops.h"
+#include "meta/context/context.h"
+
 #include "loft/inner.h"
 #include "loft/losses.h"
 #include "loft/ops.h"
 #include "loft/tensor.h"
-
 static bool read_problem(loft_reweighting *given, const loft_reweighting *problem) {
     if (!lf_read_options(given, sizeof *given, problem, __func__))
         return false;
@@ -42,7 +43,7 @@ loft_tensor loft_reweight_examples(const loft_reweighting *problem) {
     loft_inner copy = open_copy(&given);
     loft_tensor each = losses(copy, &given, given.x, given.y);
     loft_tensor weights = loft_watch(loft_full_like(each, 0));
-    loft_inner_step(copy, loft_sum(loft_mul(weights, each)));
+    lf_inner_step_weighted(copy, each, weights);
     loft_tensor slopes;
     loft_grad_with(clean_loss(copy, &given), &weights, 1, &slopes,
                    LOFT_OPTIONS(loft_grad_options, .consume = true));
@@ -53,6 +54,18 @@ loft_tensor loft_reweight_examples(const loft_reweighting *problem) {
 static loft_tensor call_weigher(loft_weigh_fn *weigh, loft_tensor x, loft_tensor each, void *user) {
     LF_CALLBACK(frame);
     return lf_status() ? LOFT_NONE : LF_RESULT(frame, weigh(x, loft_detach(each), user));
+}
+
+/* They do if the examples were made with them, as by a learned augmentation. */
+static bool losses_depend_on(loft_tensor each, loft_params params) {
+    const lf_table *table = lf_use_table(params);
+    lf_ref root = lf_resolve(each);
+    lf_walk walk = {0};
+    bool depends = !table || !lf_walk_behind(&walk, &root, 1);
+    for (int i = 0; !depends && i < table->count; i++)
+        depends = lf_walk_place(&walk, table->entries[i].ref.node) >= 0;
+    lf_walk_free(&walk);
+    return depends;
 }
 
 loft_params loft_reweight_grads(const loft_reweighting *problem, loft_weigh_fn *weigh, void *user,
@@ -69,7 +82,13 @@ loft_params loft_reweight_grads(const loft_reweighting *problem, loft_weigh_fn *
     if (!lf_dims_equal(loft_shape(weights), loft_shape(each)))
         LF_FAIL(SHAPE, "the weights have the shape %s, but the losses have %s",
                 lf_dims_text(loft_shape(weights)).text, lf_dims_text(loft_shape(each)).text);
-    loft_inner_step(copy, loft_mean(loft_mul(weights, each)));
+    else if (loft_dtype_of(weights) != loft_dtype_of(each))
+        LF_FAIL(DTYPE, "the weights are %s, but the losses are %s",
+                lf_dtype_name(loft_dtype_of(weights)), lf_dtype_name(loft_dtype_of(each)));
+    if (losses_depend_on(each, params))
+        loft_inner_step(copy, loft_mean(loft_mul(weights, each)));
+    else
+        lf_inner_step_weighted(copy, each, loft_mul_scalar(weights, 1 / (double)loft_numel(each)));
     return LF_TABLE_RESULT(frame,
                            loft_params_grad_with(clean_loss(copy, &given), params,
                                                  LOFT_OPTIONS(loft_grad_options, .consume = true)));

@@ -57,6 +57,10 @@ lf_context *lf_own_context(loft_inner inner);
 
 /* Null for a scope of another kind. */
 const lf_context *lf_context_of(const lf_scope *scope);
+/* As loft_inner_step on the sum of `weights` times `losses`, in second order. The step can then be
+ * differentiated only for `weights` and what they came from, which takes about half the memory. */
+loft_status lf_inner_step_weighted(loft_inner inner, loft_tensor losses, loft_tensor weights);
+
 /* Adds `count` weights; false with the error recorded. */
 bool lf_past_add(lf_past *past, const lf_ref *weights, size_t count);
 

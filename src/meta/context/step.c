@@ -135,25 +135,29 @@ static loft_status descend(lf_context *context, change *changes) {
     return finish(context, changes, STEP);
 }
 
-static void find_grads(lf_context *context, change *changes, loft_tensor loss) {
+static void find_grads(const lf_context *context, change *changes, const lf_pass *pass) {
     int count = context->weights->count;
-    lf_cotangent root;
-    if (!lf_root_of(&root, loss, false))
-        return;
     lf_ref *targets = LF_SCOPED_ARRAY(lf_ref, count);
     loft_tensor *grads = LF_SCOPED_ARRAY(loft_tensor, count);
     if (!targets || !grads)
         return;
     for (int i = 0; i < count; i++)
         targets[i] = context->weight_states[i].adapts ? context->now[i] : (lf_ref){0};
+    lf_pass_to_targets(pass, targets, count, grads);
+    for (int i = 0; i < count; i++)
+        changes[i].grad = grads[i];
+}
+
+static void differentiate_loss(lf_context *context, change *changes, loft_tensor loss) {
+    lf_cotangent root;
+    if (!lf_root_of(&root, loss, false))
+        return;
     lf_note_source(context, root.node);
     bool second_order = context->options.mode == LOFT_SECOND_ORDER;
     /* Statistics of the support set lead back into the loss's graph. */
     bool is_last_use = !second_order && !context->support && !lf_is_shared_loss(context, root.node);
-    lf_pass pass = {&root, 1, .create_graph = second_order, .consume = is_last_use};
-    lf_pass_to_targets(&pass, targets, count, grads);
-    for (int i = 0; i < count; i++)
-        changes[i].grad = grads[i];
+    find_grads(context, changes,
+               &(lf_pass){&root, 1, .create_graph = second_order, .consume = is_last_use});
 }
 
 loft_status loft_inner_step(loft_inner inner, loft_tensor loss) {
@@ -162,10 +166,23 @@ loft_status loft_inner_step(loft_inner inner, loft_tensor loss) {
     change *changes = begin(context);
     if (!changes)
         return lf_status();
-    find_grads(context, changes, loss);
+    differentiate_loss(context, changes, loss);
     return descend(context, changes);
 }
 
+loft_status lf_inner_step_weighted(loft_inner inner, loft_tensor losses, loft_tensor weights) {
+    LF_FRAME_OR_RETURN(frame, lf_status());
+    lf_context *context = lf_own_context(inner);
+    change *changes = begin(context);
+    if (!changes)
+        return lf_status();
+    lf_ref each = lf_resolve(losses);
+    lf_cotangent root = {each.node, each.output};
+    find_grads(
+        context, changes,
+        &(lf_pass){&root, 1, weights, .create_graph = true, .consume = true, .is_linear = true});
+    return descend(context, changes);
+}
 loft_status loft_inner_step_from(loft_inner inner, loft_params grads) {
     LF_FRAME_OR_RETURN(frame, lf_status());
     lf_context *context = lf_own_context(inner);
