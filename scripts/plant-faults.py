@@ -19,7 +19,11 @@ FAULTS = [
     ("core/ops/softmax.c", "lf_dying(centre(p, v))", "v"),
     ("core/ops/norm.c", "vjp->grad_in[GAMMA] = out[2];", ""),
     ("core/ops/norm.c", "lf_add_product(1, q, 1, p, h)", "lf_add_product(1, q, -1, p, h)"),
-    ("core/ops/matmul.c", "other, vjp->g, addend)", "other, vjp->g, LOFT_NONE)"),
+    (
+        "core/ops/matmul.c",
+        "second, lf_take_addend(vjp, input))",
+        "second, (lf_take_addend(vjp, input), LOFT_NONE))",
+    ),
     ("cpu/tuned/norm.c", " - r * r * T", ""),
     ("cpu/tuned/norm.c", "q - gamma_r * m.u,", "q + gamma_r * m.u,"),
     ("cpu/tuned/tile.c", "total(sum[m]) + addend", "total(sum[m]) - addend"),

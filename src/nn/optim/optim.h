@@ -54,7 +54,11 @@ typedef struct lf_number_or_tensor {
     bool is_root; /* the tensor stands for its square */
 } lf_number_or_tensor;
 
-void lf_number_or_tensor_store(lf_number_or_tensor *place, lf_number_or_tensor value);
+static inline void lf_number_or_tensor_store(lf_number_or_tensor *place,
+                                             lf_number_or_tensor value) {
+    lf_ref_store(&place->ref, value.ref);
+    *place = value;
+}
 
 /* What a rule remembers about one weight. Zero is the state before the first step. */
 typedef struct lf_rule_state {

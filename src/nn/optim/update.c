@@ -11,11 +11,6 @@
 #include <math.h>
 #include <string.h>
 
-void lf_number_or_tensor_store(lf_number_or_tensor *place, lf_number_or_tensor value) {
-    lf_ref_store(&place->ref, value.ref);
-    *place = value;
-}
-
 void lf_rule_state_store(lf_rule_state *to, const lf_rule_state *from) {
     to->step = from ? from->step : 0;
     for (int i = 0; i < LOFT_MAX_STATE; i++)
