@@ -181,13 +181,20 @@ static void start_lines(const winograd *w, int64_t piece) {
                pixel_bytes);
 }
 
+/* With one panel, a register tile has read all of its rows before it writes them, so the products
+ * can take their place. That halves what a block needs of the cache. */
+static bool is_in_place(const winograd *w) {
+    return w->to->channels <= smaller(TILE_WIDTH, whole_vectors(w->from->channels));
+}
+
 static void convolve_block(const winograd *w, range tiles, real *memory) {
     const convolution *conv = w->conv;
     int64_t depth = w->from->channels, width = w->to->channels;
-    point_product p = {
-        lay_out_tiles(w, memory, depth),
-        .out = lay_out_tiles(w, memory + size_of_tiles(w, depth), smaller(width, TILE_WIDTH)),
-        .a_step = 1, .count = tiles.end - tiles.first, .depth = depth};
+    point_product p = {lay_out_tiles(w, memory, depth), .a_step = 1,
+                       .count = tiles.end - tiles.first, .depth = depth};
+    p.out = is_in_place(w)
+                ? p.a
+                : lay_out_tiles(w, memory + size_of_tiles(w, depth), smaller(width, TILE_WIDTH));
     p.a_row = p.a.row_step;
     p.soon[0] = new_lines(w, w->from, conv->first, next_block(w, tiles));
     p.soon[1] = new_lines(w, w->to, conv->out, tiles);
