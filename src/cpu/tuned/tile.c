@@ -1,11 +1,11 @@
 #include "cpu/tuned/tile.h"
 
-/* Where masks are free, any tile's last vector can be partial. Elsewhere the odd columns get a
+/* Where masks are cheap, any tile's last vector can be partial. Elsewhere the odd columns get a
  * tile of their own. */
 #if VEC_BYTES == 64
-#define FREE_MASKS true
+#define CHEAP_MASKS true
 #else
-#define FREE_MASKS false
+#define CHEAP_MASKS false
 #endif
 
 enum {
@@ -112,26 +112,35 @@ static void partial_vector(const tile_product *p, const tile_row *rows, int64_t 
 
 static void one_vector(const tile_product *p, const tile_row *rows, int64_t count, int64_t first,
                        int last) {
-    if (FREE_MASKS || last < VEC_SIZE)
+    if (last < VEC_SIZE)
         partial_vector(p, rows, count, first, last);
     else
         outer_panel(p, rows, count, (panel){first, 1, last, false});
 }
 
+/* Even a cheap mask takes a port from the multiplications. */
+INLINE void wide_panel(const tile_product *p, const tile_row *rows, int64_t count, int64_t first,
+                       int vectors, int last) {
+    if (CHEAP_MASKS && last < VEC_SIZE)
+        outer_panel(p, rows, count, (panel){first, vectors, last, true});
+    else
+        outer_panel(p, rows, count, (panel){first, vectors, VEC_SIZE, false});
+}
+
 static void two_vectors(const tile_product *p, const tile_row *rows, int64_t count, int64_t first,
                         int last) {
-    outer_panel(p, rows, count, (panel){first, 2, last, FREE_MASKS});
+    wide_panel(p, rows, count, first, 2, last);
 }
 
 #if TILE_VECTORS == 4
 static void three_vectors(const tile_product *p, const tile_row *rows, int64_t count, int64_t first,
                           int last) {
-    outer_panel(p, rows, count, (panel){first, 3, last, FREE_MASKS});
+    wide_panel(p, rows, count, first, 3, last);
 }
 
 static void four_vectors(const tile_product *p, const tile_row *rows, int64_t count, int64_t first,
                          int last) {
-    outer_panel(p, rows, count, (panel){first, 4, last, FREE_MASKS});
+    wide_panel(p, rows, count, first, 4, last);
 }
 
 static panel_fn *const panel_of[] = {one_vector, two_vectors, three_vectors, four_vectors};
@@ -142,7 +151,7 @@ static panel_fn *const panel_of[] = {one_vector, two_vectors};
 static void multiply_outer(const tile_product *p, const tile_row *rows, int64_t count) {
     for (int64_t first = 0, width = 0; first < p->width; first += width) {
         width = smaller(p->width - first, TILE_WIDTH);
-        if (!FREE_MASKS && width > VEC_SIZE)
+        if (!CHEAP_MASKS && width > VEC_SIZE)
             width -= width % VEC_SIZE;
         int64_t whole = (width - 1) / VEC_SIZE;
         panel_of[whole](p, rows, count, first, (int)(width - whole * VEC_SIZE));
@@ -162,7 +171,7 @@ INLINE void depthwise_panel(const tile_product *p, const tile_row *rows, int64_t
 static void multiply_depthwise(const tile_product *p, const tile_row *rows, int64_t count) {
     for (int64_t first = 0; first < p->width; first += VEC_SIZE) {
         int last = (int)smaller(p->width - first, VEC_SIZE);
-        if (FREE_MASKS || last < VEC_SIZE)
+        if (CHEAP_MASKS || last < VEC_SIZE)
             depthwise_panel(p, rows, count, (panel){first, 1, last, true});
         else
             depthwise_panel(p, rows, count, (panel){first, 1, last, false});

@@ -13,8 +13,7 @@
 enum {
     FEWEST_CHANNELS = 8,
     FEWEST_TILES = 24, /* in a block */
-    MOST_TILES = 96,
-    CACHE_LINE = 64 / sizeof(real)
+    MOST_TILES = 96
 };
 
 typedef struct winograd {
@@ -33,14 +32,8 @@ typedef struct winograd {
     atomic_bool failed;
 } winograd;
 
-static int64_t whole_vectors(int64_t count) {
-    return divide_up(count, VEC_SIZE) * VEC_SIZE;
-}
-
-/* The points of one tile lie together. A line between tiles keeps a column out of one cache set. */
 static points lay_out_tiles(const winograd *w, real *at, int64_t channels) {
-    return (points){at, whole_vectors(channels),
-                    w->point_count * whole_vectors(channels) + CACHE_LINE};
+    return (points){at, whole_vectors(channels), tile_size(w->point_count, channels)};
 }
 
 static int64_t size_of_tiles(const winograd *w, int64_t channels) {
@@ -97,12 +90,6 @@ static int64_t first_line(const tiling *t, int64_t row_number, bool is_shared) {
     return image * t->height + smaller(larger(line, 0), t->height);
 }
 
-/* Elements that will soon be needed. */
-typedef struct stretch {
-    const real *at;
-    int64_t count;
-} stretch;
-
 /* The lines that some tiles lie on and no earlier tile does. */
 static stretch new_lines(const winograd *w, const tiling *t, const real *image, range tiles) {
     int64_t rows = w->tile_rows, line = t->width * t->channels;
@@ -113,48 +100,6 @@ static stretch new_lines(const winograd *w, const tiling *t, const real *image, 
 
 static range next_block(const winograd *w, range block) {
     return (range){block.end, block.end + w->block};
-}
-
-INLINE void prefetch(stretch soon, int64_t first_line, int64_t lines) {
-    int64_t end = smaller(soon.count, (first_line + lines) * CACHE_LINE);
-    for (int64_t i = first_line * CACHE_LINE; i < end; i += CACHE_LINE)
-        __builtin_prefetch(soon.at + i, 0, 2);
-}
-
-/* At each point, `out` = `a` `b`: `count` rows that are `a_row` apart, by `depth` terms that are
- * `a_step` apart. The transforms would wait for memory, so the products fetch it for them. */
-typedef struct point_product {
-    points a, b, out;
-    int64_t a_row, a_step, count, depth, width;
-    bool accumulates;
-    stretch soon[2];
-} point_product;
-
-static void multiply_points(const winograd *w, const point_product *p) {
-    int64_t share =
-        divide_up(larger(p->soon[0].count, p->soon[1].count), (int64_t)w->point_count * CACHE_LINE);
-    tile_row rows[MOST_TILES];
-    tile_run run = {0, 0, p->depth};
-    tile_product product = {TILE_OUTER,
-                            .a_step = p->a_step,
-                            .b_step = p->b.row_step,
-                            .out_stride = p->out.row_step,
-                            .width = whole_vectors(p->width),
-                            .runs = &run,
-                            .run_count = 1};
-    list_rows(rows, smaller(p->count, MOST_TILES), p->a_row);
-    for (int point = 0; point < w->point_count; point++) {
-        prefetch(p->soon[0], point * share, share);
-        prefetch(p->soon[1], point * share, share);
-        for (int64_t first = 0; first < p->count; first += MOST_TILES) {
-            product.a = p->a.at + point * p->a.point_step + first * p->a_row;
-            product.b = p->b.at + point * p->b.point_step;
-            product.out = p->out.at + point * p->out.point_step + first * p->out.row_step;
-            if (p->accumulates)
-                accumulate(&product);
-            TUNED(multiply)(&product, rows, smaller(p->count - first, MOST_TILES));
-        }
-    }
 }
 
 static void transform_panel(void *context, int64_t panel) {
@@ -204,7 +149,7 @@ static void convolve_block(const winograd *w, range tiles, real *memory) {
                               columns_of(width, panel)};
         p.b = panel_of(w, w->filter, depth, width, panel);
         p.width = target.channels.end - target.channels.first;
-        multiply_points(w, &p);
+        TUNED(multiply_points)(&p, w->point_count);
         memset(p.soon, 0, sizeof p.soon);
         TUNED(points_to_tiles)(w->to, p.out, tiles, &target);
     }
@@ -281,18 +226,18 @@ static void correlate_block(const winograd *w, range tiles, real *memory, real *
             p.soon[0] = new_lines(w, &w->x, w->conv->first, next_block(w, tiles));
             p.soon[1] = new_lines(w, &w->y, w->conv->second, next_block(w, tiles));
         }
-        multiply_points(w, &p);
+        TUNED(multiply_points)(&p, w->point_count);
     }
 }
 
 static loft_status correlate(const void *context, range pieces, const real *addend, real *out) {
     const winograd *w = context;
-    int64_t C = w->conv->C, K = w->conv->K, tile_size = size_of_tiles(w, C) + size_of_tiles(w, K);
-    size_t bytes = (size_t)tile_size * sizeof(real) + filter_bytes(w, C, K);
+    int64_t C = w->conv->C, K = w->conv->K, tiles = size_of_tiles(w, C) + size_of_tiles(w, K);
+    size_t bytes = (size_t)tiles * sizeof(real) + filter_bytes(w, C, K);
     real *memory = lf_scratch_take(bytes);
     if (!memory)
         return LOFT_ERROR_MEMORY;
-    real *sums = memory + tile_size;
+    real *sums = memory + tiles;
     range all = tiles_of(w, pieces);
     for (range left = all; left.first < left.end;) {
         range block = first_block(w, left);

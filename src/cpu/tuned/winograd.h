@@ -15,7 +15,7 @@
  * decide, and LOFT_SWITCH_NO_WINOGRAD. */
 loft_status TUNED(winograd)(const convolution *conv, lf_kernel pass);
 
-/* The rest is what winograd.c and winograd_tiles.c share. */
+/* The rest is what the method's own files share. */
 
 /* How the tiles lie on x or on y. They are numbered by image, then row, then column. */
 typedef struct tiling {
@@ -56,5 +56,35 @@ typedef struct filter_part {
 void TUNED(filter_to_points)(const filter_part *part, const real *filter, points to);
 void TUNED(points_to_filter)(const filter_part *part, points from, const real *addend,
                              real *filter);
+
+/* Elements that will soon be needed. */
+typedef struct stretch {
+    const real *at;
+    int64_t count;
+} stretch;
+
+/* At each point, `out` = `a` `b`: `count` rows that are `a_row` apart, by `depth` terms that are
+ * `a_step` apart. The transforms would wait for memory, so the products fetch it for them. */
+typedef struct point_product {
+    points a, b, out;
+    int64_t a_row, a_step, count, depth, width;
+    bool accumulates;
+    stretch soon[2];
+} point_product;
+
+void TUNED(multiply_points)(const point_product *product, int point_count);
+
+enum {
+    CACHE_LINE = 64 / sizeof(real)
+};
+
+INLINE int64_t whole_vectors(int64_t count) {
+    return divide_up(count, VEC_SIZE) * VEC_SIZE;
+}
+
+/* The points of one tile lie together. A line between tiles keeps a column out of one cache set. */
+INLINE int64_t tile_size(int point_count, int64_t channels) {
+    return point_count * whole_vectors(channels) + CACHE_LINE;
+}
 
 #endif
