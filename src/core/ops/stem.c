@@ -11,7 +11,7 @@
 enum {
     /* Below this many elements of the convolution's result, the folding costs more than it saves.
      */
-    FEWEST_ELEMENTS = 1 << 17
+    FEWEST_ELEMENTS = 1 << 15
 };
 
 /* The inputs of the three ops. The second is the weights, or their transpose's gy. */
