@@ -374,8 +374,12 @@ loft_params loft_inner_state(loft_inner inner) {
     LF_ENTER();
     const lf_context *context = find_context(inner);
     lf_table *table = context ? lf_table_new() : NULL;
-    for (int i = 0; table && i < context->weights->count; i++)
-        lf_list_state(table, &context->optimizer->rule, context->weights->entries[i].name,
-                      &context->weight_states[i].state);
+    for (int i = 0; table && i < context->weights->count; i++) {
+        const lf_rule *rule = &context->optimizer->rule;
+        const char *name = context->weights->entries[i].name;
+        lf_list_state(table, rule, name, &context->weight_states[i].state);
+        if (!lf_is_outside(context->origin))
+            lf_follow_listing(&context->weight_states[i].state, table, rule, name);
+    }
     return lf_table_wrap(table);
 }

@@ -148,4 +148,9 @@ void lf_forget(loft_update *update, const char *name);
 void lf_list_state(lf_table *table, const lf_rule *rule, const char *name,
                    const lf_rule_state *state);
 
+/* Makes the roots in `state` functions of the squares that `table` has just listed, so that later
+ * steps can be differentiated with respect to those. */
+void lf_follow_listing(lf_rule_state *state, const lf_table *table, const lf_rule *rule,
+                       const char *weight);
+
 #endif

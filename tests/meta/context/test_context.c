@@ -188,7 +188,29 @@ START_TEST(a_model_with_a_new_entry_is_not_the_one_that_was_opened) {
 }
 END_TEST
 
+/* RMSprop from w = 0 on (w - 1)^2: w2 = w1 - lr g / sqrt(alpha v + (1 - alpha) g^2), with g = 2 (w1
+ * - 1). */
+START_TEST(later_steps_have_a_gradient_for_a_listed_mean_of_squares) {
+    LOFT_SCOPE(scope);
+    base b = make_base("rmsprop", 0);
+    loft_optim_set(b.optim, NULL, "alpha", 0.75);
+    loft_optim_set(b.optim, NULL, "eps", 0);
+    LOFT_INNER(inner, b.params, b.optim);
+    take_steps(inner, 1);
+    loft_tensor v = loft_params_get(loft_inner_state(inner), "w.square_avg");
+    take_steps(inner, 1);
+    double g = 2 * (0.2 - 1), next = 0.75 * 1 + 0.25 * g * g;
+    EXPECT_VALUES(v, 1e-12, 1);
+    EXPECT_VALUES(loft_grad(fast(inner), v), 1e-12, 0.1 * g * 0.75 / 2 * pow(next, -1.5));
+    loft_tensor listed = loft_grad(fast(inner), b.w);
+    LOFT_INNER(unlisted, b.params, b.optim);
+    take_steps(unlisted, 2);
+    EXPECT_CLOSE(listed, loft_grad(fast(unlisted), b.w), 1e-12);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, later_steps_have_a_gradient_for_a_listed_mean_of_squares);
     tcase_add_test(tests, inner_gradients_stop_at_the_fast_weights);
     tcase_add_test(tests, past_weights_are_held_on_request);
     tcase_add_test(tests, gradients_are_edited_and_then_clipped);
