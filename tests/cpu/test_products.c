@@ -48,6 +48,26 @@ START_TEST(matmul_matches_the_reference) {
 }
 END_TEST
 
+/* These are cut along the summed axis, into 2, 4 or 8 parts. */
+START_TEST(deep_products_match_the_reference) {
+    for (int seed = 0; seed < 12; seed++) {
+        start_case(seed);
+        int64_t M = draw_whole(10, 20), L = (768 << seed % 3) + draw_whole(0, 9);
+        int64_t N = draw_whole(70, 80);
+        loft_dtype dtype = seed % 2 ? LOFT_F64 : LOFT_F32;
+        lf_array *out = new_array(dtype, 1, 3, (int64_t[]){1, M, N}, NULL);
+        const lf_array *y = new_array(dtype, 1, 2, (int64_t[]){L, N}, NULL);
+        lf_launch launch = {LF_KERNEL_MATMUL,
+                            1,
+                            NULL,
+                            {new_operand(dtype, 1, 1, M, L), y, draw_addend(out, 1, 2)},
+                            {out}};
+        check_against_reference(&launch, 512);
+        check_thread_independence(&launch);
+    }
+}
+END_TEST
+
 typedef struct problem {
     int64_t N, C, K, pixels[2];
     lf_window window;
@@ -164,6 +184,7 @@ END_TEST
 
 void add_tests(TCase *tests) {
     tcase_add_test(tests, matmul_matches_the_reference);
+    tcase_add_test(tests, deep_products_match_the_reference);
     tcase_add_test(tests, odd_convolutions_match_the_reference);
     tcase_add_test(tests, winograd_matches_the_reference);
     tcase_add_test(tests, a_switch_turns_winograd_off);

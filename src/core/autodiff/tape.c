@@ -82,11 +82,13 @@ static bool check_unconsumed(const lf_node *node) {
 }
 
 static lf_vjp turn_of(const lf_tape *tape, const node_state *state) {
-    lf_vjp vjp = tape->room;
-    vjp.node = state->node;
-    vjp.attrs = state->node->attrs.bytes;
-    vjp.whole_outputs = state->whole_outputs;
-    return vjp;
+    return (lf_vjp){.node = state->node,
+                    .attrs = state->node->attrs.bytes,
+                    .grad_out = tape->room.grad_out,
+                    .grad_in = tape->room.grad_in,
+                    .sum_so_far = tape->room.sum_so_far,
+                    .is_linear = tape->pass.is_linear,
+                    .whole_outputs = state->whole_outputs};
 }
 
 static loft_tensor grad_from_siblings(const lf_tape *tape, const node_state *state, int index) {
@@ -131,6 +133,15 @@ static void complete_output(const lf_tape *tape, node_state *state, int index) {
         output->grad = lf_run_grad_hooks(state->node, index, output->grad);
 }
 
+/* The slot of a gradient in that shape; null if an error is pending. */
+static lf_slot *summed_to(loft_tensor grad, const loft_dims *shape) {
+    lf_slot *slot = lf_status() ? NULL : lf_slot_find(grad.id, &lf_tensor_type);
+    if (!slot || (slot->ref.value && lf_has_shape(&slot->ref.value->array, shape)))
+        return slot;
+    grad = lf_sum_to(grad, *shape);
+    return lf_status() ? NULL : lf_slot_find(grad.id, &lf_tensor_type);
+}
+
 /* Runs the node's rule in a frame of its own, and leaves its results as handles of the tape's. */
 static void run_rule(const lf_tape *tape, lf_vjp *vjp) {
     const lf_op *op = vjp->node->op;
@@ -143,11 +154,8 @@ static void run_rule(const lf_tape *tape, lf_vjp *vjp) {
         loft_tensor grad = LOFT_NONE;
         if (lf_wants(vjp, i))
             grad = op->vjp ? op->vjp(vjp, i) : vjp->grad_in[i];
-        if (grad.id)
-            grad = lf_sum_to(grad, lf_input_desc(vjp, i)->shape);
-        const lf_slot *slot =
-            grad.id && !lf_status() ? lf_slot_find(grad.id, &lf_tensor_type) : NULL;
-        vjp->grad_in[i].id = slot ? lf_slot_copy(slot, tape->frame) : 0;
+        lf_slot *slot = grad.id ? summed_to(grad, &lf_input_desc(vjp, i)->shape) : NULL;
+        vjp->grad_in[i].id = slot ? lf_slot_hand_over(slot, &frame, tape->frame) : 0;
     }
 }
 
@@ -230,7 +238,6 @@ static bool make_room(lf_tape *tape) {
         most_inputs = node->input_count > most_inputs ? node->input_count : most_inputs;
         most_outputs = node->output_count > most_outputs ? node->output_count : most_outputs;
     }
-    tape->room.is_linear = tape->pass.is_linear;
     tape->room.grad_out = LF_SCOPED_ARRAY(loft_tensor, most_outputs);
     tape->room.grad_in = LF_SCOPED_ARRAY(loft_tensor, most_inputs);
     tape->room.sum_so_far = LF_SCOPED_ARRAY(loft_tensor *, most_inputs);

@@ -4,6 +4,10 @@
 
 #include <stdlib.h>
 
+enum {
+    SHORT_WALK = 128
+};
+
 static bool visit(lf_walk *walk, lf_node *node) {
     if (!node || node->origin.seq < walk->oldest || lf_walk_place(walk, node) >= 0)
         return true;
@@ -21,6 +25,21 @@ static int newer_first(const void *x, const void *y) {
     return (a < b) - (a > b);
 }
 
+/* A walk finds nodes in nearly this order, so a short list is sorted fastest by insertion. */
+static void sort_newest_first(lf_node **nodes, size_t count) {
+    if (count > SHORT_WALK) {
+        qsort(nodes, count, sizeof(lf_node *), newer_first);
+        return;
+    }
+    for (size_t i = 1; i < count; i++) {
+        lf_node *next = nodes[i];
+        size_t place = i;
+        for (; place > 0 && nodes[place - 1]->origin.seq < next->origin.seq; place--)
+            nodes[place] = nodes[place - 1];
+        nodes[place] = next;
+    }
+}
+
 bool lf_walk_finish(lf_walk *walk) {
     for (size_t next = 0; next < walk->nodes.count; next++) {
         const lf_node *node = walk->nodes.items[next];
@@ -30,8 +49,7 @@ bool lf_walk_finish(lf_walk *walk) {
             if (!visit(walk, node->inputs[i].node))
                 return false;
     }
-    if (walk->nodes.count > 0)
-        qsort(walk->nodes.items, walk->nodes.count, sizeof(lf_node *), newer_first);
+    sort_newest_first(walk->nodes.items, walk->nodes.count);
     for (size_t i = 0; i < walk->nodes.count; i++)
         if (!lf_dict_put(&walk->places, (uintptr_t)walk->nodes.items[i], (int64_t)i))
             return false;

@@ -1,7 +1,5 @@
 #include "core/base/locks.h"
 
-#include <pthread.h>
-
 /* Each has a cache line to itself. */
 static struct {
     _Alignas(64) pthread_mutex_t mutex;
@@ -11,8 +9,21 @@ static struct {
 
 _Static_assert(sizeof locks / sizeof *locks == LF_LOCK_COUNT, "each lock needs an initialiser");
 
+enum {
+    TRIES = 200
+};
+
+void lf_lock_briefly_held(pthread_mutex_t *mutex) {
+    for (int i = 0; i < TRIES; i++) {
+        if (pthread_mutex_trylock(mutex) == 0)
+            return;
+        lf_pause();
+    }
+    pthread_mutex_lock(mutex);
+}
+
 void lf_lock(lf_lock_name lock) {
-    pthread_mutex_lock(&locks[lock].mutex);
+    lf_lock_briefly_held(&locks[lock].mutex);
 }
 
 void lf_unlock(lf_lock_name lock) {

@@ -4,6 +4,8 @@
 #ifndef LF_LOCKS_H
 #define LF_LOCKS_H
 
+#include <pthread.h>
+
 /* A thread that holds one takes only those after it. */
 typedef enum lf_lock_name {
     LF_LOCK_DEVICES,
@@ -18,5 +20,18 @@ typedef enum lf_lock_name {
 
 void lf_lock(lf_lock_name lock);
 void lf_unlock(lf_lock_name lock);
+
+/* Takes any mutex. It tries for some microseconds before it sleeps, since to be woken takes longer.
+ */
+void lf_lock_briefly_held(pthread_mutex_t *mutex);
+
+/* Tells the CPU that this thread is waiting in a loop. */
+static inline void lf_pause(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
 
 #endif

@@ -3,6 +3,7 @@
 #include "core/base/counters.h"
 #include "core/base/cpus.h"
 #include "core/base/error.h"
+#include "core/base/locks.h"
 
 #include "loft/threads.h"
 
@@ -122,15 +123,10 @@ static bool help(job_board *board) {
 }
 
 static void relax(int spins) {
-    if (spins >= SPINS_BEFORE_YIELD) {
+    if (spins < SPINS_BEFORE_YIELD)
+        lf_pause();
+    else
         sched_yield();
-        return;
-    }
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
 }
 
 static void sleep_until_needed(void) {

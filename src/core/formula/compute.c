@@ -25,7 +25,7 @@ static void bind(translation *t, int line, const lf_value *value, bool is_single
 }
 
 static bool is_row(const lf_array *array, const lf_tensor_desc *desc) {
-    return lf_dims_equal(lf_shape_of(array), desc->shape) && lf_lies_in(array, desc);
+    return lf_has_shape(array, &desc->shape) && lf_lies_in(array, desc);
 }
 
 static bool bind_input(translation *t, int number, bool is_saved) {

@@ -38,7 +38,8 @@ static lf_symbol add_line(lf_formula *formula, lf_line line) {
 static bool check_input(const lf_formula *formula, const lf_array *x) {
     if (x->device != formula->desc.device)
         return lf_refuse_devices(formula->desc.device, x->device);
-    if (!lf_broadcasts_to(lf_shape_of(x), formula->desc.shape))
+    if (x->rank > 0 && !lf_has_shape(x, &formula->desc.shape) &&
+        !lf_broadcasts_to(lf_shape_of(x), formula->desc.shape))
         return LF_REFUSE(SHAPE, "the shape %s does not broadcast to %s", LF_SHAPE_TEXT(x),
                          lf_dims_text(formula->desc.shape).text);
     if (x->dtype != formula->desc.dtype)

@@ -189,10 +189,18 @@ uint64_t lf_slot_copy(const lf_slot *slot, lf_scope *scope) {
     return lf_slot_id(copy);
 }
 
+uint64_t lf_slot_hand_over(lf_slot *slot, const lf_scope *from, lf_scope *to) {
+    if (slot->scope != from)
+        return lf_slot_copy(slot, to);
+    slot->dying = false;
+    lf_slot_move(slot, to);
+    return lf_slot_id(slot);
+}
+
 static const char stale[] = "is stale: it was released, or its scope has closed";
 
 /* Returns what is wrong with an id, or null. */
-static const char *look_up(uint64_t id, lf_slot **found) {
+static inline const char *look_up(uint64_t id, lf_slot **found) {
     lf_slot *slot = slot_at((uint32_t)id);
     *found = slot;
     if (!id)
@@ -205,18 +213,23 @@ static const char *look_up(uint64_t id, lf_slot **found) {
     return slot->type ? NULL : stale;
 }
 
-lf_slot *lf_slot_find(uint64_t id, const lf_type *type) {
-    lf_slot *slot;
-    const char *fault = look_up(id, &slot);
+__attribute__((cold)) static void refuse_id(const char *fault, const lf_slot *slot,
+                                            const lf_type *type) {
     if (fault == stale && type && type->yield)
         LF_FAIL(HANDLE, "the %s's handle %s; %s would have handed it to the scope around",
                 type->name, stale, type->yield);
     else if (fault)
         LF_FAIL(HANDLE, "the %s's handle %s", type ? type->name : "object", fault);
-    else if (type != LF_ANY_TYPE && slot->type != type)
-        LF_FAIL(HANDLE, "the %s's handle is a %s's", type->name, slot->type->name);
     else
+        LF_FAIL(HANDLE, "the %s's handle is a %s's", type->name, slot->type->name);
+}
+
+lf_slot *lf_slot_find(uint64_t id, const lf_type *type) {
+    lf_slot *slot;
+    const char *fault = look_up(id, &slot);
+    if (!fault && (type == LF_ANY_TYPE || slot->type == type))
         return slot;
+    refuse_id(fault, slot, type);
     return NULL;
 }
 
@@ -337,7 +350,8 @@ bool lf_describe(loft_tensor x, lf_tensor_desc *desc) {
         return true;
     }
     const lf_array *array = &lf_value_of(slot->ref)->array;
-    desc->shape = lf_shape_of(array);
+    desc->shape.count = array->rank;
+    memcpy(desc->shape.at, array->shape, sizeof array->shape);
     desc->dtype = array->dtype;
     desc->device = array->device;
     return true;

@@ -47,6 +47,9 @@ void lf_slot_move(lf_slot *slot, struct lf_scope *scope);
 uint64_t lf_slot_copy(const lf_slot *slot, struct lf_scope *scope);
 void lf_slot_free(lf_slot *slot);
 
+/* A handle of the scope `to`: the same one if it was `from`'s, and else a copy. */
+uint64_t lf_slot_hand_over(lf_slot *slot, const struct lf_scope *from, struct lf_scope *to);
+
 static inline uint64_t lf_slot_id(const lf_slot *slot) {
     return (uint64_t)atomic_load_explicit(&slot->generation, memory_order_relaxed) << 32 |
            slot->index;

@@ -85,13 +85,11 @@ static void free_node(lf_node *node) {
 }
 
 /* A node that dies while another is being freed waits its turn in a list. */
-void lf_node_release(lf_node *node) {
+void lf_node_free(lf_node *node) {
     static _Thread_local struct {
         lf_node *first;
         bool is_being_freed;
     } dead;
-    if (!node || !lf_refs_down(&node->refs))
-        return;
     node->next_to_free = dead.first;
     dead.first = node;
     if (dead.is_being_freed)

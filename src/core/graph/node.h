@@ -98,8 +98,14 @@ static inline lf_node *lf_node_retain(lf_node *node) {
     return node;
 }
 
-/* It never recurses, even through nodes' objects, so a graph can be of any depth. */
-void lf_node_release(lf_node *node);
+/* For a node that has no references left. It never recurses, even through nodes' objects, so a
+ * graph can be of any depth. */
+void lf_node_free(lf_node *node);
+
+static inline void lf_node_release(lf_node *node) {
+    if (node && lf_refs_down(&node->refs))
+        lf_node_free(node);
+}
 
 static inline lf_ref lf_ref_retain(lf_ref ref) {
     return (lf_ref){lf_value_retain(ref.value), lf_node_retain(ref.node), ref.output};

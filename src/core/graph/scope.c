@@ -28,7 +28,13 @@ static _Thread_local int open_frames;
 static _Thread_local bool closes_at_exit;
 
 static void push(lf_scope *scope) {
-    *scope = (lf_scope){.outer = lf_execution_save()};
+    scope->outer = lf_thread.now;
+    scope->handles = NULL;
+    scope->arrays = NULL;
+    scope->hook_refusal = NULL;
+    scope->self = NULL;
+    scope->name = NULL;
+    scope->destroy = NULL;
     lf_thread.now.scope = scope;
 }
 
@@ -98,10 +104,7 @@ uint64_t lf_hand_out(const lf_scope *frame, uint64_t id) {
     lf_scope *parent = lf_parent_of(frame);
     if (!slot || !lf_check_scope(parent))
         return 0;
-    if (slot->scope != frame)
-        return lf_slot_copy(slot, parent);
-    lf_slot_move(slot, parent);
-    return id;
+    return lf_slot_hand_over(slot, frame, parent);
 }
 
 void *lf_scoped_array(size_t bytes) {

@@ -8,17 +8,41 @@
 
 #include "loft/scope.h"
 
+typedef struct operand {
+    lf_ref ref;          /* borrowed */
+    lf_value *converted; /* owned; it stands in `ref` */
+    lf_slot *dying;
+} operand;
+
 typedef struct application {
     lf_op_call call;
     size_t attrs_size;
     int output_count, device;
-    lf_slot *dying[LF_MAX_INPUTS];
-    lf_ref in[LF_MAX_INPUTS];           /* borrowed */
-    lf_value *converted[LF_MAX_INPUTS]; /* owned; these stand in `in` */
+    operand in[LF_MAX_INPUTS];
     lf_value *out[LF_MAX_OUTPUTS];
     unsigned tracked; /* inputs that gradients can reach */
     unsigned saved;
 } application;
+
+/* It sets only the entries that the op has, since zeroing all would be a tenth of an op's cost. */
+static void start(application *app, const lf_op *op, lf_op_attrs attrs, unsigned skipped) {
+    app->call.op = op;
+    app->call.attrs = attrs.bytes;
+    memset(app->call.in, 0, sizeof app->call.in);
+    app->call.lanes = 1;
+    app->call.skipped = skipped;
+    app->attrs_size = attrs.size;
+    app->output_count = op->outputs ? op->outputs : 1;
+    app->device = 0;
+    app->tracked = 0;
+    app->saved = 0;
+    for (int i = 0; i < op->inputs; i++)
+        app->in[i] = (operand){0};
+    memset(app->out, 0, sizeof app->out);
+    app->call.out[0] = (lf_tensor_desc){0};
+    for (int i = 1; i < app->output_count; i++)
+        app->call.out[i] = app->call.out[0];
+}
 
 static bool resolve_inputs(application *app, const loft_tensor *in) {
     const lf_op *op = app->call.op;
@@ -31,17 +55,17 @@ static bool resolve_inputs(application *app, const loft_tensor *in) {
             return false;
         if (slot->dying) {
             slot->dying = false;
-            app->dying[i] = slot;
+            app->in[i].dying = slot;
         }
-        app->in[i] = lf_current(slot->ref);
-        app->call.in[i] = &app->in[i].value->array;
+        app->in[i].ref = lf_current(slot->ref);
+        app->call.in[i] = &app->in[i].ref.value->array;
         if (has_device && app->call.in[i]->device != app->device)
             return lf_refuse_devices(app->device, app->call.in[i]->device);
         app->device = app->call.in[i]->device;
         has_device = true;
-        if (app->in[i].value->lanes > app->call.lanes)
-            app->call.lanes = app->in[i].value->lanes;
-        if (app->in[i].node && !(op->constant & IN(i)))
+        if (app->in[i].ref.value->lanes > app->call.lanes)
+            app->call.lanes = app->in[i].ref.value->lanes;
+        if (app->in[i].ref.node && !(op->constant & IN(i)))
             app->tracked |= IN(i);
     }
     return true;
@@ -75,11 +99,11 @@ static bool convert_layouts(application *app) {
         desc.device = app->device;
         if (lf_lies_in(array, &desc))
             continue;
-        app->converted[i] = lf_value_as(app->in[i].value, &desc);
-        if (!app->converted[i])
+        app->in[i].converted = lf_value_as(app->in[i].ref.value, &desc);
+        if (!app->in[i].converted)
             return false;
-        app->in[i].value = app->converted[i];
-        app->call.in[i] = &app->converted[i]->array;
+        app->in[i].ref.value = app->in[i].converted;
+        app->call.in[i] = &app->in[i].converted->array;
     }
     return true;
 }
@@ -87,16 +111,16 @@ static bool convert_layouts(application *app) {
 static lf_value *reuse_input(const application *app) {
     unsigned candidates = app->call.op->reusable & ~app->saved;
     for (int i = 0; candidates >> i; i++)
-        if (candidates & IN(i) && app->dying[i] && app->dying[i]->ref.value &&
-            lf_value_is_reusable(app->in[i].value, &app->call.out[0], app->call.lanes))
-            return lf_value_retain(app->in[i].value);
+        if (candidates & IN(i) && app->in[i].dying && app->in[i].dying->ref.value &&
+            lf_value_is_reusable(app->in[i].ref.value, &app->call.out[0], app->call.lanes))
+            return lf_value_retain(app->in[i].ref.value);
     return NULL;
 }
 
 static bool make_view(application *app) {
     lf_array array = *app->call.in[0];
     app->call.op->view(&app->call, &array);
-    app->out[0] = lf_value_view(app->in[0].value, &array, app->in[0].value->lanes);
+    app->out[0] = lf_value_view(app->in[0].ref.value, &array, app->in[0].ref.value->lanes);
     return app->out[0];
 }
 
@@ -113,10 +137,14 @@ static bool run_kernel(const lf_op_call *call, lf_launch *launch) {
 static bool compute(application *app) {
     const lf_op_call *call = &app->call;
     if (call->op->view)
-        return lf_check_shape(call->out[0].shape) && make_view(app);
-    lf_launch launch = {.kernel = call->op->kernel, .lanes = call->lanes};
-    for (int i = 0; i < call->op->inputs; i++)
-        launch.in[i] = call->in[i];
+        return lf_checked_count(&call->out[0].shape) >= 0 && make_view(app);
+    lf_launch launch;
+    launch.kernel = call->op->kernel;
+    launch.lanes = call->lanes;
+    launch.attrs = NULL;
+    memcpy(launch.in, call->in, sizeof launch.in);
+    memset(launch.out, 0, sizeof launch.out);
+    launch.bad_index = NULL;
     app->out[0] = call->skipped & OUT(0) ? NULL : reuse_input(app);
     for (int i = 0; i < app->output_count; i++) {
         if (call->skipped & OUT(i))
@@ -134,12 +162,15 @@ static lf_node *record(const application *app) {
     const lf_op *op = app->call.op;
     lf_ref inputs[LF_MAX_INPUTS];
     for (int i = 0; i < op->inputs; i++) {
-        inputs[i] = app->tracked & IN(i) ? lf_edge_to(app->in[i]) : (lf_ref){0};
-        inputs[i].value = app->saved & IN(i) ? app->in[i].value : NULL;
+        inputs[i] = app->tracked & IN(i) ? lf_edge_to(app->in[i].ref) : (lf_ref){0};
+        inputs[i].value = app->saved & IN(i) ? app->in[i].ref.value : NULL;
     }
     lf_output outputs[LF_MAX_OUTPUTS];
     for (int i = 0; i < app->output_count; i++) {
-        outputs[i].desc = op->view ? lf_desc_of(&app->out[0]->array) : app->call.out[i];
+        if (op->view)
+            lf_set_desc(&outputs[i].desc, &app->out[0]->array);
+        else
+            outputs[i].desc = app->call.out[i];
         outputs[i].saved = app->saved & OUT(i) ? app->out[i] : NULL;
     }
     return lf_record(&(lf_node_spec){.op = op,
@@ -156,10 +187,15 @@ static void run_primitive(application *app, loft_tensor *out) {
     if (!convert_layouts(app) || !compute(app))
         return;
     lf_node *node = app->tracked ? record(app) : NULL;
-    for (int i = 0; i < app->output_count && !lf_status(); i++)
-        if (app->out[i])
-            out[i] = lf_share(
-                (lf_ref){app->out[i], lf_is_float_type(app->out[i]->array.dtype) ? node : NULL, i});
+    /* The first handle takes over the reference to the node, so it is made last. */
+    for (int i = app->output_count - 1; i >= 0 && !lf_status(); i--) {
+        if (!app->out[i])
+            continue;
+        lf_node *own = lf_is_float_type(app->out[i]->array.dtype) ? node : NULL;
+        out[i] = lf_wrap((lf_ref){app->out[i], i > 0 ? lf_node_retain(own) : own, i});
+        app->out[i] = NULL;
+        node = i == 0 && own ? NULL : node;
+    }
     lf_node_release(node);
 }
 
@@ -189,18 +225,17 @@ static void run_checked(application *app, const loft_tensor *in, loft_tensor *ou
 void lf_apply_all(const char *function, const lf_op *op, lf_op_attrs attrs, const loft_tensor *in,
                   unsigned skipped, loft_tensor *out) {
     LF_ENTER_AS(function);
-    application app = {.call = {.op = op, .attrs = attrs.bytes, .lanes = 1, .skipped = skipped},
-                       .attrs_size = attrs.size,
-                       .output_count = op->outputs ? op->outputs : 1};
+    application app;
+    start(&app, op, attrs, skipped);
     for (int i = 0; i < app.output_count; i++)
         out[i] = LOFT_NONE;
     if (!lf_status() && lf_check_scope(lf_thread.now.scope) && resolve_inputs(&app, in) &&
         check_types(&app.call) && op->shape(&app.call))
         run_checked(&app, in, out);
     for (int i = 0; i < op->inputs; i++) {
-        lf_value_release(app.converted[i]);
-        if (app.dying[i])
-            lf_slot_free(app.dying[i]);
+        lf_value_release(app.in[i].converted);
+        if (app.in[i].dying)
+            lf_slot_free(app.in[i].dying);
     }
     for (int i = 0; i < app.output_count; i++) {
         lf_value_release(app.out[i]);
@@ -255,7 +290,9 @@ loft_tensor lf_apply(const char *function, const lf_op *op, lf_op_attrs attrs,
 loft_tensor lf_attach(lf_node_spec spec, lf_value *value, bool saves_value) {
     if (!value)
         return LOFT_NONE;
-    lf_output output = {lf_desc_of(&value->array), saves_value ? value : NULL};
+    lf_output output;
+    lf_set_desc(&output.desc, &value->array);
+    output.saved = saves_value ? value : NULL;
     spec.output_count = 1;
     spec.outputs = &output;
     lf_node *node = lf_record(&spec);

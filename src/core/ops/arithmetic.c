@@ -15,22 +15,30 @@ static int64_t distinct_elements(const lf_array *array) {
     return count;
 }
 
+static bool broadcast_inputs(const lf_op_call *call, loft_dims *shape) {
+    *shape = LOFT_SCALAR;
+    for (int i = 0; i < call->op->inputs; i++)
+        if (!lf_broadcast(shape, lf_shape_of(call->in[i])))
+            return LF_REFUSE(SHAPE, "the shapes %s and %s do not broadcast",
+                             lf_dims_text(*shape).text, LF_SHAPE_TEXT(call->in[i]));
+    return true;
+}
+
 /* The result takes the memory order of its largest operand, so images stay channels-last. */
 bool lf_elementwise_shape(lf_op_call *call) {
-    loft_dims shape = LOFT_SCALAR;
     const lf_array *leader = call->in[0];
-    for (int i = 0; i < call->op->inputs; i++) {
+    for (int i = 1; i < call->op->inputs; i++) {
         const lf_array *x = call->in[i];
-        if (!lf_broadcast(&shape, lf_shape_of(x)))
-            return LF_REFUSE(SHAPE, "the shapes %s and %s do not broadcast",
-                             lf_dims_text(shape).text, LF_SHAPE_TEXT(x));
         if (x->rank > leader->rank ||
             (x->rank == leader->rank && distinct_elements(x) > distinct_elements(leader)))
             leader = x;
     }
-    call->out[0] = lf_desc_of(leader);
-    call->out[0].shape = shape;
-    call->out[0].dtype = call->in[call->op->inputs - 1]->dtype;
+    lf_tensor_desc *out = &call->out[0];
+    lf_set_desc(out, leader);
+    out->dtype = call->in[call->op->inputs - 1]->dtype;
+    for (int i = 0; i < call->op->inputs; i++)
+        if (call->in[i]->rank > 0 && !lf_has_shape(call->in[i], &out->shape))
+            return broadcast_inputs(call, &out->shape);
     return true;
 }
 

@@ -18,43 +18,71 @@ typedef struct product {
     bool is_column_major; /* so that a gradient can lie in memory as its weight does */
 } product;
 
-static lf_array transposed_if(bool transposes, const lf_array *matrix) {
-    lf_array result = *matrix;
-    for (int i = 0, last = matrix->rank - 1; transposes && i < 2; i++) {
-        result.shape[last - i] = matrix->shape[last - 1 + i];
-        result.stride[last - i] = matrix->stride[last - 1 + i];
+/* The matrix itself, or its transpose in `room`. */
+static const lf_array *transposed_if(bool transposes, const lf_array *matrix, lf_array *room) {
+    if (!transposes)
+        return matrix;
+    *room = *matrix;
+    for (int i = 0, last = matrix->rank - 1; i < 2; i++) {
+        room->shape[last - i] = matrix->shape[last - 1 + i];
+        room->stride[last - i] = matrix->stride[last - 1 + i];
     }
-    return result;
+    return room;
+}
+
+/* The size of an operand's axis, counted from the end from 1, as the product reads it. */
+static int64_t size_from_end(const lf_op_call *call, int input, int place) {
+    const product *p = call->attrs;
+    const lf_array *operand = call->in[input];
+    int axis = operand->rank - (place <= 2 && p->transposes[input] ? 3 - place : place);
+    return axis >= 0 ? operand->shape[axis] : 1;
+}
+
+static bool refuse_shapes(const lf_op_call *call) {
+    const product *p = call->attrs;
+    lf_array rooms[2];
+    const lf_array *x = transposed_if(p->transposes[X], call->in[X], &rooms[X]);
+    const lf_array *y = transposed_if(p->transposes[Y], call->in[Y], &rooms[Y]);
+    return LF_REFUSE(SHAPE, "the shapes %s and %s cannot be multiplied", LF_SHAPE_TEXT(x),
+                     LF_SHAPE_TEXT(y));
 }
 
 static bool matmul_shape(lf_op_call *call) {
     const product *p = call->attrs;
-    lf_array x = transposed_if(p->transposes[X], call->in[X]);
-    lf_array y = transposed_if(p->transposes[Y], call->in[Y]);
-    loft_dims shape = lf_shape_of(&x), columns = lf_shape_of(&y);
-    shape.at[x.rank - 1] = 1;
-    columns.at[y.rank - 2] = 1;
-    if (x.shape[x.rank - 1] != y.shape[y.rank - 2] || !lf_broadcast(&shape, columns))
-        return LF_REFUSE(SHAPE, "the shapes %s and %s cannot be multiplied", LF_SHAPE_TEXT(&x),
-                         LF_SHAPE_TEXT(&y));
-    call->out[0] = lf_desc_in(p->is_column_major ? LF_COLUMN_MAJOR : LF_DENSE, x.dtype, shape);
-    return true;
+    const lf_array *x = call->in[X], *y = call->in[Y];
+    int rank = x->rank > y->rank ? x->rank : y->rank;
+    lf_tensor_desc *out = &call->out[0];
+    *out = (lf_tensor_desc){{rank}, x->dtype, {0, 1, 2, 3, 4, 5, 6, 7}};
+    if (p->is_column_major) {
+        out->order[rank - 2] = (uint8_t)(rank - 1);
+        out->order[rank - 1] = (uint8_t)(rank - 2);
+    }
+    out->shape.at[rank - 2] = size_from_end(call, X, 2);
+    out->shape.at[rank - 1] = size_from_end(call, Y, 1);
+    bool fits = size_from_end(call, X, 1) == size_from_end(call, Y, 2);
+    for (int place = 3; place <= rank; place++) {
+        int64_t of_x = size_from_end(call, X, place), of_y = size_from_end(call, Y, place);
+        out->shape.at[rank - place] = of_x == 1 ? of_y : of_x;
+        fits &= of_x == of_y || of_x == 1 || of_y == 1;
+    }
+    return fits || refuse_shapes(call);
 }
 
 /* The kernel writes rows, so a column-major result is computed as its transpose, y' x'. */
 static bool run_matmul(const lf_op_call *call, lf_launch *launch) {
     const product *p = call->attrs;
     bool flips = p->is_column_major;
-    lf_array x = transposed_if(flips != p->transposes[X], call->in[X]);
-    lf_array y = transposed_if(flips != p->transposes[Y], call->in[Y]);
-    lf_array out = transposed_if(flips, launch->out[0]);
-    lf_array addend = call->in[ADDEND] ? transposed_if(flips, call->in[ADDEND]) : out;
-    return lf_run(call->op->name, &(lf_launch){LF_KERNEL_MATMUL,
-                                               call->lanes,
-                                               NULL,
-                                               {flips ? &y : &x, flips ? &x : &y,
-                                                call->in[ADDEND] ? &addend : NULL},
-                                               {&out}});
+    lf_array rooms[3], out;
+    const lf_array *addend = call->in[ADDEND], *given_out = launch->out[0];
+    launch->in[flips ? Y : X] = transposed_if(flips != p->transposes[X], call->in[X], &rooms[X]);
+    launch->in[flips ? X : Y] = transposed_if(flips != p->transposes[Y], call->in[Y], &rooms[Y]);
+    launch->in[ADDEND] = transposed_if(flips && addend, addend, &rooms[ADDEND]);
+    launch->out[0] = transposed_if(flips, given_out, &out);
+    bool has_run = lf_run(call->op->name, launch);
+    for (int i = 0; i < call->op->inputs; i++)
+        launch->in[i] = call->in[i];
+    launch->out[0] = given_out;
+    return has_run;
 }
 
 /* An operand's gradient is a product of g and the other operand. */
@@ -74,11 +102,11 @@ static const gradient_rule gradient_rules[2][2][2] = {
 /* clang-format on */
 
 /* The batch axes of a product over which an operand of this shape is repeated, as a bit set. */
-static unsigned shared_axes(loft_dims operand, loft_dims result) {
+static unsigned shared_axes(const loft_dims *operand, const loft_dims *result) {
     unsigned axes = 0;
-    for (int axis = 0; axis < result.count - 2; axis++) {
-        int own = axis - (result.count - operand.count);
-        if (result.at[axis] != 1 && (own < 0 || operand.at[own] == 1))
+    for (int axis = 0; axis < result->count - 2; axis++) {
+        int own = axis - (result->count - operand->count);
+        if (result->at[axis] != 1 && (own < 0 || operand->at[own] == 1))
             axes |= 1U << axis;
     }
     return axes;
@@ -123,11 +151,11 @@ static loft_tensor matmul_vjp(lf_vjp *vjp, int input) {
                         desc->shape.at[last - 1] > 1 && desc->order[last] == last - 1};
     loft_tensor other = lf_saved_input(vjp, input == X ? Y : X);
     loft_tensor first = rule.g_is_first ? vjp->g : other, second = rule.g_is_first ? other : vjp->g;
-    loft_dims result = lf_output_desc(vjp->node, 0)->shape;
-    unsigned shared = shared_axes(desc->shape, result);
-    if (shared || result.count > desc->shape.count) {
-        first = fold_batch(first, shared, result.count, rule.transposes[X], desc->shape.count);
-        second = fold_batch(second, shared, result.count, !rule.transposes[Y], desc->shape.count);
+    const loft_dims *result = &lf_output_desc(vjp->node, 0)->shape;
+    unsigned shared = shared_axes(&desc->shape, result);
+    if (shared || result->count > desc->shape.count) {
+        first = fold_batch(first, shared, result->count, rule.transposes[X], desc->shape.count);
+        second = fold_batch(second, shared, result->count, !rule.transposes[Y], desc->shape.count);
     }
     return LF_APPLY(vjp->node->op, LF_ATTRS_OF(grad), first, second, lf_take_addend(vjp, input));
 }

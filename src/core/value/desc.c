@@ -3,24 +3,38 @@
 #include <inttypes.h>
 
 /* Axes that are repeated or of size 1 say nothing about the order, and keep their places. */
-lf_tensor_desc lf_desc_of(const lf_array *array) {
-    lf_tensor_desc desc = lf_desc_in(LF_DENSE, array->dtype, lf_shape_of(array));
-    desc.device = array->device;
+void lf_set_desc(lf_tensor_desc *desc, const lf_array *array) {
+    desc->shape.count = array->rank;
+    memcpy(desc->shape.at, array->shape, sizeof array->shape);
+    desc->dtype = array->dtype;
+    memcpy(desc->order, (uint8_t[]){0, 1, 2, 3, 4, 5, 6, 7}, sizeof desc->order);
+    desc->device = array->device;
     int places[LOFT_MAX_RANK], count = 0;
     for (int axis = 0; axis < array->rank; axis++) {
         if (array->shape[axis] < 2 || array->stride[axis] == 0)
             continue;
         int i = count;
         places[count++] = axis;
-        for (; i > 0 && array->stride[desc.order[places[i - 1]]] < array->stride[axis]; i--)
-            desc.order[places[i]] = desc.order[places[i - 1]];
-        desc.order[places[i]] = (uint8_t)axis;
+        for (; i > 0 && array->stride[desc->order[places[i - 1]]] < array->stride[axis]; i--)
+            desc->order[places[i]] = desc->order[places[i - 1]];
+        desc->order[places[i]] = (uint8_t)axis;
     }
+}
+
+lf_tensor_desc lf_desc_of(const lf_array *array) {
+    lf_tensor_desc desc;
+    lf_set_desc(&desc, array);
     return desc;
 }
 
 void lf_lay_out(lf_array *array, const lf_tensor_desc *desc) {
-    *array = (lf_array){.dtype = desc->dtype, .rank = desc->shape.count, .device = desc->device};
+    array->data = NULL;
+    array->dtype = desc->dtype;
+    array->rank = desc->shape.count;
+    array->lane_stride = 0;
+    memset(array->shape, 0, sizeof array->shape);
+    memset(array->stride, 0, sizeof array->stride);
+    array->device = desc->device;
     int64_t stride = 1;
     for (int i = desc->shape.count - 1; i >= 0; i--) {
         int axis = desc->order[i];
@@ -71,19 +85,29 @@ bool lf_check_rank(int rank) {
     return LF_REFUSE(SHAPE, "%d axes is outside 0 to %d", rank, LOFT_MAX_RANK);
 }
 
-bool lf_check_shape(loft_dims shape) {
-    if (!lf_check_rank(shape.count))
-        return false;
+int64_t lf_checked_count(const loft_dims *shape) {
+    if (!lf_check_rank(shape->count))
+        return -1;
     int64_t count = 1;
-    for (int axis = 0; axis < shape.count; axis++) {
-        if (shape.at[axis] < 0)
-            return LF_REFUSE(SHAPE, "the shape %s has a negative size", lf_dims_text(shape).text);
-        if (shape.at[axis] > 0 &&
-            (__builtin_mul_overflow(count, shape.at[axis], &count) || count > LF_MAX_ELEMENTS))
-            return LF_REFUSE(SHAPE, "the shape %s is over the limit of 2^40 elements",
-                             lf_dims_text(shape).text);
+    bool is_empty = false;
+    for (int axis = 0; axis < shape->count; axis++) {
+        int64_t size = shape->at[axis];
+        if (size < 0) {
+            LF_FAIL(SHAPE, "the shape %s has a negative size", lf_dims_text(*shape).text);
+            return -1;
+        }
+        if (size > 0 && (__builtin_mul_overflow(count, size, &count) || count > LF_MAX_ELEMENTS)) {
+            LF_FAIL(SHAPE, "the shape %s is over the limit of 2^40 elements",
+                    lf_dims_text(*shape).text);
+            return -1;
+        }
+        is_empty |= size == 0;
     }
-    return true;
+    return is_empty ? 0 : count;
+}
+
+bool lf_check_shape(loft_dims shape) {
+    return lf_checked_count(&shape) >= 0;
 }
 
 bool lf_check_dtype(loft_dtype dtype) {

@@ -44,6 +44,10 @@ static inline lf_tensor_desc lf_desc_in(lf_layout layout, loft_dtype dtype, loft
 /* The dense tensor whose order is nearest to the array's. */
 lf_tensor_desc lf_desc_of(const lf_array *array);
 
+/* The same in place. What runs for every op passes no shape by value: the copy of one that has just
+ * been written waits for each of those stores. */
+void lf_set_desc(lf_tensor_desc *desc, const lf_array *array);
+
 /* Makes an array of that description, without data. */
 void lf_lay_out(lf_array *array, const lf_tensor_desc *desc);
 
@@ -70,6 +74,13 @@ static inline bool lf_dims_equal(loft_dims x, loft_dims y) {
     return x.count == y.count;
 }
 
+static inline bool lf_has_shape(const lf_array *array, const loft_dims *shape) {
+    for (int axis = 0; array->rank == shape->count && axis < array->rank; axis++)
+        if (array->shape[axis] != shape->at[axis])
+            return false;
+    return array->rank == shape->count;
+}
+
 loft_dims lf_dims_without(loft_dims shape, int axis);
 
 /* Whether `from` can be broadcast to exactly `to`. */
@@ -80,6 +91,10 @@ bool lf_broadcast(loft_dims *shape, loft_dims other);
 
 bool lf_check_rank(int rank);
 bool lf_check_shape(loft_dims shape);
+
+/* The number of elements, or -1 for a shape that fails that check. */
+int64_t lf_checked_count(const loft_dims *shape);
+
 bool lf_check_dtype(loft_dtype dtype);
 
 /* Makes a negative axis count from the end. */

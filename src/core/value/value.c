@@ -20,7 +20,7 @@ static void count_buffer(const lf_buffer *buffer, int sign) {
 }
 
 static lf_buffer *new_buffer(int device, int64_t bytes) {
-    lf_buffer *buffer = lf_new(sizeof *buffer);
+    lf_buffer *buffer = lf_new_uninitialised(sizeof *buffer);
     if (!buffer)
         return NULL;
     *buffer = (lf_buffer){.refs = 1,
@@ -51,7 +51,7 @@ static void release_buffer(lf_buffer *buffer) {
 
 /* Takes over a reference to the buffer. The caller sets the array. */
 static lf_value *new_value(lf_buffer *buffer, int lanes) {
-    lf_value *value = lf_new(sizeof *value);
+    lf_value *value = lf_new_uninitialised(sizeof *value);
     if (!value) {
         release_buffer(buffer);
         return NULL;
@@ -63,19 +63,16 @@ static lf_value *new_value(lf_buffer *buffer, int lanes) {
     return value;
 }
 
-static int64_t bytes_of(const lf_tensor_desc *desc, int lanes) {
-    return lf_dims_count(desc->shape) * lanes * lf_dtype_size(desc->dtype);
-}
-
 lf_value *lf_value_new(const lf_tensor_desc *desc, int lanes) {
+    int64_t count = lf_checked_count(&desc->shape);
     lf_buffer *buffer =
-        lf_check_shape(desc->shape) ? new_buffer(desc->device, bytes_of(desc, lanes)) : NULL;
+        count >= 0 ? new_buffer(desc->device, count * lanes * lf_dtype_size(desc->dtype)) : NULL;
     lf_value *value = buffer ? new_value(buffer, lanes) : NULL;
     if (!value)
         return NULL;
     lf_lay_out(&value->array, desc);
     value->array.data = buffer->data;
-    value->array.lane_stride = lanes > 1 ? lf_array_count(&value->array) : 0;
+    value->array.lane_stride = lanes > 1 ? count : 0;
     return value;
 }
 
@@ -89,9 +86,7 @@ lf_value *lf_value_view(lf_value *base, const lf_array *array, int lanes) {
     return view;
 }
 
-void lf_value_release(lf_value *value) {
-    if (!value || !lf_refs_down(&value->refs))
-        return;
+void lf_value_free(lf_value *value) {
     release_buffer(value->buffer);
     lf_count(LF_COUNTER_VALUES, -1);
     lf_pool_give(value, sizeof *value);
@@ -149,12 +144,14 @@ static bool lies_as(const lf_value *value, const lf_tensor_desc *desc) {
 }
 
 static bool fills_buffer_as(const lf_value *value, const lf_tensor_desc *desc) {
-    return lies_as(value, desc) && value->buffer->bytes == bytes_of(desc, value->lanes);
+    return lies_as(value, desc) && value->buffer->bytes == lf_array_count(&value->array) *
+                                                               value->lanes *
+                                                               lf_dtype_size(desc->dtype);
 }
 
 bool lf_value_is_reusable(lf_value *value, const lf_tensor_desc *desc, int lanes) {
     return lf_is_only_ref(&value->refs) && lf_is_only_ref(&value->buffer->refs) &&
-           value->lanes == lanes && lf_dims_equal(lf_shape_of(&value->array), desc->shape) &&
+           value->lanes == lanes && lf_has_shape(&value->array, &desc->shape) &&
            fills_buffer_as(value, desc);
 }
 

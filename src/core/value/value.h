@@ -45,7 +45,13 @@ static inline lf_value *lf_value_retain(lf_value *value) {
     return value;
 }
 
-void lf_value_release(lf_value *value);
+/* For a value that has no references left. */
+void lf_value_free(lf_value *value);
+
+static inline void lf_value_release(lf_value *value) {
+    if (value && lf_refs_down(&value->refs))
+        lf_value_free(value);
+}
 
 /* Retain and release, for a holder that the memory report knows. */
 lf_value *lf_value_hold(lf_value *value, loft_memory_kind kind);

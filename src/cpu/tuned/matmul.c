@@ -1,5 +1,7 @@
 /* GEMM. x is always read in place, and y too unless its rows are scattered or far apart. */
+#include "core/backend/scratch.h"
 #include "core/base/threads.h"
+#include "cpu/tuned/streams.h"
 #include "cpu/tuned/tile.h"
 
 enum {
@@ -9,7 +11,9 @@ enum {
     FAR_APART = 1024 / sizeof(real),
     CHUNK_WORK = 1 << 18, /* multiplications that are worth handing to another thread */
     SMALL_WORK = 2 * CHUNK_WORK,
-    SMALL_ROWS = 256
+    SMALL_ROWS = 256,
+    PART_DEPTH = 384, /* the least that is worth a product of its own */
+    MOST_PARTS = 8
 };
 
 typedef struct gemm {
@@ -21,11 +25,15 @@ typedef struct gemm {
     int64_t batch; /* matrices in a lane */
     /* A block is one matrix's `rows` x `columns`, and a chunk is `chunk_blocks` of them. */
     int64_t rows, columns, row_blocks, column_blocks, blocks, chunk_blocks;
+    /* The summed axis is cut into parts. The products of those after the first go to `partials`. */
+    int64_t parts;
+    real *partials;
 } gemm;
 
 typedef struct operands {
     const real *x, *y, *addend;
     real *out;
+    int64_t depth;
 } operands;
 
 /* The stride of an axis counted from the end, from 1; 0 where the array is broadcast. */
@@ -47,7 +55,7 @@ INLINE real *matrix_of(const gemm *g, const lf_array *array, int64_t lane, int64
 INLINE operands operands_of(const gemm *g, int64_t lane, int64_t matrix) {
     return (operands){matrix_of(g, g->x, lane, matrix), matrix_of(g, g->y, lane, matrix),
                       g->addend ? matrix_of(g, g->addend, lane, matrix) : NULL,
-                      matrix_of(g, g->out, lane, matrix)};
+                      matrix_of(g, g->out, lane, matrix), g->L};
 }
 
 static void pack(const gemm *g, real *panel, const real *y, int64_t depth, int64_t width) {
@@ -67,7 +75,7 @@ static void pack(const gemm *g, real *panel, const real *y, int64_t depth, int64
 }
 
 /* `height` rows, which `rows` lists, by `width` columns, starting at the operands. */
-static void multiply_block(const gemm *g, const operands *at, const tile_row *rows, int64_t height,
+INLINE void multiply_block(const gemm *g, const operands *at, const tile_row *rows, int64_t height,
                            int64_t width) {
     _Alignas(64) real panel[BLOCK_DEPTH * TILE_WIDTH];
     int64_t depth = g->form == TILE_DOT ? BLOCK_DEPTH * VEC_SIZE : BLOCK_DEPTH;
@@ -86,8 +94,9 @@ static void multiply_block(const gemm *g, const operands *at, const tile_row *ro
                           .width = smaller(width - j, TILE_WIDTH),
                           .runs = &run,
                           .run_count = 1};
-        for (int64_t l = 0; l < g->L; l += depth) {
-            run = (tile_run){l * g->x_step, g->packs ? 0 : l * g->y_step, smaller(g->L - l, depth)};
+        for (int64_t l = 0; l < at->depth; l += depth) {
+            run = (tile_run){l * g->x_step, g->packs ? 0 : l * g->y_step,
+                             smaller(at->depth - l, depth)};
             if (g->packs)
                 pack(g, panel, at->y + l * g->y_step + j * g->y_column, run.length, p.width);
             TUNED(multiply)(&p, rows, height);
@@ -96,15 +105,29 @@ static void multiply_block(const gemm *g, const operands *at, const tile_row *ro
     }
 }
 
+INLINE void narrow_to_part(const gemm *g, operands *at, int64_t part) {
+    int64_t first = g->L * part / g->parts;
+    at->depth = g->L * (part + 1) / g->parts - first;
+    at->x += first * g->x_step;
+    at->y += first * g->y_step;
+    if (part > 0) {
+        at->addend = NULL;
+        at->out = g->partials + (part - 1) * g->M * g->N;
+    }
+}
+
 static void run_chunk(void *context, int64_t chunk) {
     const gemm *g = context;
     tile_row rows[BLOCK_ROWS];
     list_rows(rows, g->rows, g->x_row);
+    int64_t chunks = divide_up(g->blocks, g->chunk_blocks), part = chunk / chunks;
+    chunk %= chunks;
     int64_t end = smaller((chunk + 1) * g->chunk_blocks, g->blocks);
     for (int64_t block = chunk * g->chunk_blocks; block < end; block++) {
         int64_t band = block / g->column_blocks, matrix = band / g->row_blocks;
         int64_t i = band % g->row_blocks * g->rows, j = block % g->column_blocks * g->columns;
         operands at = operands_of(g, matrix / g->batch, matrix % g->batch);
+        narrow_to_part(g, &at, part);
         at.x += i * g->x_row;
         at.y += j * g->y_column;
         at.out += i * g->N + j;
@@ -114,17 +137,46 @@ static void run_chunk(void *context, int64_t chunk) {
     }
 }
 
-static void run_in_chunks(gemm *g, int lanes) {
+/* A few rows times a deep y, as in a layer with a small batch, are cut along the summed axis. Each
+ * thread then reads its own rows of y, which are the ones that it wrote if y is a fast weight. */
+static int64_t count_parts(const gemm *g, int lanes) {
+    bool has_few_blocks = lanes * g->batch == 1 && g->M <= BLOCK_ROWS && g->N <= g->L / 2;
+    if (!has_few_blocks || g->form != TILE_OUTER || g->y_column != 1)
+        return 1;
+    int64_t parts = 1;
+    while (2 * parts <= MOST_PARTS && 2 * parts * PART_DEPTH <= g->L)
+        parts *= 2;
+    return parts;
+}
+
+static void add_partials(const gemm *g) {
+    real *out = g->out->data;
+    int64_t count = g->M * g->N;
+    for (int64_t part = 1; part < g->parts; part++) {
+        patch sum = {{out, out, g->partials + (part - 1) * count}, .rows = 1, .columns = count};
+        TUNED(map_patch)(&(lf_map_attrs){LF_MAP_ADD, 1, 1}, &sum);
+    }
+}
+
+static loft_status run_in_chunks(gemm *g, int lanes) {
+    g->parts = count_parts(g, lanes);
+    size_t bytes = (size_t)((g->parts - 1) * g->M * g->N) * sizeof(real);
+    g->partials = bytes > 0 ? lf_scratch_take(bytes) : NULL;
+    if (bytes > 0 && !g->partials)
+        return LOFT_ERROR_MEMORY;
     g->rows = smaller(BLOCK_ROWS, g->M);
     g->row_blocks = divide_up(g->M, g->rows);
     g->columns = smaller(g->N, TILE_WIDTH * divide_up(CHUNK_WORK, g->rows * g->L * TILE_WIDTH));
     g->column_blocks = divide_up(g->N, g->columns);
     g->blocks = lanes * g->batch * g->row_blocks * g->column_blocks;
     g->chunk_blocks = divide_up(CHUNK_WORK, g->rows * g->L * g->columns);
-    lf_parallel_for(divide_up(g->blocks, g->chunk_blocks), run_chunk, g);
+    lf_parallel_for(g->parts * divide_up(g->blocks, g->chunk_blocks), run_chunk, g);
+    add_partials(g);
+    lf_scratch_give(g->partials, bytes);
+    return LOFT_OK;
 }
 
-/* The same bits as run_in_chunks, without its divisions. */
+/* As run_in_chunks with one part, without its divisions. */
 INLINE void run_small(const gemm *g, int lanes) {
     tile_row rows[SMALL_ROWS];
     list_rows(rows, g->M, g->x_row);
@@ -194,9 +246,8 @@ loft_status TUNED(matmul)(const lf_launch *launch) {
     g.form = dots ? TILE_DOT : TILE_OUTER;
     g.packs = !dots && (scattered || (g.y_step >= FAR_APART && g.M > (int64_t)4 * TILE_HEIGHT));
     int64_t outputs = lanes * g.batch * g.M * g.N;
-    if (g.M <= SMALL_ROWS && outputs <= SMALL_WORK && outputs * g.L <= SMALL_WORK)
-        run_small(&g, lanes);
-    else
-        run_in_chunks(&g, lanes);
+    if (g.M > SMALL_ROWS || outputs > SMALL_WORK || outputs * g.L > SMALL_WORK)
+        return run_in_chunks(&g, lanes);
+    run_small(&g, lanes);
     return LOFT_OK;
 }

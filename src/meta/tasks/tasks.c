@@ -1,5 +1,6 @@
 /* Task batches: running the task function on threads, each run in a realm of its own. */
 #include "loft/tasks.h"
+#include "core/base/locks.h"
 #include "core/base/options.h"
 #include "core/base/threads.h"
 #include "core/graph/scope.h"
@@ -104,7 +105,7 @@ static void join_what_is_ready(launch *l) {
         pthread_mutex_unlock(&l->lock);
         lf_join_add(&l->join, next);
         lf_outcome_free(next);
-        pthread_mutex_lock(&l->lock);
+        lf_lock_briefly_held(&l->lock);
         note_failure(l, l->joined);
         l->joined++;
         pthread_cond_broadcast(&l->progress);
@@ -121,7 +122,7 @@ static void work(void *context, int64_t worker) {
     lf_thread.now.is_silent = true;
     if (lf_thread.seq < l->seq)
         lf_thread.seq = l->seq;
-    pthread_mutex_lock(&l->lock);
+    lf_lock_briefly_held(&l->lock);
     while (l->started < l->failed) {
         if (l->started >= l->joined + l->window) {
             pthread_cond_wait(&l->progress, &l->lock);
@@ -130,7 +131,7 @@ static void work(void *context, int64_t worker) {
         int64_t run = l->started++;
         pthread_mutex_unlock(&l->lock);
         lf_outcome outcome = run_task(l, run);
-        pthread_mutex_lock(&l->lock);
+        lf_lock_briefly_held(&l->lock);
         note_failure(l, run);
         l->outcomes[run % l->window] = outcome;
         join_what_is_ready(l);

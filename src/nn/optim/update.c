@@ -12,7 +12,9 @@
 void lf_rule_state_store(lf_rule_state *to, const lf_rule_state *from) {
     to->step = from ? from->step : 0;
     for (int i = 0; i < LOFT_MAX_STATE; i++)
-        lf_number_or_tensor_store(&to->slots[i], from ? from->slots[i] : (lf_number_or_tensor){0});
+        if (to->slots[i].is_set || (from && from->slots[i].is_set))
+            lf_number_or_tensor_store(&to->slots[i],
+                                      from ? from->slots[i] : (lf_number_or_tensor){0});
 }
 
 void lf_stage_rule_state(lf_transaction *writes, lf_rule_state *live, const lf_rule_state *next) {
@@ -174,7 +176,8 @@ static loft_tensor run_formula(loft_update *update, loft_tensor weight, loft_ten
     if (lf_status())
         return LOFT_NONE;
     const lf_rule *rule = &update->optimizer->rule;
-    lf_tensor_desc desc = lf_desc_of(&lf_resolve(weight).value->array);
+    lf_tensor_desc desc;
+    lf_set_desc(&desc, &lf_resolve(weight).value->array);
     lf_formula room;
     update->formula = lf_formula_start(&room, rule->name, &desc);
     lf_symbol w = lf_input(update->formula, weight), g = lf_spare_input(update->formula, grad);
@@ -202,14 +205,15 @@ static loft_tensor run_stock(loft_update *update, loft_tensor grad) {
 }
 
 static bool check_like_weight(const loft_update *update, loft_tensor x, const char *what) {
-    loft_dims own = loft_shape(update->weight), other = loft_shape(x);
-    if (!lf_dims_equal(own, other))
+    lf_tensor_desc own, other;
+    if (lf_status() || !lf_describe(update->weight, &own) || !lf_describe(x, &other))
+        return false;
+    if (!lf_dims_equal(own.shape, other.shape))
         LF_FAIL(SHAPE, "\"%s\" has the shape %s, but its %s has %s", update->name,
-                lf_dims_text(own).text, what, lf_dims_text(other).text);
-    else if (loft_dtype_of(update->weight) != loft_dtype_of(x))
-        LF_FAIL(DTYPE, "\"%s\" is %s, but its %s is %s", update->name,
-                lf_dtype_name(loft_dtype_of(update->weight)), what,
-                lf_dtype_name(loft_dtype_of(x)));
+                lf_dims_text(own.shape).text, what, lf_dims_text(other.shape).text);
+    else if (own.dtype != other.dtype)
+        LF_FAIL(DTYPE, "\"%s\" is %s, but its %s is %s", update->name, lf_dtype_name(own.dtype),
+                what, lf_dtype_name(other.dtype));
     return !lf_status();
 }
 
