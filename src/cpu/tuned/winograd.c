@@ -24,8 +24,10 @@ typedef struct winograd {
     int64_t block;     /* the most tiles in one */
     int64_t pieces;    /* of whole rows of tiles, which threads share */
 
+    const tiling *from; /* of the first operand */
+
     /* For the two passes whose result is an image. */
-    const tiling *from, *to;
+    const tiling *to;
     const real *weights; /* [3, 3, from's channels, to's] */
     real *filter;        /* its points, in panels of TILE_WIDTH columns */
     int64_t first_piece, piece_step;
@@ -98,8 +100,8 @@ static stretch new_lines(const winograd *w, const tiling *t, const real *image, 
     return (stretch){image + first * line, (end - first) * line};
 }
 
-static range next_block(const winograd *w, range block) {
-    return (range){block.end, block.end + w->block};
+static range next_block(const winograd *w, range tiles) {
+    return (range){tiles.end, tiles.end + w->block};
 }
 
 static void transform_panel(void *context, int64_t panel) {
@@ -126,56 +128,88 @@ static void start_lines(const winograd *w, int64_t piece) {
                pixel_bytes);
 }
 
-/* With one panel, a register tile has read all of its rows before it writes them, so the products
- * can take their place. That halves what a block needs of the cache. */
-static bool is_in_place(const winograd *w) {
-    return w->to->channels <= smaller(TILE_WIDTH, whole_vectors(w->from->channels));
+/* A block of tiles on its way through a pass. A wide layer can have too few pieces for the threads,
+ * so they share a block's work too, by panels, and each keeps its own part of the filter in its
+ * cache.
+ */
+typedef struct block {
+    winograd *w;
+    range tiles;
+    int64_t panels;
+    points first, second; /* of the convolution's operands that are images */
+    real *sums;           /* the weight gradient's points */
+    bool accumulates;
+} block;
+
+static void read_part(const block *b, int64_t part, const tiling *t, const real *image, points to) {
+    range rows = part_of(b->tiles.end - b->tiles.first, part, b->panels);
+    to.at += rows.first * to.row_step;
+    TUNED(tiles_to_points)
+    (t, image, (range){b->tiles.first + rows.first, b->tiles.first + rows.end}, to);
 }
 
-static void convolve_block(const winograd *w, range tiles, real *memory) {
-    const convolution *conv = w->conv;
-    int64_t depth = w->from->channels, width = w->to->channels;
-    point_product p = {lay_out_tiles(w, memory, depth), .a_step = 1,
-                       .count = tiles.end - tiles.first, .depth = depth};
-    p.out = is_in_place(w)
-                ? p.a
-                : lay_out_tiles(w, memory + size_of_tiles(w, depth), smaller(width, TILE_WIDTH));
-    p.a_row = p.a.row_step;
-    p.soon[0] = new_lines(w, w->from, conv->first, next_block(w, tiles));
-    p.soon[1] = new_lines(w, w->to, conv->out, tiles);
-    TUNED(tiles_to_points)(w->from, conv->first, tiles, p.a);
-    for (int64_t panel = 0; panel * TILE_WIDTH < width; panel++) {
-        tile_target target = {conv->out, conv->addend, conv->addend_stride,
-                              columns_of(width, panel)};
-        p.b = panel_of(w, w->filter, depth, width, panel);
-        p.width = target.channels.end - target.channels.first;
-        TUNED(multiply_points)(&p, w->point_count);
-        memset(p.soon, 0, sizeof p.soon);
-        TUNED(points_to_tiles)(w->to, p.out, tiles, &target);
+static void read_operands(void *context, int64_t part) {
+    const block *b = context;
+    read_part(b, part, b->w->from, b->w->conv->first, b->first);
+    if (b->second.at)
+        read_part(b, part, &b->w->y, b->w->conv->second, b->second);
+}
+
+static void run_blocks(block *b, range tiles, lf_chunk_fn *multiply_panel) {
+    for (; tiles.first < tiles.end; tiles.first = b->tiles.end) {
+        b->tiles = first_block(b->w, tiles);
+        lf_parallel_for(b->panels, read_operands, b);
+        lf_parallel_for(b->panels, multiply_panel, b);
+        b->accumulates = true;
     }
+}
+
+/* With one panel, a register tile has read all of its rows before it writes them, so the products
+ * can take their place. That halves what a block needs of the cache. */
+static void convolve_panel(void *context, int64_t panel) {
+    const block *b = context;
+    winograd *w = b->w;
+    const convolution *conv = w->conv;
+    int64_t depth = w->from->channels;
+    tile_target target = {conv->out, conv->addend, conv->addend_stride,
+                          columns_of(w->to->channels, panel)};
+    point_product p = {b->first,       panel_of(w, w->filter, depth, w->to->channels, panel),
+                       b->first,       .a_row = b->first.row_step,
+                       .a_step = 1,    .count = b->tiles.end - b->tiles.first,
+                       .depth = depth, .width = target.channels.end - target.channels.first};
+    bool is_in_place = b->panels == 1 && p.width <= whole_vectors(depth);
+    size_t bytes = (size_t)size_of_tiles(w, p.width) * sizeof(real);
+    if (!is_in_place)
+        p.out = lay_out_tiles(w, lf_scratch_take(bytes), p.width);
+    if (!p.out.at) {
+        w->failed = true;
+        return;
+    }
+    if (panel == 0) {
+        p.soon[0] = new_lines(w, w->from, conv->first, next_block(w, b->tiles));
+        p.soon[1] = new_lines(w, w->to, conv->out, b->tiles);
+    }
+    TUNED(multiply_points)(&p, w->point_count);
+    TUNED(points_to_tiles)(w->to, p.out, b->tiles, &target);
+    if (!is_in_place)
+        lf_scratch_give(p.out.at, bytes);
 }
 
 static void convolve_piece(void *context, int64_t number) {
     winograd *w = context;
     int64_t piece = w->first_piece + number * w->piece_step;
-    size_t bytes = (size_t)(size_of_tiles(w, w->from->channels) +
-                            size_of_tiles(w, smaller(w->to->channels, TILE_WIDTH))) *
-                   sizeof(real);
-    real *memory = lf_scratch_take(bytes);
-    if (!memory) {
+    size_t bytes = (size_t)size_of_tiles(w, w->from->channels) * sizeof(real);
+    block b = {w, .panels = divide_up(w->to->channels, TILE_WIDTH),
+               .first = lay_out_tiles(w, lf_scratch_take(bytes), w->from->channels)};
+    if (!b.first.at) {
         w->failed = true;
         return;
     }
     if (w->to->overlaps)
         start_lines(w, piece);
-    for (range left = tiles_of(w, (range){piece, piece + 1}); left.first < left.end;) {
-        range block = first_block(w, left);
-        convolve_block(w, block, memory);
-        left.first = block.end;
-    }
-    lf_scratch_give(memory, bytes);
+    run_blocks(&b, tiles_of(w, (range){piece, piece + 1}), convolve_panel);
+    lf_scratch_give(b.first.at, bytes);
 }
-
 static loft_status convolve(winograd *w, const tiling *from, const tiling *to,
                             const real *weights) {
     size_t bytes = filter_bytes(w, from->channels, to->channels);
@@ -204,55 +238,56 @@ static loft_status convolve_back(winograd *w) {
     return status;
 }
 
-static void correlate_block(const winograd *w, range tiles, real *memory, real *sums,
-                            bool accumulates) {
-    int64_t C = w->conv->C, K = w->conv->K;
-    points x = lay_out_tiles(w, memory, C), y = lay_out_tiles(w, memory + size_of_tiles(w, C), K);
-    TUNED(tiles_to_points)(&w->x, w->conv->first, tiles, x);
-    TUNED(tiles_to_points)(&w->y, w->conv->second, tiles, y);
-    for (int64_t panel = 0; panel * TILE_WIDTH < K; panel++) {
-        range columns = columns_of(K, panel);
-        point_product p = {x,
-                           y,
-                           panel_of(w, sums, C, K, panel),
-                           .a_row = 1,
-                           .a_step = x.row_step,
-                           .count = C,
-                           .depth = tiles.end - tiles.first,
-                           .width = columns.end - columns.first,
-                           .accumulates = accumulates};
-        p.b.at += columns.first;
-        if (panel == 0) {
-            p.soon[0] = new_lines(w, &w->x, w->conv->first, next_block(w, tiles));
-            p.soon[1] = new_lines(w, &w->y, w->conv->second, next_block(w, tiles));
-        }
-        TUNED(multiply_points)(&p, w->point_count);
+static void correlate_panel(void *context, int64_t panel) {
+    const block *b = context;
+    const winograd *w = b->w;
+    range columns = columns_of(w->conv->K, panel);
+    point_product p = {b->first,
+                       b->second,
+                       panel_of(w, b->sums, w->conv->C, w->conv->K, panel),
+                       .a_row = 1,
+                       .a_step = b->first.row_step,
+                       .count = w->conv->C,
+                       .depth = b->tiles.end - b->tiles.first,
+                       .width = columns.end - columns.first,
+                       .accumulates = b->accumulates};
+    p.b.at += columns.first;
+    if (panel == 0) {
+        p.soon[0] = new_lines(w, &w->x, w->conv->first, next_block(w, b->tiles));
+        p.soon[1] = new_lines(w, &w->y, w->conv->second, next_block(w, b->tiles));
     }
+    TUNED(multiply_points)(&p, w->point_count);
+}
+
+typedef struct gradient {
+    const winograd *w;
+    real *sums, *out;
+    const real *addend;
+} gradient;
+
+static void finish_panel(void *context, int64_t panel) {
+    const gradient *g = context;
+    int64_t C = g->w->conv->C, K = g->w->conv->K, first = panel * TILE_WIDTH;
+    filter_part part = part_of_filter(g->w, C, K, panel);
+    TUNED(points_to_filter)
+    (&part, panel_of(g->w, g->sums, C, K, panel), g->addend ? g->addend + first : NULL,
+     g->out + first);
 }
 
 static loft_status correlate(const void *context, range pieces, const real *addend, real *out) {
-    const winograd *w = context;
-    int64_t C = w->conv->C, K = w->conv->K, tiles = size_of_tiles(w, C) + size_of_tiles(w, K);
-    size_t bytes = (size_t)tiles * sizeof(real) + filter_bytes(w, C, K);
+    winograd *w = (winograd *)context;
+    int64_t C = w->conv->C, K = w->conv->K, of_x = size_of_tiles(w, C), of_y = size_of_tiles(w, K);
+    size_t bytes = (size_t)(of_x + of_y) * sizeof(real) + filter_bytes(w, C, K);
     real *memory = lf_scratch_take(bytes);
     if (!memory)
         return LOFT_ERROR_MEMORY;
-    real *sums = memory + tiles;
-    range all = tiles_of(w, pieces);
-    for (range left = all; left.first < left.end;) {
-        range block = first_block(w, left);
-        correlate_block(w, block, memory, sums, block.first > all.first);
-        left.first = block.end;
-    }
-    for (int64_t panel = 0, first = 0; first < K; panel++, first += TILE_WIDTH) {
-        filter_part part = part_of_filter(w, C, K, panel);
-        TUNED(points_to_filter)
-        (&part, panel_of(w, sums, C, K, panel), addend ? addend + first : NULL, out + first);
-    }
+    block b = {w, .panels = divide_up(K, TILE_WIDTH), .first = lay_out_tiles(w, memory, C),
+               .second = lay_out_tiles(w, memory + of_x, K), .sums = memory + of_x + of_y};
+    run_blocks(&b, tiles_of(w, pieces), correlate_panel);
+    lf_parallel_for(b.panels, finish_panel, &(gradient){w, b.sums, out, addend});
     lf_scratch_give(memory, bytes);
     return LOFT_OK;
 }
-
 static bool is_suited(const convolution *conv) {
     const lf_window *window = &conv->window;
     for (int axis = 0; axis < 2; axis++)
@@ -282,7 +317,7 @@ static int64_t block_for(const convolution *conv) {
     return smaller(larger(tiles, FEWEST_TILES), MOST_TILES);
 }
 
-static winograd plan(const convolution *conv, int m, int64_t block) {
+static winograd plan(const convolution *conv, int m, int64_t most_tiles) {
     winograd w = {conv, m, (m + 2) * (m + 2)};
     w.y = (tiling){m, divide_up(conv->P, m), divide_up(conv->Q, m), conv->P, conv->Q, conv->K};
     w.x = (tiling){m,
@@ -294,7 +329,7 @@ static winograd plan(const convolution *conv, int m, int64_t block) {
                    {conv->window.pad[0], conv->window.pad[1]},
                    true};
     w.tile_rows = conv->N * w.y.down;
-    w.block = block;
+    w.block = most_tiles;
     w.pieces = larger(1, smaller(w.tile_rows, w.tile_rows * w.y.across / (2 * w.block)));
     return w;
 }
@@ -311,6 +346,7 @@ loft_status TUNED(winograd)(const convolution *conv, lf_kernel pass) {
         return convolve(&w, &w.x, &w.y, conv->second);
     if (pass == LF_KERNEL_CONV_INPUT)
         return convolve_back(&w);
+    w.from = &w.x;
     return TUNED(sum_in_parts)(conv, w.pieces, w.pieces / 2, correlate, &w);
 }
 
