@@ -99,7 +99,7 @@ static bool translate(translation *t, const bool *is_saved, lf_value **outputs) 
     const lf_formula *formula = t->formula;
     for (int i = 0; i < formula->input_count; i++) {
         int line = formula->inputs[i].line;
-        if (t->plan->last_use[line] != LF_UNUSED && !bind_input(t, i, is_saved[line]))
+        if (t->plan->last_use[line] != LF_UNUSED && !bind_input(t, i, is_saved && is_saved[line]))
             return false;
     }
     for (int line = 0; line < formula->line_count; line++)

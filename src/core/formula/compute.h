@@ -16,8 +16,8 @@ typedef struct lf_plan {
     int computed_count; /* of the lines that are used, and are not inputs */
 } lf_plan;
 
-/* Makes a value for each output. No input whose line `is_saved` is overwritten. False, with the
- * error recorded and no values. */
+/* Makes a value for each output. No input is overwritten whose line `is_saved`, which can be null.
+ * False, with the error recorded and no values. */
 bool lf_compute(const lf_formula *formula, const lf_plan *plan, const bool *is_saved,
                 lf_value **outputs);
 

@@ -1,9 +1,9 @@
-/* The derivative of a formula is another, which goes through its lines from the last to the first.
- * A pass that records computes that with ordinary ops, and so has every further order.
+/* A formula's node. Its derivative is another formula, which goes through its lines from the last
+ * to the first. A pass that records computes that with ordinary ops, and so has every further
+ * order.
  *
  * The rules have the order of operations of the ordinary ops' own, which keeps them in range. */
-#include "core/formula/derivative.h"
-
+#include "core/formula/results.h"
 #include "core/graph/handle.h"
 #include "core/ops/apply.h"
 
@@ -198,22 +198,37 @@ static void seed(derivation *d, int line, lf_symbol grad) {
     d->of[line].is_reached = true;
 }
 
-void lf_find_dependence(const lf_formula *formula, const lf_plan *plan, lf_dependence *dependence) {
+/* For each line. */
+typedef struct line_roles {
+    bool varies[LF_MOST_LINES];   /* it depends on an input that gradients can reach */
+    bool is_saved[LF_MOST_LINES]; /* it is an input or an output, and the derivative reads it */
+} line_roles;
+
+static void rehearse(const lf_formula *formula, const lf_plan *plan, line_roles *roles) {
     lf_formula rehearsal;
     derivation d;
-    begin(&d, formula->lines, formula->line_count,
-          lf_formula_start(&rehearsal, formula->name, &formula->desc), NULL);
+    rehearsal.name = formula->name;
+    rehearsal.line_count = 0;
+    begin(&d, formula->lines, formula->line_count, &rehearsal, NULL);
     for (int i = 0; i < formula->input_count; i++)
-        d.of[formula->inputs[i].line].is_wanted = lf_is_recording() && formula->inputs[i].ref.node;
+        d.of[formula->inputs[i].line].is_wanted = formula->inputs[i].ref.node != NULL;
     spread_wants(&d);
     for (int i = 0; i < plan->output_count; i++)
         seed(&d, plan->output_lines[i], stand_in(&d));
     go_back(&d);
     for (int line = 0; line < d.count; line++) {
         bool can_be_saved = d.lines[line].input >= 0 || d.lines[line].output >= 0;
-        dependence->varies[line] = d.of[line].is_wanted && d.of[line].is_reached;
-        dependence->is_saved[line] = can_be_saved && lf_is_symbol(d.of[line].value);
+        roles->varies[line] = d.of[line].is_wanted && d.of[line].is_reached;
+        roles->is_saved[line] = can_be_saved && lf_is_symbol(d.of[line].value);
     }
+}
+
+static void run_without_node(const lf_formula *formula, const lf_plan *plan, loft_tensor *outputs) {
+    lf_value *values[LF_MOST_FORMULA_RESULTS];
+    if (!lf_compute(formula, plan, NULL, values))
+        return;
+    for (int i = 0; i < plan->output_count; i++)
+        outputs[i] = lf_wrap_value(values[i]);
 }
 
 /* The node's attributes are its lines. */
@@ -256,7 +271,7 @@ static void formula_vjp(lf_vjp *vjp) {
         else if (input >= 0 && lf_wants(vjp, input))
             grads[input] = grad_of_input(&d, line);
     }
-    lf_formula_finish(d.formula, grads, vjp->node->input_count, vjp->grad_in);
+    lf_finish_with(run_without_node, d.formula, grads, vjp->node->input_count, vjp->grad_in);
     for (int i = 0; i < vjp->node->input_count; i++) {
         const loft_dims *shape = vjp->grad_in[i].id ? &lf_input_desc(vjp, i)->shape : NULL;
         if (shape && shape->count > 0 && loft_shape(vjp->grad_in[i]).count == 0)
@@ -279,33 +294,53 @@ static loft_tensor formula_sibling_vjp(const lf_vjp *vjp, int output) {
     spread_wants(&d);
     go_back(&d);
     loft_tensor grad;
-    lf_formula_finish(d.formula, &d.of[target].grad, 1, &grad);
+    lf_finish_with(run_without_node, d.formula, &d.of[target].grad, 1, &grad);
     return grad;
 }
 
 static const lf_op formula_op = {"formula", .vjp_all = formula_vjp,
                                  .sibling_vjp = formula_sibling_vjp};
 
-lf_node *lf_record_formula(const lf_formula *formula, const lf_plan *plan,
-                           const lf_dependence *dependence, lf_value *const *outputs) {
+/* Null if no output varies, or with the error recorded. */
+static lf_node *record(const lf_formula *formula, const lf_plan *plan, const line_roles *roles,
+                       lf_value *const *outputs) {
     lf_output described[LF_MOST_FORMULA_RESULTS];
     bool varies = false;
     for (int i = 0; i < plan->output_count; i++) {
         int line = plan->output_lines[i];
-        varies |= dependence->varies[line];
+        varies |= roles->varies[line];
         described[i].desc = formula->desc;
-        described[i].saved = dependence->is_saved[line] ? outputs[i] : NULL;
+        described[i].saved = roles->is_saved[line] ? outputs[i] : NULL;
     }
     if (!varies)
         return NULL;
     lf_ref inputs[LF_MOST_FORMULA_INPUTS];
     for (int i = 0; i < formula->input_count; i++) {
         const lf_formula_input *input = &formula->inputs[i];
-        inputs[i] = dependence->varies[input->line] ? lf_edge_to(input->ref) : (lf_ref){0};
-        inputs[i].value = dependence->is_saved[input->line] ? input->ref.value : NULL;
+        inputs[i] = roles->varies[input->line] ? lf_edge_to(input->ref) : (lf_ref){0};
+        inputs[i].value = roles->is_saved[input->line] ? input->ref.value : NULL;
     }
     lf_op_attrs lines = {formula->lines, (size_t)formula->line_count * sizeof(lf_line)};
     return lf_record(&(lf_node_spec){&formula_op, lines, .input_count = formula->input_count,
                                      .output_count = plan->output_count, .inputs = inputs,
                                      .outputs = described});
+}
+
+static void run_with_node(const lf_formula *formula, const lf_plan *plan, loft_tensor *outputs) {
+    line_roles roles;
+    rehearse(formula, plan, &roles);
+    lf_value *values[LF_MOST_FORMULA_RESULTS];
+    if (!lf_compute(formula, plan, roles.is_saved, values))
+        return;
+    lf_node *node = record(formula, plan, &roles, values);
+    for (int i = 0; i < plan->output_count; i++) {
+        lf_node *own = roles.varies[plan->output_lines[i]] ? node : NULL;
+        outputs[i] = lf_wrap((lf_ref){values[i], lf_node_retain(own), i});
+    }
+    lf_node_release(node);
+}
+
+void lf_formula_finish(lf_formula *formula, const lf_symbol *results, int count, loft_tensor *out) {
+    lf_finish_with(lf_is_recording() ? run_with_node : run_without_node, formula, results, count,
+                   out);
 }

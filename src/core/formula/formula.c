@@ -1,10 +1,8 @@
-/* Writing a formula down, and finishing it. */
+/* Writing a formula down. */
 #include "core/formula/formula.h"
 
 #include "core/base/switches.h"
 #include "core/device/device.h"
-#include "core/formula/compute.h"
-#include "core/formula/derivative.h"
 #include "core/graph/handle.h"
 #include "core/ops/ops.h"
 
@@ -79,8 +77,8 @@ lf_symbol lf_spare_input(lf_formula *formula, loft_tensor x) {
     return input;
 }
 
-/* The functions that formulas have, as ordinary ops. derivative.c has a rule for each. */
-static loft_tensor apply(lf_map_attrs map, loft_tensor x, loft_tensor y, loft_tensor z) {
+/* These are the functions that formulas have. derivative.c has a rule for each. */
+loft_tensor lf_apply_function(lf_map_attrs map, loft_tensor x, loft_tensor y, loft_tensor z) {
     double a = map.a, b = map.b;
     /* clang-format off */
     switch (map.function) {
@@ -115,7 +113,8 @@ lf_symbol lf_evaluate(lf_map_attrs map, const lf_symbol *operands) {
     if (lf_status())
         return LF_NO_SYMBOL;
     if (!formula)
-        return lf_plain(apply(map, operands[0].tensor, operands[1].tensor, operands[2].tensor));
+        return lf_plain(
+            lf_apply_function(map, operands[0].tensor, operands[1].tensor, operands[2].tensor));
     for (int i = 0; i < line.operand_count; i++) {
         lf_symbol x = operands[i].formula ? operands[i] : lf_input(formula, operands[i].tensor);
         line.operands[i] = (uint8_t)x.line;
@@ -133,88 +132,4 @@ lf_symbol lf_total(lf_symbol x) {
     if (!x.formula)
         return lf_plain(loft_sum(x.tensor));
     return add_line(x.formula, (lf_line){{LF_MAP_COPY}, LF_LINE_SUM, 1, {(uint8_t)x.line}, -1});
-}
-
-/* Finds which lines the results need and for how long, and numbers the outputs from the last line
- * to the first. */
-static void plan_lines(lf_formula *formula, const lf_symbol *results, int count, lf_plan *plan) {
-    for (int i = 0; i < formula->line_count; i++)
-        plan->last_use[i] = LF_UNUSED;
-    for (int i = 0; i < count; i++)
-        if (results[i].formula)
-            plan->last_use[results[i].line] = LF_IS_RESULT;
-    plan->output_count = 0;
-    plan->computed_count = 0;
-    for (int i = formula->line_count - 1; i >= 0; i--) {
-        lf_line *line = &formula->lines[i];
-        if (plan->last_use[i] == LF_UNUSED || line->kind == LF_LINE_INPUT)
-            continue;
-        plan->computed_count++;
-        if (plan->last_use[i] == LF_IS_RESULT) {
-            line->output = (int8_t)plan->output_count;
-            plan->output_lines[plan->output_count++] = i;
-        }
-        for (int j = 0; j < line->operand_count; j++)
-            if (plan->last_use[line->operands[j]] == LF_UNUSED)
-                plan->last_use[line->operands[j]] = (int16_t)i;
-    }
-}
-
-/* The one line that is computed, if an ordinary op of the inputs does as well. */
-static const lf_line *only_op(const lf_formula *formula, const lf_plan *plan) {
-    const lf_line *line = plan->computed_count == 1 ? &formula->lines[plan->output_lines[0]] : NULL;
-    return line && line->kind == LF_LINE_FUNCTION && line->operand_count > 0 &&
-                   !lf_makes_mask(line->map.function)
-               ? line
-               : NULL;
-}
-
-static loft_tensor apply_to_inputs(const lf_formula *formula, const lf_plan *plan,
-                                   const lf_line *line) {
-    loft_tensor in[3] = {{0}};
-    for (int i = 0; i < line->operand_count; i++) {
-        const lf_formula_input *input = &formula->inputs[formula->lines[line->operands[i]].input];
-        bool dies = input->is_spare && plan->last_use[input->line] != LF_IS_RESULT;
-        in[i] =
-            dies && line->map.function != LF_MAP_WHERE ? lf_dying(input->handle) : input->handle;
-    }
-    return apply(line->map, in[0], in[1], in[2]);
-}
-
-static void run_in_one_pass(lf_formula *formula, const lf_plan *plan, loft_tensor *outputs) {
-    lf_dependence dependence;
-    lf_find_dependence(formula, plan, &dependence);
-    lf_value *values[LF_MOST_FORMULA_RESULTS];
-    if (!lf_compute(formula, plan, dependence.is_saved, values))
-        return;
-    lf_node *node = lf_record_formula(formula, plan, &dependence, values);
-    for (int i = 0; i < plan->output_count; i++) {
-        lf_node *own = dependence.varies[plan->output_lines[i]] ? node : NULL;
-        outputs[i] = lf_wrap((lf_ref){values[i], lf_node_retain(own), i});
-    }
-    lf_node_release(node);
-}
-
-void lf_formula_finish(lf_formula *formula, const lf_symbol *results, int count, loft_tensor *out) {
-    assert(count <= LF_MOST_FORMULA_RESULTS);
-    loft_tensor outputs[LF_MOST_FORMULA_RESULTS];
-    if (formula && !lf_status()) {
-        lf_plan plan;
-        plan_lines(formula, results, count, &plan);
-        const lf_line *line = only_op(formula, &plan);
-        if (line)
-            outputs[0] = apply_to_inputs(formula, &plan, line);
-        else if (plan.output_count > 0)
-            run_in_one_pass(formula, &plan, outputs);
-    }
-    for (int i = 0; i < count; i++) {
-        const lf_formula *own = results[i].formula;
-        const lf_line *line = own ? &own->lines[results[i].line] : NULL;
-        if (lf_status())
-            out[i] = LOFT_NONE;
-        else if (!line)
-            out[i] = results[i].tensor;
-        else
-            out[i] = line->input >= 0 ? own->inputs[line->input].handle : outputs[line->output];
-    }
 }

@@ -85,6 +85,14 @@ lf_symbol lf_spare_input(lf_formula *formula, loft_tensor x);
  * slope 0 at 0. */
 lf_symbol lf_evaluate(lf_map_attrs map, const lf_symbol *operands);
 
+/* The same as an ordinary op. */
+loft_tensor lf_apply_function(lf_map_attrs map, loft_tensor x, loft_tensor y, loft_tensor z);
+
+/* Whether the result is only 0 or 1, and has no derivative. */
+static inline bool lf_makes_mask(lf_map function) {
+    return function == LF_MAP_EQUAL || function == LF_MAP_LESS || function == LF_MAP_DIFFERS;
+}
+
 /* LF_EVALUATE(MUL, 2, 0, x, y) is 2 x y. */
 #define LF_EVALUATE(function, a, b, ...)                                                           \
     lf_evaluate((lf_map_attrs){LF_MAP_##function, a, b}, (const lf_symbol[3]){__VA_ARGS__})
