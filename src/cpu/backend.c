@@ -95,16 +95,23 @@ const lf_instruction_set *lf_cpu_chosen_set(void) {
     return set;
 }
 
-/* The float type of the first output decides, or else that of the first input that is there. */
+static bool takes_wholes(lf_kernel kernel) {
+    return kernel == LF_KERNEL_MAP || kernel == LF_KERNEL_SUM || kernel == LF_KERNEL_MAX ||
+           kernel == LF_KERNEL_ARGMAX || kernel == LF_KERNEL_CUMSUM || kernel == LF_KERNEL_GATHER ||
+           kernel == LF_KERNEL_SCATTER_ADD;
+}
+
+/* The float type of the first output decides, or else that of the first input that is there. The
+ * float64 variant also has the kernels for int64 and bool, and makes all random draws. */
 static lf_cpu_kernel *find_tuned(const lf_instruction_set *set, const lf_launch *launch) {
     const lf_array *typed = launch->out[0];
     if (!typed || !lf_is_float(typed))
         typed = launch->in[0] ? launch->in[0] : launch->in[1];
-    if (!set->f32 || !typed)
+    bool is_float = typed && lf_is_float(typed);
+    if (!set->f32 || !(is_float || takes_wholes(launch->kernel)))
         return NULL;
-    if (typed->dtype == LOFT_F32)
-        return set->f32->run[launch->kernel];
-    return typed->dtype == LOFT_F64 ? set->f64->run[launch->kernel] : NULL;
+    bool is_single = is_float && typed->dtype == LOFT_F32 && launch->kernel != LF_KERNEL_RANDOM;
+    return (is_single ? set->f32 : set->f64)->run[launch->kernel];
 }
 
 static bool loops_over_lanes(lf_kernel kernel) {

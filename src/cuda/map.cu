@@ -105,11 +105,13 @@ struct analysis {
     static bool has(lf_map map) {
         /* clang-format off */
         switch (map) {
-        case LF_MAP_POWER: case LF_MAP_SQRT: case LF_MAP_EXP: case LF_MAP_EXPM1: case LF_MAP_LOG:
+        case LF_MAP_POWER: case LF_MAP_SQRT: case LF_MAP_EXP: case LF_MAP_LOG:
         case LF_MAP_LOG1P: case LF_MAP_SIN: case LF_MAP_COS: case LF_MAP_TANH: case LF_MAP_SIGMOID:
         case LF_MAP_SOFTPLUS: case LF_MAP_GELU: case LF_MAP_ISFINITE: case LF_MAP_DIV:
         case LF_MAP_DIV_OR_ZERO: case LF_MAP_POW: case LF_MAP_ONE_MINUS_POWER: case LF_MAP_WEIGH:
-        case LF_MAP_HYPOT: case LF_MAP_TANH_SLOPE:
+        case LF_MAP_HYPOT: case LF_MAP_TANH_SLOPE: case LF_MAP_SILU: case LF_MAP_ELU:
+        case LF_MAP_LEAK: case LF_MAP_SILU_SLOPE: case LF_MAP_ELU_SLOPE: case LF_MAP_TIMES_SIN:
+        case LF_MAP_TIMES_COS:
             return true;
         case LF_MAP_FILL: case LF_MAP_COPY: case LF_MAP_AFFINE: case LF_MAP_CLAMP: case LF_MAP_ABS:
         case LF_MAP_SIGN: case LF_MAP_RELU: case LF_MAP_ADD: case LF_MAP_MUL: case LF_MAP_MINIMUM:
@@ -130,8 +132,6 @@ struct analysis {
             return sqrt(x);
         case LF_MAP_EXP:
             return exp(x);
-        case LF_MAP_EXPM1:
-            return expm1(x);
         case LF_MAP_LOG:
             return log(x);
         case LF_MAP_LOG1P:
@@ -156,6 +156,20 @@ struct analysis {
             return (T)lf_hypotenuse(a * x, b * y);
         case LF_MAP_TANH_SLOPE:
             return (T)lf_weighed(x, a * lf_sech_squared(b * y));
+        case LF_MAP_SILU:
+            return (T)lf_weighed(x, lf_sigmoid(x));
+        case LF_MAP_ELU:
+            return x > 0 ? x : a * expm1(x);
+        case LF_MAP_LEAK:
+            return y > 0 ? x : a * x;
+        case LF_MAP_SILU_SLOPE:
+            return (T)lf_weighed(x, lf_silu_slope(y));
+        case LF_MAP_ELU_SLOPE:
+            return x * (y > 0 ? b : a * exp(y));
+        case LF_MAP_TIMES_SIN:
+            return a * x * sin(y);
+        case LF_MAP_TIMES_COS:
+            return a * x * cos(y);
         case LF_MAP_ISFINITE:
             return fabs(x) < T(INFINITY);
         case LF_MAP_DIV:

@@ -40,7 +40,6 @@ typedef enum lf_map {
     LF_MAP_CLAMP,           /* min(max(x, a), b) */
     LF_MAP_SQRT,
     LF_MAP_EXP,
-    LF_MAP_EXPM1,
     LF_MAP_LOG,
     LF_MAP_LOG1P,
     LF_MAP_SIN,
@@ -51,6 +50,8 @@ typedef enum lf_map {
     LF_MAP_SIGMOID,
     LF_MAP_SOFTPLUS, /* log(1 + exp(x)), without overflow */
     LF_MAP_GELU,     /* its derivative of the order a, where 0 is GELU itself */
+    LF_MAP_SILU,     /* x sigmoid(x), as a product of LF_MAP_WEIGH */
+    LF_MAP_ELU,      /* x where x > 0, else a (exp(x) - 1) */
     LF_MAP_RELU,
     LF_MAP_ISFINITE,    /* bool */
     LF_MAP_ADD,         /* a x + b y; int64 too, where a and b are whole */
@@ -64,6 +65,11 @@ typedef enum lf_map {
     LF_MAP_MAXIMUM,     /* any */
     LF_MAP_GATE,        /* 0 where y <= 0, else x: the slope of ReLU, applied to x */
     LF_MAP_TANH_SLOPE,  /* a x / cosh(b y)^2, as a product of LF_MAP_WEIGH; it ignores z */
+    LF_MAP_LEAK,        /* x where y > 0, else a x */
+    LF_MAP_SILU_SLOPE,  /* x times SiLU's slope at y, as a product of LF_MAP_WEIGH */
+    LF_MAP_ELU_SLOPE,   /* b x where y > 0, else a x exp(y) */
+    LF_MAP_TIMES_SIN,   /* a x sin(y) */
+    LF_MAP_TIMES_COS,   /* a x cos(y) */
     LF_MAP_DIFFERS,     /* 0 where x and y are equal or both NaN, else 1 */
     LF_MAP_EQUAL,       /* bool; any */
     LF_MAP_NOT_EQUAL,   /* bool; any */

@@ -33,6 +33,14 @@ LF_ANYWHERE double lf_sech_squared(double x) {
     return 4 * small / ((1 + small) * (1 + small));
 }
 
+LF_ANYWHERE double lf_sigmoid(double x) {
+    return (x < 0 ? exp(x) : 1) / (1 + exp(-fabs(x)));
+}
+
+LF_ANYWHERE double lf_silu_slope(double x) {
+    return lf_sigmoid(x) + lf_weighed(x, lf_sech_squared(x / 2) / 4);
+}
+
 /* GELU is x F(x), where F is the normal distribution and f its density. Its derivatives are
  * F + x f, and from the second on f^(n-2) - f^(n), where f^(k+1) = -x f^(k) - k f^(k-1). */
 LF_ANYWHERE double lf_gelu(double x, int order) {
@@ -56,7 +64,8 @@ static inline bool lf_fits_float(double x) {
 
 /* Whether a map multiplies by a constant that float32 would round to 0 or infinity. */
 static inline bool lf_has_wide_factor(const lf_map_attrs *map) {
-    bool multiplies_a = map->function == LF_MAP_AFFINE || map->function == LF_MAP_MUL;
+    bool multiplies_a = map->function == LF_MAP_AFFINE || map->function == LF_MAP_MUL ||
+                        map->function == LF_MAP_LEAK || map->function == LF_MAP_ELU;
     bool multiplies_both = map->function == LF_MAP_ADD || map->function == LF_MAP_ADD_PRODUCT;
     return ((multiplies_a || multiplies_both) && !lf_fits_float(map->a)) ||
            (multiplies_both && !lf_fits_float(map->b));

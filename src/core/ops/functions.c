@@ -43,6 +43,14 @@ static const lf_op gate_op = {"relu_slope",
                               .map = LF_MAP_GATE,
                               .vjp = gate_vjp,
                               .needs = {IN(1)}};
+static const lf_op leak_op = {"leak",
+                              2,
+                              .constant = IN(1),
+                              .reusable = IN(0),
+                              .shape = lf_elementwise_shape,
+                              .map = LF_MAP_LEAK,
+                              .vjp = gate_vjp,
+                              .needs = {IN(1)}};
 static const lf_op tanh_slope_op = {"tanh_slope",
                                     3,
                                     .constant = IN(1),
@@ -58,6 +66,50 @@ static const lf_op sigmoid_slope_op = {"sigmoid_slope",
                                        .map = LF_MAP_TANH_SLOPE,
                                        .vjp = sigmoid_slope_vjp,
                                        .needs = {IN(1), IN(1) | OUT(0)}};
+
+/* SiLU's curvature is s (2 - x tanh(x / 2)), where s is the sigmoid's slope. */
+static loft_tensor silu_slope_vjp(lf_vjp *vjp, int input) {
+    if (input == 0)
+        return apply_slope_again(vjp);
+    loft_tensor x = lf_saved_input(vjp, 1), both = loft_mul(vjp->g, lf_saved_input(vjp, 0));
+    loft_tensor bend = lf_affine(loft_mul(x, loft_tanh(lf_affine(x, 0.5, 0))), -1, 2);
+    return lf_weigh(1, LF_APPLY(&sigmoid_slope_op, LF_MAP_ATTRS(.a = 0.25, .b = 0.5), both, x),
+                    bend);
+}
+
+/* ELU's curvature is its slope below 0, and 0 above. */
+static loft_tensor elu_slope_vjp(lf_vjp *vjp, int input) {
+    if (input == 0)
+        return apply_slope_again(vjp);
+    return LF_APPLY(vjp->node->op, LF_MAP_ATTRS(.a = lf_map_of(vjp).a),
+                    lf_dying(loft_mul(vjp->g, lf_saved_input(vjp, 0))), lf_saved_input(vjp, 1));
+}
+
+static loft_tensor times_sine_vjp(lf_vjp *vjp, int input);
+
+/* An op of a gradient g and a point x, whose derivative in x reads both. */
+#define SLOPE(name, its_map, its_vjp)                                                              \
+    static const lf_op name##_op = {#name,                                                         \
+                                    2,                                                             \
+                                    .reusable = IN(0),                                             \
+                                    .shape = lf_elementwise_shape,                                 \
+                                    .map = (its_map),                                              \
+                                    .vjp = (its_vjp),                                              \
+                                    .needs = {IN(1), IN(0) | IN(1)}}
+
+SLOPE(silu_slope, LF_MAP_SILU_SLOPE, silu_slope_vjp);
+SLOPE(elu_slope, LF_MAP_ELU_SLOPE, elu_slope_vjp);
+SLOPE(times_sin, LF_MAP_TIMES_SIN, times_sine_vjp);
+SLOPE(times_cos, LF_MAP_TIMES_COS, times_sine_vjp);
+
+static loft_tensor times_sine_vjp(lf_vjp *vjp, int input) {
+    if (input == 0)
+        return apply_slope_again(vjp);
+    bool is_sine = vjp->node->op == &times_sin_op;
+    double a = lf_map_of(vjp).a;
+    return LF_APPLY(is_sine ? &times_cos_op : &times_sin_op, LF_MAP_ATTRS(.a = is_sine ? a : -a),
+                    lf_dying(loft_mul(vjp->g, lf_saved_input(vjp, 0))), lf_saved_input(vjp, 1));
+}
 
 /* What the derivative of y = f(x) is given: y's gradient g, whichever of x and y the op saves, and
  * the op's constant a if it has one. */
@@ -90,8 +142,12 @@ static loft_tensor exp_vjp(point p) {
     return loft_mul(p.g, p.y);
 }
 
-static loft_tensor expm1_vjp(point p) {
-    return loft_mul(p.g, loft_exp(p.x));
+static loft_tensor elu_vjp(point p) {
+    return LF_APPLY(&elu_slope_op, LF_MAP_ATTRS(.a = p.a, .b = 1), lf_dying(p.g), p.x);
+}
+
+static loft_tensor silu_vjp(point p) {
+    return LF_APPLY(&silu_slope_op, LF_NO_ATTRS, lf_dying(p.g), p.x);
 }
 
 static loft_tensor log_vjp(point p) {
@@ -103,11 +159,11 @@ static loft_tensor log1p_vjp(point p) {
 }
 
 static loft_tensor sin_vjp(point p) {
-    return loft_mul(p.g, loft_cos(p.x));
+    return LF_APPLY(&times_cos_op, LF_MAP_ATTRS(.a = 1), lf_dying(p.g), p.x);
 }
 
 static loft_tensor cos_vjp(point p) {
-    return lf_mul(-1, p.g, loft_sin(p.x));
+    return LF_APPLY(&times_sin_op, LF_MAP_ATTRS(.a = -1), lf_dying(p.g), p.x);
 }
 
 static loft_tensor abs_vjp(point p) {
@@ -129,13 +185,13 @@ static loft_tensor sigmoid_vjp(point p) {
 }
 
 static loft_tensor softplus_vjp(point p) {
-    return lf_weigh(1, p.g, loft_sigmoid(p.x));
+    return lf_weigh(1, p.g, lf_dying(loft_sigmoid(p.x)));
 }
 
 static loft_tensor gelu_derivative(loft_tensor x, double order);
 
 static loft_tensor gelu_vjp(point p) {
-    return loft_mul(p.g, gelu_derivative(p.x, p.a + 1));
+    return loft_mul(p.g, lf_dying(gelu_derivative(p.x, p.a + 1)));
 }
 
 static loft_tensor relu_vjp(point p) {
@@ -166,7 +222,8 @@ FUNCTION(clamp, LF_MAP_CLAMP, IN(0) | OUT(0));
 FUNCTION(sqrt, LF_MAP_SQRT, OUT(0));
 FUNCTION(safe_sqrt, LF_MAP_SQRT, OUT(0));
 FUNCTION(exp, LF_MAP_EXP, OUT(0));
-FUNCTION(expm1, LF_MAP_EXPM1, IN(0));
+FUNCTION(elu, LF_MAP_ELU, IN(0));
+FUNCTION(silu, LF_MAP_SILU, IN(0));
 FUNCTION(log, LF_MAP_LOG, IN(0));
 FUNCTION(log1p, LF_MAP_LOG1P, IN(0));
 FUNCTION(sin, LF_MAP_SIN, IN(0));
@@ -245,22 +302,14 @@ loft_tensor loft_relu(loft_tensor x) {
     return LF_APPLY(&relu_op.op, LF_NO_ATTRS, x);
 }
 
-static loft_tensor is_positive(loft_tensor x) {
-    return loft_greater(x, lf_scalar_like(x, 0));
-}
-
 loft_tensor loft_leaky_relu(loft_tensor x, double slope) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     if (slope == 0) /* or -inf would give NaN */
-        return LF_RESULT(frame, loft_relu(x));
-    return LF_RESULT(frame, loft_where(is_positive(x), x, lf_affine(x, slope, 0)));
+        return LF_APPLY(&relu_op.op, LF_NO_ATTRS, x);
+    return LF_APPLY(&leak_op, LF_MAP_ATTRS(.a = slope), x, x);
 }
 
-/* The exponent is kept from overflowing where it is not used, or its slope would be NaN. */
 loft_tensor loft_elu(loft_tensor x, double alpha) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    loft_tensor curve = LF_APPLY(&expm1_op.op, LF_NO_ATTRS, loft_clamp(x, -INFINITY, 0));
-    return LF_RESULT(frame, loft_where(is_positive(x), x, lf_affine(curve, alpha, 0)));
+    return LF_APPLY(&elu_op.op, LF_MAP_ATTRS(.a = alpha), x);
 }
 
 static loft_tensor gelu_derivative(loft_tensor x, double order) {
@@ -273,6 +322,5 @@ loft_tensor loft_gelu(loft_tensor x) {
 }
 
 loft_tensor loft_silu(loft_tensor x) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    return LF_RESULT(frame, lf_weigh(1, x, loft_sigmoid(x)));
+    return LF_APPLY(&silu_op.op, LF_NO_ATTRS, x);
 }

@@ -31,6 +31,13 @@ static bool gather_shape(lf_op_call *call) {
     return check_index_fits(call);
 }
 
+/* Whole slices keep x's memory order, so images stay channels-last. */
+static bool slices_shape(lf_op_call *call) {
+    call->out[0] = lf_desc_of(call->in[0]);
+    call->out[0].shape = lf_shape_of(call->in[1]);
+    return check_index_fits(call);
+}
+
 static bool scatter_shape(lf_op_call *call) {
     if (!lf_dims_equal(lf_shape_of(call->in[1]), lf_shape_of(call->in[2])))
         return LF_REFUSE(SHAPE, "the indices have the shape %s, but the source has %s",
@@ -52,6 +59,11 @@ static loft_tensor gather_vjp(lf_vjp *vjp, int input) {
     return loft_scatter_add(base, axis_of(vjp), lf_saved_input(vjp, 1), vjp->g);
 }
 
+static loft_tensor flip_vjp(lf_vjp *vjp, int input) {
+    (void)input;
+    return LF_APPLY(vjp->node->op, vjp->node->attrs, vjp->g, lf_saved_input(vjp, 1));
+}
+
 static loft_tensor scatter_vjp(lf_vjp *vjp, int input) {
     return input == 0 ? vjp->g : loft_gather(vjp->g, axis_of(vjp), lf_saved_input(vjp, 1));
 }
@@ -64,6 +76,18 @@ static const lf_op gather_op = {"gather",
                                 .kernel = LF_KERNEL_GATHER,
                                 .vjp = gather_vjp,
                                 .needs = {IN(1)}};
+static const lf_op select_op = {"index_select",        2,
+                                .constant = IN(1),     .types = LF_ALL_TYPES,
+                                .shape = slices_shape, .kernel = LF_KERNEL_GATHER,
+                                .vjp = gather_vjp,     .needs = {IN(1)}};
+static const lf_op flip_op = {"flip",
+                              2,
+                              .constant = IN(1),
+                              .types = LF_ALL_TYPES,
+                              .shape = slices_shape,
+                              .kernel = LF_KERNEL_GATHER,
+                              .vjp = flip_vjp,
+                              .needs = {IN(1)}};
 static const lf_op scatter_op = {"scatter_add",
                                  3,
                                  .constant = IN(1),
@@ -86,8 +110,8 @@ loft_tensor loft_scatter_add(loft_tensor base, int axis, loft_tensor index, loft
     return LF_APPLY(&scatter_op, LF_ATTRS_OF(along), base, index, source);
 }
 
-loft_tensor loft_index_select(loft_tensor x, int axis, loft_tensor index) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+/* The list of indices, repeated along x's other axes. */
+static loft_tensor spread_list(loft_tensor x, int axis, loft_tensor index) {
     loft_dims shape = loft_shape(x), list = loft_shape(index);
     if (list.count != 1)
         LF_FAIL(SHAPE, "the indices have the shape %s, not one axis", lf_dims_text(list).text);
@@ -96,15 +120,23 @@ loft_tensor loft_index_select(loft_tensor x, int axis, loft_tensor index) {
     loft_dims column = {shape.count, {1, 1, 1, 1, 1, 1, 1, 1}};
     column.at[axis] = list.at[0];
     shape.at[axis] = list.at[0];
-    return LF_RESULT(frame, loft_gather(x, axis, loft_expand(loft_reshape(index, column), shape)));
+    return loft_expand(loft_reshape(index, column), shape);
+}
+
+loft_tensor loft_index_select(loft_tensor x, int axis, loft_tensor index) {
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    loft_tensor spread = spread_list(x, axis, index);
+    lf_attrs along = lf_along(x, axis);
+    return LF_RESULT(frame, LF_APPLY(&select_op, LF_ATTRS_OF(along), x, spread));
 }
 
 loft_tensor loft_flip(loft_tensor x, int axis) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     lf_set_device(loft_device_of(x).id);
     int64_t size = loft_size(x, axis);
-    return LF_RESULT(
-        frame, loft_index_select(x, axis, lf_affine(loft_arange(size), -1, (double)size - 1)));
+    loft_tensor spread = spread_list(x, axis, lf_affine(loft_arange(size), -1, (double)size - 1));
+    lf_attrs along = lf_along(x, axis);
+    return LF_RESULT(frame, LF_APPLY(&flip_op, LF_ATTRS_OF(along), x, spread));
 }
 
 loft_tensor loft_one_hot(loft_tensor labels, int64_t classes, loft_dtype dtype) {
@@ -115,8 +147,9 @@ loft_tensor loft_one_hot(loft_tensor labels, int64_t classes, loft_dtype dtype) 
     if (lf_status())
         return LOFT_NONE;
     shape.at[shape.count - 1] = classes;
-    loft_tensor hot = loft_scatter_add(loft_full(LOFT_I64, shape, 0), -1, index,
-                                       loft_full(LOFT_I64, loft_shape(index), 1));
+    loft_dtype summed = dtype == LOFT_BOOL ? LOFT_F32 : dtype;
+    loft_tensor ones = loft_full(summed, loft_shape(index), 1);
+    loft_tensor hot = loft_scatter_add(lf_dying(loft_full(summed, shape, 0)), -1, index, ones);
     return LF_RESULT(frame, loft_cast(hot, dtype));
 }
 

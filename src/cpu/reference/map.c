@@ -24,7 +24,6 @@ double lf_reference_function(const lf_map_attrs *map, double x, double y, double
     case LF_MAP_CLAMP:       return minimum(maximum(x, a), b);
     case LF_MAP_SQRT:        return sqrt(x);
     case LF_MAP_EXP:         return exp(x);
-    case LF_MAP_EXPM1:       return expm1(x);
     case LF_MAP_LOG:         return log(x);
     case LF_MAP_LOG1P:       return log1p(x);
     case LF_MAP_SIN:         return sin(x);
@@ -32,9 +31,11 @@ double lf_reference_function(const lf_map_attrs *map, double x, double y, double
     case LF_MAP_ABS:         return fabs(x);
     case LF_MAP_SIGN:        return (x > 0) - (x < 0);
     case LF_MAP_TANH:        return tanh(x);
-    case LF_MAP_SIGMOID:     return exp(minimum(x, 0)) / (1 + exp(-fabs(x)));
+    case LF_MAP_SIGMOID:     return lf_sigmoid(x);
     case LF_MAP_SOFTPLUS:    return maximum(x, 0) + log1p(exp(-fabs(x)));
     case LF_MAP_GELU:        return lf_gelu(x, (int)a);
+    case LF_MAP_SILU:        return lf_weighed(x, lf_sigmoid(x));
+    case LF_MAP_ELU:         return x > 0 ? x : a * expm1(x);
     case LF_MAP_RELU:        return maximum(x, 0);
     case LF_MAP_ISFINITE:    return isfinite(x) != 0;
     case LF_MAP_ADD:         return a * x + b * y;
@@ -48,6 +49,11 @@ double lf_reference_function(const lf_map_attrs *map, double x, double y, double
     case LF_MAP_MAXIMUM:     return maximum(x, y);
     case LF_MAP_GATE:        return y <= 0 ? 0 : x;
     case LF_MAP_TANH_SLOPE:  return lf_weighed(x, a * lf_sech_squared(b * y));
+    case LF_MAP_LEAK:        return y > 0 ? x : a * x;
+    case LF_MAP_SILU_SLOPE:  return lf_weighed(x, lf_silu_slope(y));
+    case LF_MAP_ELU_SLOPE:   return x * (y > 0 ? b : a * exp(y));
+    case LF_MAP_TIMES_SIN:   return a * x * sin(y);
+    case LF_MAP_TIMES_COS:   return a * x * cos(y);
     case LF_MAP_DIFFERS:     return x != y && !(isnan(x) && isnan(y));
     case LF_MAP_EQUAL:       return x == y;
     case LF_MAP_NOT_EQUAL:   return x != y;

@@ -1,66 +1,118 @@
-/* The exponential and its relatives, for vectors, to a few units in the last place. */
+/* The exponential and its relatives, for vectors, to 2 units in the last place. */
 #ifndef LF_TUNED_EXP_H
 #define LF_TUNED_EXP_H
 
-#include "cpu/tuned/streams.h"
+#include "cpu/tuned/rounding.h"
 
-/* A NaN stays one. */
-INLINE vec vec_clamp(vec x, real low, real high) {
-    x = vec_select(x < low, vec_splat(low), x);
-    return vec_select(x > high, vec_splat(high), x);
+/* log 2 in two parts, the first so short that its product with an exponent is exact. */
+#define LOG_2_HIGH BY_TYPE(0x1.62e4p-1F, 0x1.62e42feep-1)
+#define LOG_2_LOW BY_TYPE(0x1.7f7d1cp-20F, 0x1.a39ef35793c76p-33)
+
+/* Beyond these the exponential is 0 or infinite. */
+#define EXP_LEAST BY_TYPE(-104, -746)
+#define EXP_MOST BY_TYPE(89, 710)
+
+/* The number (1 + head + tail) 2^n, where n is whole and head has no rounding error. */
+typedef struct power {
+    vec head, tail, n;
+} power;
+
+INLINE vec nearest_doubling(vec x) {
+    return vec_fma(x, vec_splat((real)M_LOG2E), vec_splat(ROUNDER)) - ROUNDER;
 }
 
-INLINE vec vec_abs(vec x) {
-    return (vec)((vec_mask)x & ~(vec_mask)vec_splat((real)-0.0));
+INLINE power power_from(vec x, vec n, vec rest) {
+    vec head = vec_fma(n, vec_splat(-LOG_2_HIGH), x), r = head + rest;
+    return (power){head, vec_fma(r * r, POLYNOMIAL(EXP, r), rest), n};
 }
 
-typedef BY_TYPE(uint32_t, uint64_t) vec_bits __attribute__((vector_size(VEC_BYTES)));
-
-INLINE vec power_of_two(vec_mask n) {
-    return (vec)(((vec_bits)n + BY_TYPE(127, 1023)) << BY_TYPE(23, 52));
+/* exp(x), for an x that is not far outside the limits. */
+INLINE power power_of(vec x) {
+    vec n = nearest_doubling(x);
+    return power_from(x, n, n * -LOG_2_LOW);
 }
 
-/* Splits x into n log 2 + r with |r| <= log 2 / 2, and returns exp(r) - 1 by its Taylor series. */
-INLINE vec reduced_expm1(vec x, vec_mask *n) {
-    const vec rounder = vec_splat(BY_TYPE(0x1.8p23F, 0x1.8p52));
-    vec shifted = vec_fma(x, vec_splat((real)1.4426950408889634), rounder),
-        whole = shifted - rounder;
-    *n = (vec_mask)((vec_bits)shifted - (vec_bits)rounder);
-    /* log 2 in two parts, the first short enough that its product is exact. */
-    vec r = vec_fma(whole, vec_splat(BY_TYPE(-0x1.62e4p-1F, -0x1.62e42feep-1)), x);
-    r = vec_fma(whole, vec_splat(BY_TYPE(-0x1.7f7d1cp-20F, -0x1.a39ef35793c76p-33)), r);
-    real factor = BY_TYPE(1.0F / 5040, 1.0 / 6227020800);
-    vec tail = vec_splat(factor);
-    UNROLLED for (int degree = BY_TYPE(7, 13); degree > 2; degree--) {
-        factor *= (real)degree;
-        tail = vec_fma(tail, r, vec_splat(factor));
-    }
-    return vec_fma(tail * r, r, r);
+/* exp(x + more), where |more| is under 1/4. */
+INLINE power power_of_sum(vec x, vec more) {
+    vec n = nearest_doubling(x + more);
+    return power_from(x, n, vec_fma(n, vec_splat(-LOG_2_LOW), more));
 }
 
-/* The power is applied in halves, so that it overflows and underflows as the result does. */
+INLINE vec power_value(power p) {
+    return vec_scale(1 + (p.head + p.tail), p.n);
+}
+
+/* 1 + head + tail. */
+INLINE pair power_fraction(power p) {
+    return ordered_sum(vec_splat(1), p.head + p.tail);
+}
+
+/* The value less 1. It is found at half its size, where 2^n cannot overflow. */
+INLINE vec power_less_one(power p) {
+    vec half = power_of_two(p.n - 1);
+    vec far = 2 * vec_fma(half, p.tail, vec_fma(half, p.head, half - (real)0.5));
+    return vec_select(p.n == 0, p.head + p.tail, far);
+}
+
 INLINE vec vec_exp(vec x) {
-    vec_mask n;
-    vec fraction = reduced_expm1(vec_clamp(x, BY_TYPE(-104, -746), BY_TYPE(89, 710)), &n);
-    return (fraction + 1) * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
+    vec near = vec_clamp(x, EXP_LEAST, EXP_MOST), n = nearest_doubling(near);
+    vec r = vec_fma(n, vec_splat(-LOG_2_LOW), vec_fma(n, vec_splat(-LOG_2_HIGH), near));
+    return vec_scale(1 + vec_fma(r * r, POLYNOMIAL(EXP, r), r), n);
+}
+
+INLINE vec vec_expm1(vec x) {
+    return power_less_one(power_of(vec_clamp(x, -40, EXP_MOST)));
 }
 
 INLINE vec vec_tanh(vec x) {
-    vec_mask n;
-    vec size = vec_abs(x), fraction = reduced_expm1(2 * vec_clamp(size, 0, 20), &n);
-    vec scale = power_of_two(n), grown = vec_fma(fraction, scale, scale - 1);
-    return (vec)((vec_mask)(grown / (grown + 2)) | ((vec_mask)x ^ (vec_mask)size));
+    vec size = vec_at_most(vec_abs(x), vec_splat(20)), square = size * size;
+    vec near = vec_fma(size * square, POLYNOMIAL(TANH, square), size);
+    vec far = 1 - 2 / (vec_exp(size + size) + 1);
+    return vec_signed(vec_select(size < (real)0.75, near, far), (vec_bits)x);
+}
+
+/* exp(-|x|), to a unit or two. */
+INLINE vec vec_decay(vec x) {
+    return vec_exp(vec_minus_abs(x));
 }
 
 /* 1 / cosh(x)^2. */
 INLINE vec vec_sech_squared(vec x) {
-    vec small = vec_exp(-2 * vec_abs(x));
-    return 4 * small / ((1 + small) * (1 + small));
+    vec small = vec_decay(x + x), sum = 1 + small;
+    return 4 * small / (sum * sum);
+}
+
+/* The sigmoid is the result times 2^n. With s = exp(-|x|), it is s / (1 + s) or 1 / (1 + s). */
+INLINE pair unscaled_sigmoid(vec x, vec *n) {
+    power p = power_of(vec_at_least(vec_minus_abs(x), vec_splat(EXP_LEAST - 10)));
+    pair s = power_fraction(p);
+    vec unit = power_of_two(vec_at_least(p.n, vec_splat(-64)));
+    pair sum = ordered_sum(vec_splat(1), s.high * unit);
+    sum.low = vec_fma(s.low, unit, sum.low);
+    vec_mask is_low = x < 0;
+    *n = vec_only(is_low, p.n);
+    return pair_quotient((pair){vec_select(is_low, s.high, vec_splat(1)), vec_only(is_low, s.low)},
+                         sum);
 }
 
 INLINE vec vec_sigmoid(vec x) {
-    vec small = vec_exp(-vec_abs(x));
-    return vec_select(x < 0, small, vec_splat(1)) / (1 + small);
+    vec n;
+    pair share = unscaled_sigmoid(x, &n);
+    return vec_scale(share.high + share.low, n);
+}
+
+/* x sigmoid(x), which can be in range where the sigmoid is not. */
+INLINE vec vec_silu(vec x) {
+    vec n, near = vec_clamp(x, EXP_LEAST - 10, 64);
+    pair share = unscaled_sigmoid(x, &n);
+    return vec_select(x > 64, x, vec_scale(vec_fma(near, share.high, near * share.low), n));
+}
+
+/* sigmoid(x) (1 + x sigmoid(-x)). */
+INLINE vec vec_silu_slope(vec x) {
+    vec near = vec_clamp(x, EXP_LEAST, -EXP_LEAST), small = vec_decay(near);
+    vec major = 1 / (1 + small), minor = small * major;
+    return vec_fma(near, major * minor, vec_select(x < 0, minor, major));
 }
 
 #endif

@@ -1,54 +1,48 @@
-/* GELU and its derivatives, for vectors, by the formulas of lf_gelu. */
+/* GELU and its derivatives, for vectors, by the formulas of lf_gelu. They are found at -t, where
+ * t = |x|, from F(-t) = M(q) exp(-t^2 / 2) / (2 (t + 1)). M is near 1, and q = t / (t + 1). */
 #ifndef LF_TUNED_GELU_H
 #define LF_TUNED_GELU_H
 
-#include "core/backend/scalar.h"
 #include "cpu/tuned/exp.h"
 
-#if LF_REAL_BITS == 32
+/* Beyond it, exp(-t^2 / 2) has underflowed. */
+#define GELU_MOST BY_TYPE(15, 40)
 
-/* exp(-x^2 / 2). x is split so that the square of its first part is exact. */
+/* To 2 units in the last place. M joins the exponent, which saves the rounding of a product. */
+INLINE vec vec_gelu(vec x) {
+    vec t = vec_at_most(vec_abs(x), vec_splat(GELU_MOST)), sum = t + 1;
+    pair q = pair_quotient((pair){t}, (pair){sum, t - (sum - 1)});
+    pair exponent = exact_product(t * (real)-0.5, t);
+    power p = power_of_sum(exponent.high, exponent.low + POLYNOMIAL(LOG_MILLS, q.high - (real)0.5));
+    vec growth = p.head + p.tail;
+    vec product = q.high + vec_fma(q.high, growth, vec_fma(q.low, growth, q.low));
+    return vec_at_least(x, (vec){0}) - vec_scale(product, p.n - 1);
+}
+
 INLINE vec bell_of(vec x) {
-    vec high = (vec)((vec_mask)x & ~0xFFF), low = x - high;
-    return vec_exp(-0.5F * high * high) * vec_exp(-0.5F * low * (x + high));
+    pair exponent = exact_product(x * (real)-0.5, x);
+    return power_value(power_of_sum(exponent.high, exponent.low));
 }
 
-/* F(-x) / exp(-x^2 / 2), for x in [0, 15]. Times x + 3, it is within 4e-8 of the polynomial in
- * t = (x - 3) / (x + 3) that meets it at ten Chebyshev points. */
-INLINE vec tail_over_bell(vec x) {
-    static const float coefficients[] = {
-        3.97312992e-05F, -0.00021913989F, -0.000935871742F, 0.0010330111F, 0.00693425988F,
-        -0.0104676931F,  -0.0472577911F,  0.230018268F,     -0.509332185F, 0.729083682F};
-    vec t = (x - 3) / (x + 3), sum = {0};
-    UNROLLED for (int i = 0; i < 10; i++) sum = vec_fma(sum, t, vec_splat(coefficients[i]));
-    return sum / (x + 3);
+#define DENSITY_AT_0 ((real)(M_2_SQRTPI * M_SQRT1_2 / 2))
+
+INLINE vec vec_gelu_slope(vec x) {
+    vec t = vec_at_most(vec_abs(x), vec_splat(GELU_MOST)), half_inverse = (real)0.5 / (t + 1);
+    vec mills = POLYNOMIAL(MILLS, (t - 1) * half_inverse) * half_inverse;
+    vec below = vec_fma(t, vec_splat(-DENSITY_AT_0), mills) * bell_of(t);
+    return vec_select(x < 0, below, 1 - below);
 }
 
-/* Beyond 15, the bell has underflowed. */
-INLINE vec vec_gelu(vec x, int order) {
-    vec near = vec_clamp(x, -15, 15), bell = bell_of(near);
-    vec present = bell * (real)(M_2_SQRTPI * M_SQRT1_2 / 2);
-    if (order < 2) {
-        vec tail = bell * tail_over_bell(vec_abs(near)), below = vec_select(x < 0, tail, 1 - tail);
-        return order == 0 ? vec_weigh(x, below) : vec_fma(near, present, below);
-    }
-    vec earliest = {0}, earlier = {0};
+/* For an order of 2 or more. */
+INLINE vec vec_gelu_derivative(vec x, int order) {
+    vec near = vec_clamp(x, -GELU_MOST, GELU_MOST);
+    vec earliest = {0}, earlier = {0}, present = vec_splat(DENSITY_AT_0);
     for (int k = 0; k < order; k++) {
         earliest = earlier;
         earlier = present;
         present = -near * earlier - (real)k * earliest;
     }
-    return earliest - present;
+    return (earliest - present) * bell_of(near);
 }
-
-#else
-
-INLINE vec vec_gelu(vec x, int order) {
-    for (int i = 0; i < VEC_SIZE; i++)
-        x[i] = lf_gelu(x[i], order);
-    return x;
-}
-
-#endif
 
 #endif

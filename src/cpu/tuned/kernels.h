@@ -15,6 +15,13 @@ lf_cpu_kernel TUNED(conv), TUNED(conv_input), TUNED(conv_weight), TUNED(pool), T
 
 lf_cpu_kernel TUNED(patch_moments), TUNED(stem), TUNED(stem_weight);
 
+lf_cpu_kernel TUNED(max), TUNED(argmax), TUNED(cumsum), TUNED(random);
+
+/* For int64 and bool, in the float64 variant alone: MAP; SUM and MAX; and CUMSUM and ARGMAX of an
+ * axis that is not empty. */
+#define HAS_WHOLES (LF_REAL_BITS == 64)
+lf_cpu_kernel TUNED(map_wholes), TUNED(fold_wholes), TUNED(scan_wholes);
+
 /* Broadcasts floats into an output: for an addend whose strides a kernel cannot read. */
 loft_status TUNED(copy)(const lf_array *from, const lf_array *to, int lanes);
 

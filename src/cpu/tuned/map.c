@@ -1,14 +1,13 @@
-/* Elementwise functions. The work is cut into patches of rows and columns. An operand that is not
- * a row of `real`, or one repeated element, passes through a buffer. */
+/* Elementwise work on any strides and types. It is cut into patches of rows and columns. An operand
+ * that is not a row of `real`, or one repeated element, passes through a buffer. */
 #include "core/backend/scalar.h"
 #include "core/base/threads.h"
-#include "cpu/tuned/exp.h"
-#include "cpu/tuned/gelu.h"
-
-#include <math.h>
+#include "cpu/reference/elements.h"
+#include "cpu/tuned/streams.h"
 
 enum {
-    BUFFER = 256,
+    TILE = 16,
+    BUFFER = TILE * TILE,
     SHORT_ROW = 8,
     UNSHARED = 2 * STREAM_CHUNK
 };
@@ -21,214 +20,6 @@ typedef struct mapping {
     bool buffered;
     int64_t columns, rows, column_patches, row_patches, patches, chunk_patches;
 } mapping;
-
-static real library_function(lf_map map, real x, real y, double a) {
-    switch (map) {
-    case LF_MAP_EXPM1:
-        return BY_TYPE(expm1f, expm1)(x);
-    case LF_MAP_LOG:
-        return BY_TYPE(logf, log)(x);
-    case LF_MAP_LOG1P:
-        return BY_TYPE(log1pf, log1p)(x);
-    case LF_MAP_SIN:
-        return BY_TYPE(sinf, sin)(x);
-    case LF_MAP_COS:
-        return BY_TYPE(cosf, cos)(x);
-    case LF_MAP_SOFTPLUS:
-        return (x > 0 ? x : 0) + BY_TYPE(log1pf(expf(-fabsf(x))), log1p(exp(-fabs(x))));
-    case LF_MAP_POWER: /* a rounded exponent would cost log(x) units in the last place */
-        return (real)a == a ? BY_TYPE(powf, pow)(x, (real)a) : (real)pow(x, a);
-    case LF_MAP_ONE_MINUS_POWER:
-        return (real)lf_one_less_power(x, a);
-    case LF_MAP_POW:
-        return BY_TYPE(powf, pow)(x, y);
-    default:
-        LF_UNREACHABLE(); /* map_patch lists what comes here */
-    }
-}
-
-INLINE vec vec_sqrt(vec x) {
-    for (int i = 0; i < VEC_SIZE; i++)
-        x[i] = BY_TYPE(__builtin_sqrtf, __builtin_sqrt)(x[i]);
-    return x;
-}
-
-INLINE vec truth(vec_mask mask) {
-    return vec_only(mask, vec_splat(1));
-}
-
-#if LF_REAL_BITS == 32
-/* In double, the squares fit and a factor near 1 keeps its digits. */
-INLINE vec vec_hypot(double a, vec x, double b, vec y) {
-    real xs[VEC_SIZE], ys[VEC_SIZE];
-    vec_store(xs, x);
-    vec_store(ys, y);
-    for (int i = 0; i < VEC_SIZE; i++)
-        xs[i] = (real)__builtin_sqrt((a * xs[i]) * (a * xs[i]) + (b * ys[i]) * (b * ys[i]));
-    return vec_load(xs);
-}
-#else
-/* A power of two brings the squares into range. */
-INLINE vec vec_hypot(double a, vec x, double b, vec y) {
-    vec ax = a * x, by = b * y, size = vec_abs(ax) + vec_abs(by);
-    vec unit = vec_select(size > 0x1p500, vec_splat(0x1p-600), vec_splat(1));
-    unit = vec_select(size < 0x1p-500, vec_splat(0x1p600), unit);
-    ax *= unit;
-    by *= unit;
-    return vec_sqrt(vec_fma(ax, ax, by * by)) / unit;
-}
-#endif
-
-INLINE vec evaluate(lf_map map, vec x, vec y, vec z, lf_map_attrs constants) {
-    real a = (real)constants.a, b = (real)constants.b;
-    switch (map) {
-    case LF_MAP_FILL:
-        return vec_splat(a);
-    case LF_MAP_AFFINE:
-        return vec_fma(x, vec_splat(a), vec_splat(b));
-    case LF_MAP_CLAMP:
-        return vec_clamp(x, a, b);
-    case LF_MAP_SQRT:
-        return vec_sqrt(x);
-    case LF_MAP_EXP:
-        return vec_exp(x);
-    case LF_MAP_ABS:
-        return vec_abs(x);
-    case LF_MAP_SIGN:
-        return truth(x > 0) - truth(x < 0);
-    case LF_MAP_TANH:
-        return vec_tanh(x);
-    case LF_MAP_SIGMOID:
-        return vec_sigmoid(x);
-    case LF_MAP_GELU:
-        return vec_gelu(x, (int)a);
-    case LF_MAP_RELU:
-        return vec_only(~(x <= 0), x);
-    case LF_MAP_ISFINITE:
-        return truth(vec_abs(x) < (real)INFINITY);
-    case LF_MAP_ADD:
-        return vec_fma(y, vec_splat(b), a * x);
-    case LF_MAP_MUL:
-        return a * x * y;
-    case LF_MAP_WEIGH:
-        return a * vec_weigh(x, y);
-    case LF_MAP_HYPOT:
-        return vec_hypot(constants.a, x, constants.b, y);
-    case LF_MAP_DIV:
-        return x / y;
-    case LF_MAP_DIV_OR_ZERO:
-        return vec_only(y != 0, x / y);
-    case LF_MAP_MINIMUM:
-        return vec_select((x <= y) | vec_is_nan(x), x, y);
-    case LF_MAP_MAXIMUM:
-        return vec_select((x >= y) | vec_is_nan(x), x, y);
-    case LF_MAP_GATE:
-        return vec_only(~(y <= 0), x);
-    case LF_MAP_TANH_SLOPE:
-        return vec_weigh(x, a * vec_sech_squared(b * y));
-    case LF_MAP_DIFFERS:
-        return truth((x != y) & ~(vec_is_nan(x) & vec_is_nan(y)));
-    case LF_MAP_EQUAL:
-        return truth(x == y);
-    case LF_MAP_NOT_EQUAL:
-        return truth(x != y);
-    case LF_MAP_LESS:
-        return truth(x < y);
-    case LF_MAP_LESS_EQUAL:
-        return truth(x <= y);
-    case LF_MAP_ADD_PRODUCT:
-        return vec_fma(b * y, z, a * x);
-    case LF_MAP_WHERE:
-        return vec_select(x != 0, y, z);
-    case LF_MAP_COPY:
-        return x;
-    default:
-        LF_UNREACHABLE(); /* map_patch lists what comes here */
-    }
-}
-
-INLINE void map_vector(lf_map map, int inputs, const patch *p, int64_t column, int count,
-                       lf_map_attrs constants) {
-    vec in[MOST_OPERANDS] = {{0}};
-    UNROLLED for (int i = 1; i <= inputs; i++) in[i] =
-        p->repeats[i] ? vec_splat(*p->at[i]) : load_some(p->at[i] + column, count);
-    store_some(p->at[0] + column, evaluate(map, in[1], in[2], in[3], constants), count);
-}
-
-INLINE void map_vectors(lf_map map, int inputs, patch p, lf_map_attrs constants) {
-    for (; p.rows > 0; p.rows--) {
-        int64_t column = 0;
-        for (; column + VEC_SIZE <= p.columns; column += VEC_SIZE)
-            map_vector(map, inputs, &p, column, VEC_SIZE, constants);
-        if (column < p.columns)
-            map_vector(map, inputs, &p, column, (int)((p.columns - column) % VEC_SIZE), constants);
-        UNROLLED for (int i = 0; i <= inputs; i++) p.at[i] += p.row_step[i];
-    }
-}
-
-static void map_elements(lf_map map, const patch *p, double a) {
-    real *out = p->at[0];
-    for (int64_t row = 0; out && row < p->rows; row++) {
-        for (int64_t column = 0; column < p->columns; column++) {
-            real in[MOST_OPERANDS] = {0};
-            for (int i = 1; i < MOST_OPERANDS && p->at[i]; i++)
-                in[i] = p->at[i][row * p->row_step[i] + (p->repeats[i] ? 0 : column)];
-            out[row * p->row_step[0] + column] = library_function(map, in[1], in[2], a);
-        }
-    }
-}
-
-void TUNED(map_patch)(const lf_map_attrs *map, const patch *p) {
-#define CASE(name, inputs)                                                                         \
-    case LF_MAP_##name:                                                                            \
-        map_vectors(LF_MAP_##name, inputs, *p, *map);                                              \
-        break
-    switch (map->function) {
-        CASE(FILL, 0);
-        CASE(COPY, 1);
-        CASE(AFFINE, 1);
-        CASE(CLAMP, 1);
-        CASE(SQRT, 1);
-        CASE(EXP, 1);
-        CASE(ABS, 1);
-        CASE(SIGN, 1);
-        CASE(TANH, 1);
-        CASE(SIGMOID, 1);
-        CASE(GELU, 1);
-        CASE(RELU, 1);
-        CASE(ISFINITE, 1);
-        CASE(ADD, 2);
-        CASE(MUL, 2);
-        CASE(WEIGH, 2);
-        CASE(HYPOT, 2);
-        CASE(DIV, 2);
-        CASE(DIV_OR_ZERO, 2);
-        CASE(MINIMUM, 2);
-        CASE(MAXIMUM, 2);
-        CASE(GATE, 2);
-        CASE(TANH_SLOPE, 2);
-        CASE(DIFFERS, 2);
-        CASE(EQUAL, 2);
-        CASE(NOT_EQUAL, 2);
-        CASE(LESS, 2);
-        CASE(LESS_EQUAL, 2);
-        CASE(ADD_PRODUCT, 3);
-        CASE(WHERE, 3);
-    case LF_MAP_EXPM1:
-    case LF_MAP_LOG:
-    case LF_MAP_LOG1P:
-    case LF_MAP_SIN:
-    case LF_MAP_COS:
-    case LF_MAP_SOFTPLUS:
-    case LF_MAP_POWER:
-    case LF_MAP_ONE_MINUS_POWER:
-    case LF_MAP_POW:
-        map_elements(map->function, p, map->a);
-        break;
-    case LF_MAP_COUNT:
-        LF_UNREACHABLE();
-    }
-}
 
 static bool is_direct(const mapping *m, int i) {
     int64_t stride = m->loops[0].stride[i];
@@ -244,14 +35,43 @@ static void fill_buffer(real *restrict buffer, const lf_array *from, int64_t off
         buffer[i] = (real)((const double *)from->data)[offset + i * stride];
     for (int64_t i = 0; i < count && from->dtype == LOFT_BOOL; i++)
         buffer[i] = ((const uint8_t *)from->data)[offset + i * stride];
+    for (int64_t i = 0; i < count && from->dtype == LOFT_I64; i++)
+        buffer[i] = (real)((const int64_t *)from->data)[offset + i * stride];
+}
+
+/* The plain conversion has a vector instruction, but does not saturate. */
+static void truncate_row(const real *from, int64_t *to, int64_t stride, int64_t count) {
+    int outliers = 0;
+    for (int64_t i = 0; i < count; i++)
+        outliers |= !(BY_TYPE(fabsf, fabs)(from[i]) < (real)0x1p63);
+    for (int64_t i = 0; i < count && !outliers; i++)
+        to[i * stride] = (int64_t)from[i];
+    for (int64_t i = 0; i < count && outliers; i++)
+        to[i * stride] = lf_saturate(from[i]);
 }
 
 static void empty_buffer(const real *restrict buffer, lf_array to, int64_t offset, int64_t stride,
                          int64_t count) {
     for (int64_t i = 0; i < count && to.dtype == LOFT_BOOL; i++)
         ((uint8_t *)to.data)[offset + i * stride] = buffer[i] != 0;
-    for (int64_t i = 0; i < count && to.dtype != LOFT_BOOL; i++)
+    for (int64_t i = 0; i < count && lf_is_float(&to); i++)
         ((real *)to.data)[offset + i * stride] = buffer[i];
+    if (to.dtype == LOFT_I64)
+        truncate_row(buffer, (int64_t *)to.data + offset, stride, count);
+}
+
+/* Reads a tile down its columns, where its elements lie side by side. */
+static void fill_transposed(real *restrict buffer, const real *from, int64_t stride) {
+    for (int64_t column = 0; column < TILE; column++) {
+        fetch_ahead(from + column * stride, TILE + TILE);
+        UNROLLED for (int64_t row = 0; row < TILE; row++) buffer[row * TILE + column] =
+            from[column * stride + row];
+    }
+}
+
+static bool is_transposed(const mapping *m, int i) {
+    return i > 0 && m->arrays[i]->dtype == BY_TYPE(LOFT_F32, LOFT_F64) &&
+           m->loops[0].stride[i] > 1 && m->loops[1].stride[i] == 1;
 }
 
 /* Takes as many rows at a time as the buffers hold. */
@@ -269,6 +89,11 @@ static void map_through_buffers(const mapping *m, patch whole, const int64_t *of
             p.at[i] = buffers[i];
             p.row_step[i] = p.columns;
             p.repeats[i] = false;
+            if (p.rows == TILE && p.columns == TILE && is_transposed(m, i)) {
+                fill_transposed(buffers[i], (const real *)m->arrays[i]->data + offsets[i] + first,
+                                across->stride[i]);
+                continue;
+            }
             for (int64_t row = 0; i > 0 && row < p.rows; row++)
                 fill_buffer(buffers[i] + row * p.columns, m->arrays[i],
                             offsets[i] + (first + row) * down->stride[i], across->stride[i],
@@ -323,12 +148,14 @@ loft_status TUNED(map)(const lf_launch *launch) {
     mapping m;
     m.attrs = launch->attrs;
     m.inputs = -1;
+    bool has_floats = false;
     for (int i = 0; i < MOST_OPERANDS; i++) {
         m.arrays[i] = i == 0 ? launch->out[0] : launch->in[i - 1];
         m.inputs += m.arrays[i] != NULL;
-        if (m.arrays[i] && m.arrays[i]->dtype == LOFT_I64)
-            return LF_DECLINED;
+        has_floats |= m.arrays[i] && lf_is_float(m.arrays[i]);
     }
+    if (HAS_WHOLES && !has_floats)
+        return TUNED(map_wholes)(launch);
     int depth = lf_plan_loops(m.loops, m.arrays, launch->lanes);
     int64_t outer = 1;
     for (int i = 2; i < depth; i++)
@@ -344,6 +171,9 @@ loft_status TUNED(map)(const lf_launch *launch) {
     m.buffered = needs_buffers(&m);
     m.columns = smaller(m.loops[0].count, m.buffered ? BUFFER : STREAM_CHUNK / 2);
     m.rows = m.loops[1].count;
+    for (int i = 1; i <= m.inputs; i++)
+        if (is_transposed(&m, i) && m.columns / TILE >= 4 && m.rows >= TILE)
+            m.columns = TILE;
     if (total <= UNSHARED && m.columns == m.loops[0].count) {
         for (int64_t i = 0; i < outer; i++)
             map_at(&m, i, 0, 0);

@@ -1,8 +1,12 @@
 /* Softmax, its derivatives and cross-entropy. Each keeps the largest p apart from the sum of the
  * others, which is 1 - p with all its digits. */
+#include "core/base/threads.h"
 #include "cpu/tuned/exp.h"
+#include "cpu/tuned/folds.h"
 
-#include <math.h>
+enum {
+    RUN = 16 * VEC_SIZE /* elements that are added in `real`, before their sum is in double */
+};
 
 /* p = exp(x - shift) / (1 + rest). */
 typedef struct row {
@@ -15,133 +19,195 @@ INLINE vec gap_of(vec x, real shift) {
     return vec_only(x != shift, x - shift);
 }
 
-/* exp(x - shift). The exponential would magnify what the difference lost in rounding, so that is
- * found (Knuth's two-sum) and put back. */
+/* exp(x - shift), where x is not above shift. The exponential would magnify what the difference
+ * lost in rounding, so that is found (Knuth's two-sum) and put back. An underflow is slow, and a
+ * masked row has many, so a result of 0 does not come from one. */
 INLINE vec power_of_gap(vec x, real shift) {
-    vec gap = gap_of(x, shift), of_shift = gap - x;
-    vec lost = (x - (gap - of_shift)) - (shift + of_shift), power = vec_exp(gap);
-    return vec_fma(power, vec_only(vec_abs(lost) < 1, lost), power);
+    vec gap = x - shift, of_shift = gap - x;
+    vec lost = (x - (gap - of_shift)) - (shift + of_shift);
+    vec n = nearest_doubling(gap);
+    vec r = vec_fma(n, vec_splat(-LOG_2_HIGH), gap) + vec_fma(n, vec_splat(-LOG_2_LOW), lost);
+    vec fraction = 1 + vec_fma(r * r, POLYNOMIAL(EXP, r), r);
+    return vec_only(~(gap < EXP_LEAST), vec_scale(fraction, n));
 }
 
+/* Writes exp(x - shift), adds those that are below 1 to `sum`, and counts the others. */
+INLINE void add_powers(real *p, const real *x, int count, real shift, vec *sum, vec *ties) {
+    vec logits = load_padded(x, count, -INFINITY), one = vec_splat(1);
+    vec_mask is_top = logits == shift;
+    vec below = vec_only(~is_top, power_of_gap(logits, shift));
+    store_some(p, vec_select(is_top, one, below), count);
+    *sum += below;
+    *ties += vec_only(is_top, one);
+}
+
+INLINE void scale_row(real *p, int64_t C, real factor) {
+    int64_t c = 0;
+    for (; c + VEC_SIZE <= C; c += VEC_SIZE)
+        vec_store(p + c, vec_load(p + c) * factor);
+    if (c < C)
+        vec_store_first(p + c, vec_load_first(p + c, (int)(C - c)) * factor, (int)(C - c));
+}
+
+/* A NaN reaches `rest` through its own power. */
 static row softmax_row(real *p, const real *x, int64_t C) {
-    row r = {x[0]};
-    int64_t best = 0;
-    for (int64_t c = 1; c < C; c++) {
-        best = x[c] > r.top ? c : best;
-        r.top = x[c] > r.top ? x[c] : r.top;
-    }
+    row r = {largest_number(x, C)};
     r.shift = r.top == -INFINITY ? 0 : r.top;
-    for (int64_t c = 0; c < C; c += VEC_SIZE) {
-        int count = (int)smaller(VEC_SIZE, C - c);
-        store_some(p + c, power_of_gap(load_some(x + c, count), r.shift), count);
+    double ties = 0;
+    for (int64_t c = 0; c < C;) {
+        vec sum = {0}, tied = {0};
+        int64_t end = smaller(C, c + RUN);
+        for (; c + VEC_SIZE <= end; c += VEC_SIZE) {
+            fetch_ahead(x + c, C);
+            fetch_ahead(p + c, C);
+            add_powers(p + c, x + c, VEC_SIZE, r.shift, &sum, &tied);
+        }
+        if (c < end)
+            add_powers(p + c, x + c, (int)(end - c), r.shift, &sum, &tied);
+        c = end;
+        r.rest += vec_sum(sum);
+        ties += vec_sum(tied);
     }
-    for (int64_t c = 0; c < C; c++)
-        r.rest += c == best ? 0 : p[c];
-    r.rest = isnan(r.top) ? NAN : r.rest;
-    for (int64_t c = 0; c < C; c += VEC_SIZE) {
-        int count = (int)smaller(VEC_SIZE, C - c);
-        store_some(p + c, load_some(p + c, count) / (real)(1 + r.rest), count);
-    }
+    r.rest += ties > 0 ? ties - 1 : 0;
+    scale_row(p, C, (real)(1 / (1 + r.rest)));
     return r;
 }
 
-loft_status TUNED(softmax)(const lf_launch *launch) {
-    const lf_array *in = launch->in[0];
-    int64_t C = in->shape[in->rank - 1], size = lf_array_count(in);
-    if (size == 0)
-        return LF_DECLINED;
-    const real *x = in->data;
-    real *p = launch->out[0]->data, *log_p = launch->out[1] ? launch->out[1]->data : NULL;
-    real *log_total = launch->out[2] ? launch->out[2]->data : NULL;
-    for (int64_t n = 0; n < size / C; n++) {
-        row r = softmax_row(p + n * C, x + n * C, C);
-        double excess = log_p || log_total ? log1p(r.rest) : 0;
-        for (int64_t at = n * C; log_p && at < (n + 1) * C; at += VEC_SIZE) {
-            int count = (int)smaller(VEC_SIZE, (n + 1) * C - at);
-            store_some(log_p + at, gap_of(load_some(x + at, count), r.shift) - (real)excess, count);
-        }
-        if (log_total)
-            log_total[n] = (real)(r.top + excess);
+static void write_softmax(const lf_launch *launch, int64_t n, int64_t C) {
+    const lf_array *log_p = launch->out[1], *log_total = launch->out[2];
+    const real *x = (const real *)launch->in[0]->data + n * C;
+    row r = softmax_row((real *)launch->out[0]->data + n * C, x, C);
+    double excess = log_p || log_total ? log1p(r.rest) : 0;
+    real *logs = log_p ? (real *)log_p->data + n * C : NULL;
+    for (int64_t c = 0; logs && c < C; c += VEC_SIZE) {
+        int count = (int)smaller(VEC_SIZE, C - c);
+        fetch_ahead(logs + c, C);
+        store_some(logs + c, gap_of(load_some(x + c, count), r.shift) - (real)excess, count);
     }
-    return LOFT_OK;
+    if (log_total)
+        ((real *)log_total->data)[n] = (real)(r.top + excess);
 }
 
-loft_status TUNED(cross_entropy)(const lf_launch *launch) {
-    int64_t N = launch->in[0]->shape[0], C = launch->in[0]->shape[1];
-    const int64_t *labels = launch->in[1]->data;
-    real *loss = launch->out[0]->data, *p = launch->out[1]->data, *miss = launch->out[2]->data;
-    for (int64_t n = 0; n < N; n++)
-        if (labels[n] < 0 || labels[n] >= C)
-            return LF_DECLINED;
-    for (int64_t n = 0; n < N; n++, p += C, miss += C) {
-        const real *logits = (const real *)launch->in[0]->data + n * C;
-        row r = softmax_row(p, logits, C);
-        real own = logits[labels[n]], share = p[labels[n]];
-        loss[n] = (real)(log1p(r.rest) - (own == r.shift ? 0 : own - r.shift));
-        memcpy(miss, p, (size_t)C * sizeof *p);
-        miss[labels[n]] = share > 0.5 ? (real)(-r.rest / (1 + r.rest)) : share - 1;
+static void write_cross_entropy(const lf_launch *launch, int64_t n, int64_t C) {
+    int64_t label = ((const int64_t *)launch->in[1]->data)[n];
+    const real *logits = (const real *)launch->in[0]->data + n * C;
+    real *loss = launch->out[0]->data, *p = (real *)launch->out[1]->data + n * C;
+    real *miss = (real *)launch->out[2]->data + n * C;
+    row r = softmax_row(p, logits, C);
+    real own = logits[label], share = p[label];
+    loss[n] = (real)(log1p(r.rest) - (own == r.shift ? 0 : own - r.shift));
+    for (int64_t c = 0; c < C; c += VEC_SIZE) {
+        int count = (int)smaller(VEC_SIZE, C - c);
+        fetch_ahead(miss + c, C);
+        store_some(miss + c, load_some(p + c, count), count);
     }
-    return LOFT_OK;
+    miss[label] = share > 0.5 ? (real)(-r.rest / (1 + r.rest)) : share - 1;
 }
 
 /* The place of a p above 1/2, or -1. */
 static int64_t find_majority(const real *p, int64_t C) {
-    int64_t place = -1;
-    for (int64_t c = 0; c < C; c++)
-        place = p[c] > (real)0.5 ? c : place;
+    if (!(largest_number(p, C) > (real)0.5))
+        return -1;
+    int64_t place = 0;
+    while (!(p[place] > (real)0.5))
+        place++;
     return place;
 }
 
-static double sum_of_first(const double *totals, int64_t C) {
-    double sum = 0;
-    for (int64_t i = 0; i < smaller(VEC_SIZE, C); i++)
-        sum += totals[i];
-    return sum;
-}
-
 /* Since p sums to 1, v can be measured from any pivot. From the majority's, its term is 0. */
-static void centre_row(real *out, const real *p, const real *v, int64_t C) {
+static void write_centred(const lf_launch *launch, int64_t n, int64_t C) {
+    const real *p = (const real *)launch->in[0]->data + n * C;
+    const real *v = (const real *)launch->in[1]->data + n * C;
+    real *out = (real *)launch->out[0]->data + n * C;
     int64_t majority = find_majority(p, C);
     real pivot = majority < 0 ? 0 : v[majority];
-    double totals[VEC_SIZE] = {0};
-    for (int64_t c = 0; c < C; c += VEC_SIZE) {
-        int count = (int)smaller(VEC_SIZE, C - c);
-        add_wide(totals, vec_weigh(load_some(p + c, count), load_some(v + c, count) - pivot));
+    double total = 0;
+    for (int64_t first = 0; first < C; first += RUN) {
+        vec sum = {0};
+        for (int64_t c = first; c < smaller(C, first + RUN); c += VEC_SIZE) {
+            int count = (int)smaller(VEC_SIZE, C - c);
+            fetch_ahead(p + c, C);
+            fetch_ahead(v + c, C);
+            sum += vec_weigh(load_some(p + c, count), load_padded(v + c, count, pivot) - pivot);
+        }
+        total += vec_sum(sum);
     }
-    real mean = (real)sum_of_first(totals, C);
     for (int64_t c = 0; c < C; c += VEC_SIZE) {
         int count = (int)smaller(VEC_SIZE, C - c);
         vec own = load_some(v + c, count);
         vec_mask is_void = (load_some(p + c, count) == 0) & (vec_abs(own) == (real)INFINITY);
-        store_some(out + c, vec_only(~is_void, own - pivot - mean), count);
+        fetch_ahead(out + c, C);
+        store_some(out + c, vec_only(~is_void, own - pivot - (real)total), count);
     }
 }
 
-static void balance_row(real *out, const real *p, const real *v, int64_t C) {
-    int64_t majority = -1;
-    double other_p = 0, other_v = 0;
-    for (int64_t c = 0; c < C; c++) {
-        if (p[c] > (real)0.5) {
-            majority = c;
-        } else {
-            other_p += p[c];
-            other_v += v[c];
-        }
+static void write_balanced(const lf_launch *launch, int64_t n, int64_t C) {
+    const real *p = (const real *)launch->in[0]->data + n * C;
+    const real *v = (const real *)launch->in[1]->data + n * C;
+    real *out = (real *)launch->out[0]->data + n * C;
+    int64_t majority = find_majority(p, C);
+    double p_sums[VEC_SIZE] = {0}, v_sums[VEC_SIZE] = {0};
+    for (int64_t c = 0; c < C; c += VEC_SIZE) {
+        int count = (int)smaller(VEC_SIZE, C - c);
+        vec shares = load_some(p + c, count), own = load_some(v + c, count);
+        vec_mask is_other = shares <= (real)0.5;
+        fetch_ahead(p + c, C);
+        fetch_ahead(v + c, C);
+        add_wide(p_sums, vec_only(is_other, shares));
+        add_wide(v_sums, vec_only(is_other, own));
     }
-    double own_v = majority < 0 ? 0 : v[majority];
-    for (int64_t c = 0; c < C; c++)
-        out[c] = (real)(v[c] - p[c] * (own_v + other_v));
+    double other_p = 0, other_v = 0, own_v = majority < 0 ? 0 : v[majority];
+    for (int64_t i = 0; i < smaller(VEC_SIZE, C); i++) {
+        other_p += p_sums[i];
+        other_v += v_sums[i];
+    }
+    vec less_total = vec_splat((real)(-own_v - other_v));
+    for (int64_t c = 0; c < C; c += VEC_SIZE) {
+        int count = (int)smaller(VEC_SIZE, C - c);
+        fetch_ahead(out + c, C);
+        store_some(out + c, vec_fma(load_some(p + c, count), less_total, load_some(v + c, count)),
+                   count);
+    }
     if (majority >= 0)
         out[majority] = (real)(own_v * other_p - p[majority] * other_v);
 }
 
-loft_status TUNED(project)(const lf_launch *launch) {
-    const lf_array *shares = launch->in[0];
-    const real *p = shares->data, *v = launch->in[1]->data;
-    real *out = launch->out[0]->data;
-    int64_t C = shares->shape[shares->rank - 1], size = lf_array_count(shares);
-    for (int64_t at = 0; at < size; at += C)
-        (launch->kernel == LF_KERNEL_CENTRE ? centre_row : balance_row)(out + at, p + at, v + at,
-                                                                        C);
+typedef struct row_work {
+    const lf_launch *launch;
+    void (*write)(const lf_launch *launch, int64_t n, int64_t C);
+    int64_t C, rows, chunk_rows;
+} row_work;
+
+static void write_chunk(void *context, int64_t chunk) {
+    const row_work *w = context;
+    for (int64_t n = chunk * w->chunk_rows; n < smaller(w->rows, (chunk + 1) * w->chunk_rows); n++)
+        w->write(w->launch, n, w->C);
+}
+
+static loft_status write_rows(row_work w) {
+    const lf_array *in = w.launch->in[0];
+    if (lf_array_count(in) == 0)
+        return LF_DECLINED;
+    w.C = in->shape[in->rank - 1];
+    w.rows = lf_array_count(in) / w.C;
+    w.chunk_rows = divide_up(STREAM_CHUNK, w.C);
+    lf_parallel_for(divide_up(w.rows, w.chunk_rows), write_chunk, &w);
     return LOFT_OK;
+}
+
+loft_status TUNED(softmax)(const lf_launch *launch) {
+    return write_rows((row_work){launch, write_softmax});
+}
+
+loft_status TUNED(cross_entropy)(const lf_launch *launch) {
+    const int64_t *labels = launch->in[1]->data;
+    for (int64_t n = 0; n < launch->in[0]->shape[0]; n++)
+        if (labels[n] < 0 || labels[n] >= launch->in[0]->shape[1])
+            return LF_DECLINED;
+    return write_rows((row_work){launch, write_cross_entropy});
+}
+
+loft_status TUNED(project)(const lf_launch *launch) {
+    return write_rows(
+        (row_work){launch, launch->kernel == LF_KERNEL_CENTRE ? write_centred : write_balanced});
 }

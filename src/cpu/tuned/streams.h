@@ -27,6 +27,43 @@ INLINE void advance_by(int64_t *offsets, const loop *loops, int64_t position) {
             offsets[i] += position % loops->count * loops->stride[i];
 }
 
+/* A walk over the lines of some arrays, which are the runs of their innermost loop. */
+typedef struct line_walk {
+    loop loops[LOFT_MAX_RANK + 2];
+    int64_t left, at[MOST_OPERANDS], position[LOFT_MAX_RANK + 2];
+} line_walk;
+
+/* The arrays are those of lf_plan_loops. */
+static inline line_walk walk_lanes(const lf_array *const *arrays, int lanes) {
+    line_walk w = {0};
+    lf_plan_loops(w.loops, arrays, lanes);
+    w.left = lf_array_count(arrays[0]) * lanes / larger(1, w.loops->count);
+    return w;
+}
+
+INLINE line_walk walk_lines(const lf_array *const *arrays) {
+    return walk_lanes(arrays, 1);
+}
+
+INLINE void next_line(line_walk *w) {
+    w->left--;
+    for (int depth = 1; w->left > 0; depth++) {
+        const loop *l = &w->loops[depth];
+        int64_t steps = w->position[depth] + 1 < l->count ? 1 : 1 - l->count;
+        w->position[depth] += steps;
+        for (int i = 0; i < MOST_OPERANDS; i++)
+            w->at[i] += steps * l->stride[i];
+        if (steps == 1)
+            return;
+    }
+}
+
+/* Asks the cache for what lies some elements on, which can be past the end of the array. */
+INLINE void fetch_ahead(const real *at, int64_t elements) {
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    __builtin_prefetch((const void *)((uintptr_t)at + (uintptr_t)elements * sizeof(real)));
+}
+
 /* The first `count` elements of a vector; a constant VEC_SIZE costs no mask. */
 INLINE vec load_some(const real *from, int count) {
     return count == VEC_SIZE ? vec_load(from) : vec_load_first(from, count);

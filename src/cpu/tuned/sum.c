@@ -156,14 +156,27 @@ INLINE bool write_sums(real *restrict out, int64_t stride, const double *totals,
     return !outliers;
 }
 
+/* A whole panel's are added in pairs, so that few additions wait for each other. */
+INLINE double add_totals(const double *totals, int64_t width) {
+    double total = 0, halves[PANEL];
+    if (width < PANEL) {
+        for (int64_t i = 0; i < width; i++)
+            total += totals[i];
+        return total;
+    }
+    memcpy(halves, totals, sizeof halves);
+    UNROLLED for (int half = PANEL / 2; half > 0; half /= 2) {
+        for (int i = 0; i < half; i++)
+            halves[i] += halves[i + half];
+    }
+    return halves[0];
+}
+
 static void write_unit(const summation *s, const int64_t *offsets, int64_t width,
                        const double *totals) {
     real *out = s->out + offsets[OUT];
     if (s->along_rows) {
-        double total = 0;
-        for (int64_t i = 0; i < width; i++)
-            total += totals[i];
-        *out = finish(s, offsets, 0, total);
+        *out = finish(s, offsets, 0, add_totals(totals, width));
     } else if (s->is_length || !write_sums(out, s->inner.stride[OUT], totals, width, s->scale)) {
         for (int64_t i = 0; i < width; i++)
             out[i * s->inner.stride[OUT]] = finish(s, offsets, i, totals[i]);
@@ -225,6 +238,8 @@ static bool sort_loops(summation *s, const lf_launch *launch, const lf_array *y)
 }
 
 loft_status TUNED(sum)(const lf_launch *launch) {
+    if (HAS_WHOLES && !lf_is_float(launch->in[0]))
+        return TUNED(fold_wholes)(launch);
     summation s;
     s.is_length = launch->kernel == LF_KERNEL_LENGTH;
     const lf_array *y = launch->in[s.is_length ? 0 : 1];

@@ -6,6 +6,12 @@ const lf_cpu_kernels TUNED(kernels) = {{
     [LF_KERNEL_MAP] = TUNED(map),
     [LF_KERNEL_SUM] = TUNED(sum),
     [LF_KERNEL_LENGTH] = TUNED(sum),
+    [LF_KERNEL_MAX] = TUNED(max),
+    [LF_KERNEL_ARGMAX] = TUNED(argmax),
+    [LF_KERNEL_CUMSUM] = TUNED(cumsum),
+#if LF_REAL_BITS == 64
+    [LF_KERNEL_RANDOM] = TUNED(random),
+#endif
     [LF_KERNEL_GATHER] = TUNED(gather),
     [LF_KERNEL_SCATTER_ADD] = TUNED(scatter_add),
     [LF_KERNEL_MATMUL] = TUNED(matmul),
