@@ -43,8 +43,8 @@ static void make_example(example *e, loft_dtype dtype, int lanes, int64_t count)
         (lf_launch){LF_KERNEL_PROGRAM, lanes, &e->attrs, .out = {e->arrays[X], e->arrays[TOTAL]}};
 }
 
-static void set_all(const lf_array *array, const double *values) {
-    for (int64_t i = 0; i < lf_array_count(array); i++)
+static void set_all(const lf_array *array, const double values[3]) {
+    for (int64_t i = 0; i < 3; i++)
         set_element(array, i, values[i]);
 }
 

@@ -63,7 +63,7 @@ lf_symbol lf_input(lf_formula *formula, loft_tensor x) {
     if (!ref.value || !check_input(formula, &ref.value->array))
         return LF_NO_SYMBOL;
     lf_symbol input =
-        add_line(formula, (lf_line){.kind = LF_LINE_INPUT, .input = (int8_t)formula->input_count});
+        add_line(formula, (lf_line){.kind = LF_LINE_INPUT, .input = (int16_t)formula->input_count});
     if (input.formula)
         formula->inputs[formula->input_count++] = (lf_formula_input){x, ref, (int)input.line};
     return input;

@@ -25,7 +25,7 @@ typedef enum lf_line_kind {
 typedef struct lf_line {
     lf_map_attrs map;
     uint8_t kind, operand_count, operands[3]; /* which are earlier lines */
-    int8_t input, output;                     /* its number among those, or -1 */
+    int16_t input, output;                    /* its number among those, or -1 */
 } lf_line;
 
 typedef struct lf_formula_input {

@@ -5,6 +5,7 @@
 /* Finds which lines the results need and for how long, and numbers the outputs from the last line
  * to the first. */
 static void plan_lines(lf_formula *formula, const lf_symbol *results, int count, lf_plan *plan) {
+    assert(formula->line_count >= 0 && formula->line_count <= LF_MOST_LINES);
     for (int i = 0; i < formula->line_count; i++)
         plan->last_use[i] = LF_UNUSED;
     for (int i = 0; i < count; i++)
@@ -18,7 +19,7 @@ static void plan_lines(lf_formula *formula, const lf_symbol *results, int count,
             continue;
         plan->computed_count++;
         if (plan->last_use[i] == LF_IS_RESULT) {
-            line->output = (int8_t)plan->output_count;
+            line->output = (int16_t)plan->output_count;
             plan->output_lines[plan->output_count++] = i;
         }
         for (int j = 0; j < line->operand_count; j++)

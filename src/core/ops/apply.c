@@ -32,7 +32,6 @@ static void start(application *app, const lf_op *op, lf_op_attrs attrs, unsigned
     app->call.lanes = 1;
     app->call.skipped = skipped;
     app->attrs_size = attrs.size;
-    app->output_count = op->outputs ? op->outputs : 1;
     app->device = 0;
     app->tracked = 0;
     app->saved = 0;
@@ -40,8 +39,9 @@ static void start(application *app, const lf_op *op, lf_op_attrs attrs, unsigned
         app->in[i] = (operand){0};
     memset(app->out, 0, sizeof app->out);
     app->call.out[0] = (lf_tensor_desc){0};
-    for (int i = 1; i < app->output_count; i++)
+    for (int i = 1; i < op->outputs; i++)
         app->call.out[i] = app->call.out[0];
+    app->output_count = op->outputs ? op->outputs : 1;
 }
 
 static bool resolve_inputs(application *app, const loft_tensor *in) {

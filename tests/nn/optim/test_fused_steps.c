@@ -197,7 +197,7 @@ static int64_t saved_by_steps(const rule_row *row, loft_optim optim, int steps) 
     for (int step = 0; step < steps; step++)
         loft_inner_step_from(inner, table_of_one("w", loft_watch(randn(2 + step, shape))));
     ck_assert_msg(!loft_error_status(), "%s: %s", row->name, pending_message());
-    return loft_memory_snapshot().kinds[LOFT_MEMORY_SAVED].bytes / (1000 * sizeof(double));
+    return loft_memory_snapshot().kinds[LOFT_MEMORY_SAVED].bytes / (1000 * (int64_t)sizeof(double));
 }
 
 ROW_TEST(a_step_saves_only_weights_state_and_gradient, rules) {
