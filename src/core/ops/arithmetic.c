@@ -112,16 +112,23 @@ static loft_tensor div_vjp(lf_vjp *vjp, int input) {
     return LF_APPLY(vjp->node->op, LF_NO_ATTRS, g, y);
 }
 
-/* At x = 0, the slope in x is 0 if y is 0, and the slope in y is 0, as in PyTorch. */
+/* At x = 0, the slope in x is 0 if y is 0, and the slope in y is 0, as in PyTorch. Both are found
+ * in float64: log(x) would magnify the rounding of y - 1, and x^y can underflow where its slope in
+ * x does not. */
 static loft_tensor pow_vjp(lf_vjp *vjp, int input) {
-    loft_tensor x = lf_saved_input(vjp, 0), y = lf_saved_input(vjp, 1);
+    loft_tensor x = loft_cast(lf_saved_input(vjp, 0), LOFT_F64);
+    loft_tensor y = loft_cast(lf_saved_input(vjp, 1), LOFT_F64), slope;
     loft_tensor zero = lf_scalar_like(x, 0), one = lf_scalar_like(x, 1);
-    loft_tensor at_zero = loft_equal(x, zero);
-    if (input == 1)
-        return lf_weigh(1, lf_weigh(1, vjp->g, lf_saved_output(vjp, 0)),
-                        loft_log(loft_where(at_zero, one, x)));
-    loft_tensor base = loft_where(loft_minimum(at_zero, loft_equal(y, zero)), one, x);
-    return lf_weigh(1, lf_weigh(1, vjp->g, y), loft_pow(base, lf_affine(y, 1, -1)));
+    loft_tensor at_zero = loft_equal(x, zero), g = loft_cast(vjp->g, LOFT_F64);
+    if (input == 1) {
+        slope = lf_weigh(1, lf_dying(lf_weigh(1, g, lf_dying(loft_pow(x, y)))),
+                         lf_dying(loft_log(lf_dying(loft_where(at_zero, one, x)))));
+    } else {
+        loft_tensor base = loft_where(loft_minimum(at_zero, loft_equal(y, zero)), one, x);
+        slope =
+            lf_weigh(1, lf_dying(lf_weigh(1, g, y)), lf_dying(loft_pow(base, lf_affine(y, 1, -1))));
+    }
+    return loft_cast(slope, loft_dtype_of(vjp->g));
 }
 
 static const lf_op affine_op = {"affine",
@@ -184,7 +191,7 @@ static const lf_op pow_op = {"pow",
                              .shape = lf_elementwise_shape,
                              .map = LF_MAP_POW,
                              .vjp = pow_vjp,
-                             .needs = {IN(0) | IN(1), IN(0) | IN(1) | OUT(0)}};
+                             .needs = {IN(0) | IN(1), IN(0) | IN(1)}};
 
 loft_tensor lf_affine(loft_tensor x, double a, double b) {
     return LF_APPLY(&affine_op, LF_MAP_ATTRS(.a = a, .b = b), x);
@@ -230,13 +237,8 @@ loft_tensor loft_div(loft_tensor x, loft_tensor y) {
     return LF_APPLY(&div_op, LF_NO_ATTRS, x, y);
 }
 
-/* In float32, the rounding of a derivative's exponent y - 1 would be magnified by log(x). */
 loft_tensor loft_pow(loft_tensor x, loft_tensor y) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    if (loft_dtype_of(x) != LOFT_F32 || loft_dtype_of(y) != LOFT_F32)
-        return LF_RESULT(frame, LF_APPLY(&pow_op, LF_NO_ATTRS, x, y));
-    loft_tensor base = loft_cast(x, LOFT_F64), exponent = loft_cast(y, LOFT_F64);
-    return LF_RESULT(frame, loft_cast(LF_APPLY(&pow_op, LF_NO_ATTRS, base, exponent), LOFT_F32));
+    return LF_APPLY(&pow_op, LF_NO_ATTRS, x, y);
 }
 
 loft_tensor loft_neg(loft_tensor x) {

@@ -67,7 +67,10 @@ INLINE vec vec_expm1(vec x) {
 INLINE vec vec_tanh(vec x) {
     vec size = vec_at_most(vec_abs(x), vec_splat(20)), square = size * size;
     vec near = vec_fma(size * square, POLYNOMIAL(TANH, square), size);
-    vec far = 1 - 2 / (vec_exp(size + size) + 1);
+    vec twice = size + size, n = nearest_doubling(twice), unit = power_of_two(n);
+    /* Where exp(2 x) has a large n, it adds so little that one part of log 2 is enough. */
+    vec r = vec_fma(n, vec_splat((real)-M_LN2), twice);
+    vec far = 1 - 2 / vec_fma(vec_fma(r * r, POLYNOMIAL(EXP, r), r), unit, unit + 1);
     return vec_signed(vec_select(size < (real)0.75, near, far), (vec_bits)x);
 }
 
@@ -82,30 +85,23 @@ INLINE vec vec_sech_squared(vec x) {
     return 4 * small / (sum * sum);
 }
 
-/* The sigmoid is the result times 2^n. With s = exp(-|x|), it is s / (1 + s) or 1 / (1 + s). */
-INLINE pair unscaled_sigmoid(vec x, vec *n) {
-    power p = power_of(vec_at_least(vec_minus_abs(x), vec_splat(EXP_LEAST - 10)));
-    pair s = power_fraction(p);
-    vec unit = power_of_two(vec_at_least(p.n, vec_splat(-64)));
-    pair sum = ordered_sum(vec_splat(1), s.high * unit);
-    sum.low = vec_fma(s.low, unit, sum.low);
-    vec_mask is_low = x < 0;
-    *n = vec_only(is_low, p.n);
-    return pair_quotient((pair){vec_select(is_low, s.high, vec_splat(1)), vec_only(is_low, s.low)},
-                         sum);
+/* With exp(-x) = (1 + p) 2^-n, the sigmoid is 2^n over this sum, 2^n + 1 + p, which is in range. */
+INLINE vec sigmoid_divisor(vec x, vec *n) {
+    *n = nearest_doubling(x);
+    pair base = ordered_sum(vec_splat(1), power_of_two(vec_at_least(*n, vec_splat(-64))));
+    vec r = vec_fma(*n, vec_splat(LOG_2_LOW), vec_fma(*n, vec_splat(LOG_2_HIGH), -x));
+    return base.high + (vec_fma(r * r, POLYNOMIAL(EXP, r), r) + base.low);
 }
 
 INLINE vec vec_sigmoid(vec x) {
-    vec n;
-    pair share = unscaled_sigmoid(x, &n);
-    return vec_scale(share.high + share.low, n);
+    vec n, divisor = sigmoid_divisor(vec_clamp(x, EXP_LEAST, 64), &n);
+    return vec_scale(1 / divisor, n);
 }
 
 /* x sigmoid(x), which can be in range where the sigmoid is not. */
 INLINE vec vec_silu(vec x) {
-    vec n, near = vec_clamp(x, EXP_LEAST - 10, 64);
-    pair share = unscaled_sigmoid(x, &n);
-    return vec_select(x > 64, x, vec_scale(vec_fma(near, share.high, near * share.low), n));
+    vec n, near = vec_clamp(x, EXP_LEAST - 10, 64), divisor = sigmoid_divisor(near, &n);
+    return vec_select(x > 64, x, vec_scale(near / divisor, n));
 }
 
 /* sigmoid(x) (1 + x sigmoid(-x)). */

@@ -2,7 +2,7 @@
  * Short runs are added in `real`, and their totals in double. A total that has left the range of
  * `real` on the way is added again in a wider type. */
 #include "core/base/threads.h"
-#include "cpu/tuned/streams.h"
+#include "cpu/tuned/folds.h"
 
 #include <float.h>
 #include <math.h>
@@ -18,7 +18,8 @@ enum {
 
 enum {
     PANEL = 4 * VEC_SIZE,
-    RUN = 64, /* terms for each element of a vector */
+    RUN = 64,       /* terms for each element of a vector */
+    SHORT_RUN = 16, /* the same, in a row that is added wholly in `real` */
     MOST_PARTS = 8,
     FEW_UNITS = 4,
     UNSHARED = 4 * STREAM_CHUNK
@@ -194,6 +195,36 @@ static void sum_whole_units(void *context, int64_t chunk) {
     }
 }
 
+/* The sum of a row that is short enough to be added in `real`. */
+INLINE real add_short_row(const summation *s, const real *x, const real *y) {
+    vec sums[PANEL / VEC_SIZE] = {{0}};
+    int64_t at = 0, length = s->inner.count;
+    for (; at + PANEL <= length; at += PANEL) {
+        UNROLLED for (int64_t i = 0; i < PANEL / VEC_SIZE; i++) sums[i] +=
+            term_at(s, x, y, at + i * VEC_SIZE, VEC_SIZE);
+    }
+    for (; at < length; at += VEC_SIZE)
+        sums[0] += term_at(s, x, y, at, (int)smaller(VEC_SIZE, length - at));
+    return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+/* As sum_whole_units, where each unit is one such row. */
+static void sum_short_rows(void *context, int64_t chunk) {
+    const summation *s = context;
+    int64_t unit = chunk * s->chunk_units, end = smaller(s->units, unit + s->chunk_units);
+    while (unit < end) {
+        int64_t offsets[MOST_OPERANDS];
+        locate(s, unit, offsets);
+        int64_t last = smaller(end, (unit / s->kept->count + 1) * s->kept->count);
+        for (; unit < last; unit++) {
+            real total = add_short_row(s, s->x + offsets[X], (s->y ? s->y : s->x) + offsets[Y]);
+            s->out[offsets[OUT]] = finish(s, offsets, 0, total);
+            for (int i = 0; i < MOST_OPERANDS; i++)
+                offsets[i] += s->kept->stride[i];
+        }
+    }
+}
+
 static void sum_part_of_each_unit(void *context, int64_t part) {
     summation *s = context;
     for (int64_t unit = 0; unit < s->units; unit++) {
@@ -226,6 +257,7 @@ static bool sort_loops(summation *s, const lf_launch *launch, const lf_array *y)
     s->planes = (loop){1};
     s->panels = s->along_rows ? 1 : divide_up(s->inner.count, PANEL);
     s->units = s->panels;
+    s->kept[0] = (loop){1};
     for (int i = has_vectors; i < depth; i++) {
         if (loops[i].stride[OUT] != 0) {
             s->kept[kept++] = loops[i];
@@ -256,9 +288,11 @@ loft_status TUNED(sum)(const lf_launch *launch) {
                    (s.along_rows ? s.inner.count : smaller(s.inner.count, PANEL));
     s.parts = s.units <= FEW_UNITS && work >= UNSHARED ? MOST_PARTS : 1;
     s.chunk_units = work * s.units <= UNSHARED ? s.units : divide_up(STREAM_CHUNK, work);
+    bool is_short = s.along_rows && terms == s.inner.count && terms / PANEL <= SHORT_RUN;
     if (s.parts > 1)
         sum_in_parts(&s);
     else
-        lf_parallel_for(divide_up(s.units, s.chunk_units), sum_whole_units, &s);
+        lf_parallel_for(divide_up(s.units, s.chunk_units),
+                        is_short ? sum_short_rows : sum_whole_units, &s);
     return LOFT_OK;
 }
