@@ -99,6 +99,8 @@ static void map_through_buffers(const mapping *m, patch whole, const int64_t *of
                             offsets[i] + (first + row) * down->stride[i], across->stride[i],
                             p.columns);
         }
+        for (int64_t row = 0; p.columns == TILE && row < p.rows; row++)
+            fetch_ahead(p.at[0], (row + TILE) * p.row_step[0]); /* the next tile's output */
         TUNED(map_patch)(&m->attrs->map, &p);
         for (int64_t row = 0; !is_direct(m, 0) && row < p.rows; row++)
             empty_buffer(buffers[0] + row * p.columns, *m->arrays[0],
