@@ -78,7 +78,7 @@ INLINE loft_status run_lines(const lf_launch *launch, const lf_array *listed,
     lf_array starts = *pointed;
     starts.shape[axis] = 1;
     const lf_array *arrays[MOST_OPERANDS] = {listed, index, &starts};
-    const int64_t *reversing = NULL; /* the last indices that were found to reverse a row */
+    int64_t reversing = -1; /* the offset of the last indices that reversed a row */
     for (line_walk w = walk_lines(arrays); w.left; next_line(&w)) {
         line next = {w.loops[0],
                      (char *)listed->data + w.at[LISTED] * width_of(act),
@@ -86,8 +86,8 @@ INLINE loft_status run_lines(const lf_launch *launch, const lf_array *listed,
                      (const int64_t *)index->data + w.at[INDEX],
                      pointed->shape[axis],
                      pointed->stride[axis]};
-        if (act == TAKE && (next.index == reversing || reverses_row(&next))) {
-            reversing = next.index;
+        if (act == TAKE && (w.at[INDEX] == reversing || reverses_row(&next))) {
+            reversing = w.at[INDEX];
             reverse_row(next.listed, next.pointed, next.size);
             continue;
         }

@@ -115,8 +115,10 @@ loft_status TUNED(map_wholes)(const lf_launch *launch) {
     int64_t a = out->dtype == LOFT_BOOL ? map->a != 0 : lf_saturate(map->a);
     for (line_walk w = walk_lanes(arrays, launch->lanes); w.left; next_line(&w)) {
         whole_line l = {.along = w.loops[0], a, lf_saturate(map->b)};
-        for (int i = 0; i < MOST_OPERANDS && arrays[i]; i++)
-            l.data[i] = (char *)arrays[i]->data + w.at[i] * lf_dtype_size(arrays[i]->dtype);
+        for (int i = 0; i < MOST_OPERANDS; i++) {
+            const lf_array *array = arrays[i] ? arrays[i] : out;
+            l.data[i] = (char *)array->data + w.at[i] * lf_dtype_size(array->dtype);
+        }
         if (!map_line(map->function, sizes, &l))
             return LF_DECLINED;
     }
