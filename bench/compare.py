@@ -181,6 +181,7 @@ class Contest:
         while time.monotonic() - began + 5e-3 * ms(winner) < self.args.repeat:
             time_once(winner)
             runs[LOFT].append(self.time_loft(LOFT))
+            winner = fastest("") or winner
         return {who: medians(rows) for who, rows in runs.items()}
 
     def check_in_float64(self, peers: list[str]) -> None:

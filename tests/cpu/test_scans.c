@@ -74,7 +74,7 @@ START_TEST(draws_match_the_reference) {
         lf_attrs attrs = {.random = {law, UINT64_MAX / 7 * seed, UINT64_MAX / 13 * seed, true}};
         lf_array *out = new_array(numbers[seed % 2], 2, 1, &counts[seed % 3], NULL);
         lf_launch launch = {LF_KERNEL_RANDOM, 2, &attrs, .out = {out}};
-        check_against_reference(&launch, law == LF_UNIFORM ? 0 : 4);
+        check_against_reference(&launch, law == LF_NORMAL && out->dtype == LOFT_F32 ? 1 : 0);
         check_thread_independence(&launch);
     }
 }

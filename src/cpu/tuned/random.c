@@ -76,6 +76,12 @@ static void make_normal(double *us, const double *vs, int64_t count) {
                   vec_sqrt(vec_load(us + at)) * sine_of_moderate(2 * M_PI * vec_load(vs + at), 1));
 }
 
+/* A float64 draw shows its last bit, which the C library's functions keep as it has always been. */
+static void make_exactly_normal(double *us, const double *vs, int64_t count) {
+    for (int64_t i = 0; i < count; i++)
+        us[i] = sqrt(-2 * log(1 - us[i])) * cos(2 * M_PI * vs[i]);
+}
+
 static void draw_chunk(void *context, int64_t chunk) {
     const lf_launch *launch = context;
     const lf_array *out = launch->out[0];
@@ -86,7 +92,7 @@ static void draw_chunk(void *context, int64_t chunk) {
         int64_t count = smaller(BLOCK, end - first);
         draw_block(us, vs, &launch->attrs->random, first, count);
         if (is_normal)
-            make_normal(us, vs, count);
+            (out->dtype == LOFT_F64 ? make_exactly_normal : make_normal)(us, vs, count);
         if (out->dtype == LOFT_F64) {
             memcpy((double *)out->data + first, us, (size_t)count * sizeof *us);
             continue;
