@@ -1,5 +1,7 @@
 #include "cpu/patches.h"
 
+#include <math.h>
+
 enum {
     SAMPLED_PIXELS = 251
 };
@@ -12,7 +14,7 @@ float lf_pivot_of(const lf_array *x, int64_t channel) {
         sum += ((const float *)x->data)[pixel / (H * W) * x->stride[0] + channel * x->stride[1] +
                                         pixel / W % H * x->stride[2] + pixel % W * x->stride[3]];
     }
-    return (float)(sum / SAMPLED_PIXELS);
+    return isfinite(sum) ? (float)(sum / SAMPLED_PIXELS) : 0; /* no patch need have that pixel */
 }
 
 static void fill(float *to, int64_t count, float value) {

@@ -100,19 +100,19 @@ bool lf_is_hooked(lf_ref tensor) {
     return tensor.node->outputs[tensor.output].has_lost_hook;
 }
 
-/* A parameter says so once, since its model could otherwise never train again. */
-static void refuse_lost_hook(lf_node *node, int output) {
+/* Parameters say so once, since their model could otherwise never train again. */
+static void refuse_lost_hook(const lf_node *node, const lf_walk *walk) {
     LF_FAIL(SCOPE,
             "a gradient hook on %s%s ended with its scope before it had run: use "
             "loft_attach_grad_hook, or release the hook if it is not wanted",
             node->op ? "the result of " : "a parameter", node->op ? node->maker : "");
-    if (!node->op)
-        node->outputs[output].has_lost_hook = false;
+    for (size_t i = 0; !node->op && i < walk->nodes.count; i++)
+        if (!walk->nodes.items[i]->op)
+            walk->nodes.items[i]->outputs[0].has_lost_hook = false;
 }
-
-loft_tensor lf_run_grad_hooks(lf_node *node, int output, loft_tensor grad) {
+loft_tensor lf_run_grad_hooks(const lf_walk *walk, lf_node *node, int output, loft_tensor grad) {
     if (node->outputs[output].has_lost_hook)
-        refuse_lost_hook(node, output);
+        refuse_lost_hook(node, walk);
     for (lf_hook *hook = lf_object_retain(node->hooks); hook; hook = lf_next_hook(hook)) {
         if (hook->output != output || lf_status())
             continue;

@@ -3,6 +3,7 @@
 #ifndef LF_HOOK_H
 #define LF_HOOK_H
 
+#include "core/autodiff/walk.h"
 #include "core/graph/handle.h"
 
 extern const lf_type lf_hook_type;
@@ -39,6 +40,6 @@ bool lf_is_hooked(lf_ref tensor);
 
 /* Takes over `grad`, and returns what the hooks of that output make of it. Fails if it has lost
  * one. */
-loft_tensor lf_run_grad_hooks(lf_node *node, int output, loft_tensor grad);
+loft_tensor lf_run_grad_hooks(const lf_walk *walk, lf_node *node, int output, loft_tensor grad);
 
 #endif

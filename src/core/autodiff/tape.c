@@ -130,7 +130,7 @@ static void complete_output(const lf_tape *tape, node_state *state, int index) {
         output->grad = lf_zeros(lf_output_desc(state->node, index));
     if (output->grad.id && lf_is_hooked((lf_ref){NULL, state->node, index}) &&
         !lf_is_beyond(state->node, tape->pass.boundary))
-        output->grad = lf_run_grad_hooks(state->node, index, output->grad);
+        output->grad = lf_run_grad_hooks(&tape->walk, state->node, index, output->grad);
 }
 
 /* The slot of a gradient in that shape; null if an error is pending. */

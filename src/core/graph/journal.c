@@ -16,6 +16,17 @@ void lf_journal_leave(void) {
     lf_realm_here()->journal = NULL;
 }
 
+lf_overlay *lf_journal_suspend(void) {
+    lf_overlay *journal = lf_realm_here()->journal;
+    lf_journal_leave();
+    return journal;
+}
+
+void lf_journal_resume(lf_overlay *journal) {
+    assert(!lf_in_journal());
+    lf_realm_here()->journal = journal;
+}
+
 lf_word *lf_journal_word(lf_word *word, void *holder, lf_origin origin) {
     const lf_realm *realm = lf_realm_here();
     while (realm && !realm->journal && realm->id != origin.realm)

@@ -10,6 +10,10 @@
 void lf_journal_enter(lf_overlay *journal);
 void lf_journal_leave(void);
 
+/* Lifts the journal for a while, and returns what lf_journal_resume puts back. */
+lf_overlay *lf_journal_suspend(void);
+void lf_journal_resume(lf_overlay *journal);
+
 /* Where to read and write a word of the object `holder`: in its place, or in a journal. */
 lf_word *lf_journal_word(lf_word *word, void *holder, lf_origin origin);
 

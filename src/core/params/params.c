@@ -68,8 +68,8 @@ loft_params loft_params_select(loft_params table, const char *pattern) {
     LF_ENTER();
     const lf_table *all = lf_use_table(table);
     lf_table *some = all && lf_check_pattern(all, pattern) ? lf_table_new() : NULL;
-    for (int i = 0; some && i < all->count; i++)
-        if (lf_matches(pattern, all->entries[i].name))
+    if (some)
+        LF_FOR_MATCHES(i, all, pattern)
             lf_table_add(some, all->entries[i].name, all->entries[i].ref);
     return lf_table_wrap(some);
 }

@@ -222,6 +222,7 @@ static loft_inner open_context(lf_module *model, lf_table *weights, lf_table *bu
     if (!inner.id)
         return inner;
     context->origin = lf_origin_new();
+    context->truncated = context->origin;
     lf_set_recording(true);
     if (populate(context) == LOFT_OK)
         return inner;

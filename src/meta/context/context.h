@@ -40,6 +40,7 @@ typedef struct lf_context {
     lf_weight_state *weight_states;
     lf_past past;
     uint64_t newest_source; /* no node with an op and a greater seq has had a part in the weights */
+    lf_origin truncated;    /* the moment when it last was, or else when it opened */
     int64_t steps;
     loft_schedule schedule;
     int64_t optimizer_steps; /* for the schedule */

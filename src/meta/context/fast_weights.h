@@ -28,7 +28,7 @@ bool lf_list_given(lf_context *context, lf_origin since, lf_given_tensors *given
 const bool *lf_given_reach(const lf_given_tensors *given, lf_walk walk, lf_node_test *test,
                            const void *test_context);
 
-/* Whether another context that is open here may yet step on this loss. */
+/* Whether another context that is open here still needs this loss's graph. */
 bool lf_is_shared_loss(const lf_context *context, lf_node *loss);
 
 #endif

@@ -40,10 +40,17 @@ static bool may_lead_to(const lf_context *other, const lf_context *context, lf_n
     return leads;
 }
 
+/* A second-order step leaves a graph that leads into its loss's. */
+static bool may_have_stepped_on_it(const lf_context *other, const lf_context *context) {
+    return other->options.mode == LOFT_SECOND_ORDER && other->steps > 0 &&
+           other->newest_source > range_of_weights(context).newest;
+}
+
 bool lf_is_shared_loss(const lf_context *context, lf_node *loss) {
     for (const lf_scope *scope = lf_thread.now.scope; scope; scope = lf_parent_of(scope)) {
         const lf_context *other = lf_context_of(scope);
-        if (other && other != context && may_lead_to(other, context, loss))
+        if (other && other != context &&
+            (may_have_stepped_on_it(other, context) || may_lead_to(other, context, loss)))
             return true;
     }
     return false;

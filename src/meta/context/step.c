@@ -241,11 +241,13 @@ loft_status loft_inner_truncate(loft_inner inner) {
         for (int slot = 0; slot < LOFT_MAX_STATE; slot++)
             cut(&changes[i].state.slots[slot].ref);
     lf_given_tensors given = {0};
-    lf_list_given(context, context->origin, &given);
+    lf_list_given(context, context->truncated, &given);
     const bool *holds_past =
-        lf_given_reach(&given, (lf_walk){context->origin.seq}, lf_is_weight_of, context);
+        lf_given_reach(&given, (lf_walk){context->truncated.seq}, lf_is_weight_of, context);
     lf_table *support = lf_without_graphs(context->support);
+    lf_origin now = lf_origin_now();
     if (finish(context, changes, TRUNCATION) == LOFT_OK) {
+        context->truncated = now;
         for (size_t i = 0; holds_past && i < given.count; i++)
             if (holds_past[i])
                 cut(given.items[i]);

@@ -103,7 +103,11 @@ static void differentiate(reversal *r, const lf_step_run *run) {
         return;
     lf_pass pass = {roots, list_roots(r, run, roots), .consume = true, .boundary = run->boundary};
     size_t count = list_targets(r, run, targets);
+    /* This pass is no part of the step: its hooks see and change the present, as in a plain loop.
+     */
+    lf_overlay *journal = lf_journal_suspend();
     lf_pass_to_targets(&pass, targets, (int)count, grads);
+    lf_journal_resume(journal);
     set_grads(r, grads, run->leaves.count);
     for (size_t i = run->leaves.count; i < count && !lf_status(); i++)
         if (grads[i].id)

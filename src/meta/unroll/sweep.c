@@ -1,7 +1,5 @@
 #include "meta/unroll/sweep.h"
 
-#include "core/autodiff/walk.h"
-
 #include "loft/ops.h"
 /* Going back over `length` steps with `states` states, the present one included, is cheapest if
  * the next is stored this many steps ahead. With each step run at most r times before it is
@@ -35,6 +33,8 @@ void lf_call_step(lf_unroll *unroll, int64_t index) {
         loss = loft_detach(loss);
     if (loss.id && unroll->stage.sum.value)
         loss = loft_add(lf_share(unroll->stage.sum), loss);
+    else if (loss.id && loft_requires_grad(loss)) /* a hook on it must stay within the step */
+        loss = loft_watch(loss);
     if (loss.id)
         lf_ref_store(&unroll->stage.sum, lf_resolve(loss));
 }

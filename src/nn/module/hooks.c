@@ -78,6 +78,8 @@ loft_tensor lf_call_hooked(loft_call *call, loft_tensor (*run)(loft_call *call))
         return LOFT_NONE;
     for (int i = 0; i < call->input_count; i++)
         inputs[i] = call->inputs[i];
+    if (inputs[0].id) /* a hook can ask for its gradient, so it must not be fused away */
+        lf_find_ref(inputs[0]);
     lf_node *entry = NULL;
     if (module->backward_hooks && inputs[0].id)
         inputs[0] = enter(&entry, module, inputs[0]);

@@ -29,9 +29,11 @@ END_TEST
 START_TEST(a_parameter_reports_a_lost_hook_once) {
     LOFT_SCOPE(scope);
     loft_tensor w = loft_parameter(scalar(1));
+    loft_tensor v = loft_parameter(scalar(2));
     hook_in_a_scope(w);
-    EXPECT_ERROR(loft_backward(loft_square(w)), SCOPE, "a gradient hook on a parameter ended");
-    EXPECT_VALUES(loft_grad(loft_square(w), w), 0, 2);
+    hook_in_a_scope(v);
+    EXPECT_ERROR(loft_backward(loft_mul(v, w)), SCOPE, "a gradient hook on a parameter ended");
+    EXPECT_VALUES(loft_grad(loft_mul(v, w), w), 0, 2);
 }
 END_TEST
 
@@ -121,7 +123,34 @@ ROW_TEST(a_step_can_attach_a_hook, budgets) {
 }
 END_TEST
 
+static loft_tensor count_and_scale(loft_tensor grad, void *counter) {
+    loft_tensor count = *(loft_tensor *)counter;
+    loft_assign(count, loft_add_scalar(count, 1));
+    return loft_mul(grad, count);
+}
+
+static loft_tensor hook_the_loss(loft_inner inner, int64_t index, void *counter) {
+    (void)index;
+    loft_tensor loss = loft_watch(loft_params_at(loft_inner_params(inner), 0));
+    loft_attach_grad_hook(loss, count_and_scale, counter, NULL);
+    loft_inner_replace(inner, loft_inner_params(inner));
+    return loss;
+}
+
+/* Five losses are w itself, and their gradients are scaled by 1 to 5. */
+ROW_TEST(the_hooks_of_steps_change_the_present, budgets) {
+    LOFT_SCOPE(scope);
+    loft_tensor w = loft_parameter(scalar(1)), count = loft_parameter(scalar(0));
+    LOFT_INNER(inner, table_of_one("w", w), loft_sgd(LOFT_NO_PARAMS, 0.1));
+    loft_tensor sum =
+        loft_inner_unroll(inner, LOFT_OPTIONS(loft_unroll, hook_the_loss, &count, 5, row->states));
+    EXPECT_VALUES(loft_grad(sum, w), 0, 15);
+    EXPECT_VALUES(count, 0, 5);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    ADD_ROWS(tests, the_hooks_of_steps_change_the_present);
     tcase_add_test(tests, a_hook_that_ends_before_it_has_run_fails_later_passes);
     tcase_add_test(tests, a_parameter_reports_a_lost_hook_once);
     tcase_add_test(tests, a_hook_that_has_run_or_was_released_ends_quietly);

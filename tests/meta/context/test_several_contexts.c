@@ -85,7 +85,22 @@ START_TEST(each_snapshot_has_masks_of_its_own) {
 }
 END_TEST
 
+/* a1 = a - 0.2 (a b - 1) b has the slope 1 - 0.2 b^2 in a. */
+START_TEST(a_first_order_step_leaves_the_graph_of_a_second_order_one) {
+    LOFT_SCOPE(scope);
+    loft_optim sgd = loft_sgd(LOFT_NO_PARAMS, 0.1);
+    loft_params a = only(0.25), b = only(1);
+    LOFT_INNER(first, a, sgd);
+    LOFT_INNER_WITH(second, b, sgd, .mode = LOFT_FIRST_ORDER);
+    loft_tensor loss = miss(loft_mul(fast(first), fast(second)), 1);
+    loft_inner_step(first, loss);
+    loft_inner_step(second, loss);
+    EXPECT_VALUES(loft_grad(fast(first), loft_params_at(a, 0)), 1e-12, 0.8);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_first_order_step_leaves_the_graph_of_a_second_order_one);
     ADD_ROWS(tests, two_contexts_step_on_one_loss);
     tcase_add_test(tests, a_loss_of_one_context_alone_is_still_consumed);
     tcase_add_test(tests, stepping_in_turn_differentiates_through_the_other_step);

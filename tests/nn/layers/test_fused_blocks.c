@@ -169,7 +169,40 @@ ROW_TEST(a_fused_group_norm_has_every_derivative, group_norms) {
 }
 END_TEST
 
+static loft_tensor take_slope(loft_tensor input, loft_tensor output, void *slope) {
+    *(double *)slope = loft_item(loft_norm(loft_grad(loft_sum(loft_sin(output)), input)));
+    return LOFT_NONE;
+}
+
+START_TEST(a_hook_can_differentiate_its_module) {
+    LOFT_SCOPE(scope);
+    loft_module model = first_block();
+    double slopes[2];
+    for (int unfused = 0; unfused < 2; unfused++) {
+        LOFT_SCOPE(hooked);
+        loft_set_switch(LOFT_SWITCH_NO_FUSION, unfused);
+        loft_on_forward(loft_module_child(model, "1"), take_slope, &slopes[unfused]);
+        loft_forward(model, photos(1, 32, 0));
+        EXPECT_OK();
+    }
+    ck_assert_double_eq_tol(slopes[0] / slopes[1], 1, 1e-4);
+}
+END_TEST
+
+START_TEST(a_pixel_that_no_patch_reads_has_no_effect) {
+    LOFT_SCOPE(scope);
+    loft_module conv = loft_nn_conv2d(1, 64, 3, LOFT_OPTIONS(loft_conv_options, .stride = 2));
+    loft_module model =
+        with_drawn_norm(LOFT_SEQUENTIAL(conv, loft_nn_batch_norm(64, NULL)), LOFT_F32);
+    loft_tensor x = photos(1, 31, 0), margin = loft_full(LOFT_F32, LOFT_DIMS(4, 1, 1, 32), NAN);
+    EXPECT_CLOSE(loft_forward(model, loft_concat((loft_tensor[]){x, margin}, 2, 2)),
+                 loft_forward(model, x), 1e-5);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    tcase_add_test(tests, a_hook_can_differentiate_its_module);
+    tcase_add_test(tests, a_pixel_that_no_patch_reads_has_no_effect);
     ADD_ROWS(tests, a_stem_changes_no_value_or_derivative);
     tcase_add_test(tests, a_stem_never_holds_the_convolution);
     tcase_add_test(tests, images_with_a_gradient_take_the_plain_path);
