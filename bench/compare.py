@@ -75,14 +75,15 @@ class Contest:
     args: argparse.Namespace
     workload: str
     dump: str
+    faults: list[str]  # which fail the run at its end
 
     def say(self, text: str) -> None:
         print(f"{self.workload}: {text}", file=sys.stderr, flush=True)
 
     def check(self, who: str, error: float, dtype: str) -> None:
         if not error <= SAME_GRADIENT[dtype]:
-            sys.exit(
-                f"{self.workload}: the gradient of {who} is {error:.0e} from loft's in float64"
+            self.faults.append(
+                f"{self.workload}: the gradient of {who} is {error:.0e} from float64"
             )
 
     def run_peer(self, who: str, flags: str, cores: list[int] = CORES) -> Figures | None:
@@ -256,10 +257,11 @@ def main() -> None:
     if not set(args.names) <= set(WORKLOADS):
         parser.error(f"the workloads are {', '.join(WORKLOADS)}")
     results, peak = {}, 0.0
+    faults: list[str] = []
     with tempfile.TemporaryDirectory() as folder:
         os.environ["JAX_COMPILATION_CACHE_DIR"] = folder  # a trial compiles for the later runs
         for workload in args.names or WORKLOADS:
-            contest = Contest(args, workload, f"{folder}/dump")
+            contest = Contest(args, workload, f"{folder}/dump", faults)
             run_loft(args, workload, "--dtype", "f64", "--dump", contest.dump)
             peers = [peer for peer in peers_of(workload) if peer in (args.peer or PEERS)]
             if mode == "gradients":
@@ -269,6 +271,8 @@ def main() -> None:
             results[workload] = contest.hold(peers)
     if results:
         report(results, peak)
+    if faults:
+        sys.exit("\n".join(faults))
 
 
 if __name__ == "__main__":
