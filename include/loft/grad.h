@@ -40,7 +40,8 @@ typedef struct loft_grad_options {
 
 /* The gradient of `output` with respect to a parameter or any tensor in its graph. It stores
  * nothing and consumes nothing. Fails for an input with no path to the output, and for one that a
- * module has fused into the next op, which loft_watch prevents. */
+ * module has fused into the next op, which loft_watch prevents. That can be the result of a norm,
+ * or of a large first convolution. */
 loft_tensor loft_grad(loft_tensor output, loft_tensor input);
 
 /* The same for several inputs in one pass. On failure every result is LOFT_NONE. */
