@@ -27,10 +27,14 @@ static loft_status start(scan *w, const lf_array *x, const int32_t *window, cons
     w->M = x->shape[0] * w->H * w->W;
     w->P = w->H / w->R;
     w->Q = w->W / w->S;
-    w->strips = w->R * w->S > 1 ? x->shape[0] * w->P : divide_up(w->M, STRIP_PIXELS);
+    w->fold = 1;
+    while (w->R * w->S == 1 && w->C < VEC_SIZE && w->C * w->fold % VEC_SIZE != 0 &&
+           w->M % (2 * w->fold) == 0)
+        w->fold *= 2;
+    w->strips = w->R * w->S > 1 ? x->shape[0] * w->P : divide_up(w->M / w->fold, STRIP_PIXELS);
     w->parts = larger(1, smaller(smaller(MOST_PARTS, w->strips), w->M * w->C / STREAM_CHUNK));
-    w->ahead = (w->R * w->S > 1 ? w->R * w->W : STRIP_PIXELS) * w->C;
-    w->padded_c = divide_up(w->C, VEC_SIZE) * VEC_SIZE;
+    w->ahead = (w->R * w->S > 1 ? w->R * w->W : STRIP_PIXELS * w->fold) * w->C;
+    w->padded_c = divide_up(w->C * w->fold, VEC_SIZE) * VEC_SIZE;
     size_t sums = (size_t)(w->parts * SUMS * w->padded_c);
     size_t coefficient_bytes = (size_t)(COEFFICIENTS * w->padded_c) * sizeof(real);
     w->bytes = sums * sizeof(double) + coefficient_bytes;

@@ -215,11 +215,31 @@ static void scan_part(void *context, int64_t part) {
         scan_windows(*w, COMBINE, part);
 }
 
-void TUNED(run_scan)(scan *w, scan_kind kind) {
-    w->kind = kind;
-    lf_parallel_for(w->parts, scan_part, w);
+static void repeat_coefficients(const scan *w) {
+    for (int i = 0; i < COEFFICIENTS; i++) {
+        real *row = w->coefficients + i * w->padded_c;
+        for (int64_t c = w->C; c < w->C * w->fold; c++)
+            row[c] = row[c - w->C];
+    }
+}
+
+static void total_sums(const scan *w) {
     int64_t size = SUMS * w->padded_c;
-    for (int64_t part = 1; part < w->parts && (kind == MEASURE || kind == CORRELATE); part++)
+    for (int64_t part = 1; part < w->parts; part++)
         for (int64_t i = 0; i < size; i++)
             w->sums[i] += w->sums[part * size + i];
+    for (double *row = w->sums; row < w->sums + size; row += w->padded_c)
+        for (int64_t c = w->C * w->fold - 1; c >= w->C; c--)
+            row[c - w->C] += row[c];
+}
+
+void TUNED(run_scan)(const scan *w, scan_kind kind) {
+    scan folded = *w;
+    folded.kind = kind;
+    folded.C *= w->fold;
+    folded.M /= w->fold;
+    repeat_coefficients(w);
+    lf_parallel_for(w->parts, scan_part, &folded);
+    if (kind == MEASURE || kind == CORRELATE)
+        total_sums(w);
 }

@@ -46,6 +46,7 @@ typedef struct scan {
     scan_kind kind;
     int64_t M, C, H, W, R, S, P, Q;
     int64_t strips, parts, padded_c;
+    int64_t fold;  /* pixels that a scan takes as one, so that few channels still fill vectors */
     int64_t ahead; /* from a strip to the next */
     bool relu, averages;
     const real *x, *gy, *u, *addend; /* the residual is an addend too */
@@ -56,6 +57,6 @@ typedef struct scan {
     size_t bytes;
 } scan;
 
-void TUNED(run_scan)(scan *w, scan_kind kind);
+void TUNED(run_scan)(const scan *w, scan_kind kind);
 
 #endif

@@ -76,4 +76,3 @@ const bool *lf_given_reach(const lf_given_tensors *given, lf_walk walk, lf_node_
     lf_walk_free(&walk);
     return reach;
 }
-
