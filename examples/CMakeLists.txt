@@ -1,16 +1,21 @@
 # The programs, of which loft-maml and loft-reweight are installed, and smaller examples. They use the
 # public API alone, and compile their own copy of libloft-data's way to replace a file.
 pkg_check_modules(LOFT_JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
-add_library(example_common STATIC common/demo.c common/fashion.c common/finite.c common/flags.c
-            common/folder.c common/job.c common/json.c common/launch.c common/model.c common/output.c common/plot.c
-            common/progress.c common/reading.c ${PROJECT_SOURCE_DIR}/src/data/io/replace.c)
+pkg_check_modules(LOFT_UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
+pkg_check_modules(PNG REQUIRED IMPORTED_TARGET GLOBAL libpng)
+file(GLOB common_sources CONFIGURE_DEPENDS common/*.c)
+add_library(example_common STATIC ${common_sources} ${PROJECT_SOURCE_DIR}/src/data/io/replace.c)
 target_include_directories(example_common PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(example_common PUBLIC loft-data PkgConfig::LOFT_JANSSON)
+target_link_libraries(example_common PUBLIC loft-data PkgConfig::LOFT_JANSSON
+                      PRIVATE PkgConfig::LOFT_UTF8PROC PkgConfig::PNG)
 
 add_executable(loft-maml maml/main.c maml/presets.c maml/settings.c maml/images.c maml/classes.c maml/seen.c
                maml/learner.c maml/model_file.c maml/tasks.c maml/result.c maml/predict.c
                maml/pictures.c maml/setting_texts.c)
-add_executable(loft-reweight reweight/main.c reweight/problem.c reweight/methods.c reweight/weights.c)
+add_executable(loft-reweight reweight/main.c reweight/settings.c reweight/presets.c
+               reweight/problem.c reweight/methods.c reweight/weights.c reweight/own/run.c
+               reweight/own/networks.c reweight/own/screen.c reweight/own/noise.c
+               reweight/own/train.c reweight/own/report.c reweight/own/predict.c)
 foreach(program loft-maml loft-reweight)
   target_link_libraries(${program} PRIVATE example_common)
 endforeach()
@@ -33,5 +38,4 @@ foreach(example schedule clean distill)
   add_executable(loft-${example} ${example}/main.c)
   target_link_libraries(loft-${example} PRIVATE example_common)
 endforeach()
-pkg_check_modules(PNG REQUIRED IMPORTED_TARGET libpng)
 target_link_libraries(loft-distill PRIVATE PkgConfig::PNG)

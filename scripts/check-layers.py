@@ -24,7 +24,7 @@ ORDERS = [
     [*UNDER_BACK_ENDS, "cuda"],
     [*UNDER_BACK_ENDS, "mpi"],
     LIBLOFT,
-    ["data/io", "data/tensors", "data/checkpoint", "data/image", "data/dataset"],
+    ["data/io", "data/tensors", "data/checkpoint", "data/image", "data/dataset", "data/labelled"],
 ]
 
 # Derivatives are written with ops, so ops use one another.

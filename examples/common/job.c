@@ -48,7 +48,7 @@ static void on_stop_signals(void (*handler)(int)) {
         sigaction(SIGHUP, &action, NULL);
 }
 
-void job_open(job *j, job_settings settings) {
+void job_prepare(job *j, job_settings settings) {
     ranks = loft_ranks_open();
     *j = (job){settings, .claim = NO_CLAIM, .saved_iteration = -1, .on_trial = -1};
     if (settings.resume && !settings.out)
@@ -60,9 +60,17 @@ void job_open(job *j, job_settings settings) {
     j->device = open_device(settings.device);
     j->state = loft_checkpoint_new();
     signal(SIGXFSZ, SIG_IGN); /* so that a limit on file sizes is an error, as a full disk is */
+}
+
+void job_claim(job *j) {
     if (j->writes && !loft_error_status())
-        j->claim = claim_folder(settings.out, settings.resume);
+        j->claim = claim_folder(j->settings.out, j->settings.resume);
     loft_ranks_agree(NULL);
+}
+
+void job_open(job *j, job_settings settings) {
+    job_prepare(j, settings);
+    job_claim(j);
 }
 
 static uint64_t mixed(uint64_t hash, uint64_t word) {

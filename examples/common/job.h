@@ -78,6 +78,10 @@ typedef struct job {
  * be resumed, or one that is still going. */
 void job_open(job *j, job_settings settings);
 
+/* The same in two halves, so that bad data need not leave a folder behind. */
+void job_prepare(job *j, job_settings settings);
+void job_claim(job *j);
+
 /* Something that the result depends on, so that a resumed run must have the same. */
 void job_setting(job *j, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));

@@ -10,6 +10,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define VERSION_KEY "loft.model"
 #define VERSION "1"
@@ -56,4 +57,14 @@ int64_t check_model(const char *file, const char *program) {
     if (*end || iterations < 0 || iterations > INT64_MAX / 2)
         loft_fail(LOFT_ERROR_FORMAT, "--load", "%s: its count of iterations is damaged", file);
     return loft_error_status() ? 0 : iterations;
+}
+
+char *read_metadata(const char *file, const char *key) {
+    struct stat status;
+    int64_t room = stat(file, &status) == 0 ? status.st_size : 0;
+    char *text = allocate(room, 1);
+    if (text && loft_safetensors_metadata(file, key, text, (size_t)room + 1) == LOFT_OK)
+        return text;
+    free(text);
+    return NULL;
 }

@@ -13,4 +13,7 @@ void write_model(const char *folder, const char *program, int64_t iterations, lo
  * checkpoint, another program's model and a newer format. */
 int64_t check_model(const char *file, const char *program);
 
+/* The text under a key, of any length, for free(); or null on failure. */
+char *read_metadata(const char *file, const char *key);
+
 #endif

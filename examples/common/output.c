@@ -31,6 +31,14 @@ path path_in(const char *folder, const char *name) {
     return result;
 }
 
+void *allocate(int64_t count, size_t size) {
+    void *memory = loft_error_status() ? NULL : calloc((size_t)count + 1, size);
+    if (!memory)
+        loft_fail(LOFT_ERROR_MEMORY, "out of memory", "%lld items of %zu bytes do not fit",
+                  (long long)count, size);
+    return memory;
+}
+
 void prepare_folder(const char *folder) {
     if (!folder || loft_error_status())
         return;
@@ -81,6 +89,13 @@ void write_csv_text(FILE *file, const char *text) {
         fputc(is_control(*c) ? '?' : *c, file);
     }
     fputs(is_quoted ? "\"" : "", file);
+}
+
+void write_csv_label(FILE *file, const char *label) {
+    if (*label == '-' && label[1] && !label[1 + strspn(label + 1, "0123456789")])
+        fputs(label, file);
+    else
+        write_csv_text(file, label);
 }
 
 void write_csv_path(FILE *file, const char *name) {

@@ -16,6 +16,9 @@ void guard_standard_streams(void);
 
 path path_in(const char *folder, const char *name);
 
+/* Zeroed, for free(); or null, also if an error is pending. */
+void *allocate(int64_t count, size_t size);
+
 /* Makes the folder and its parents, and checks that it can be written to. Null is ignored. */
 void prepare_folder(const char *folder);
 
@@ -25,6 +28,9 @@ void write_file(const char *folder, const char *name, write_fn *write, const voi
 
 /* UTF-8 as one field that a spreadsheet does not take for a formula, without control characters. */
 void write_csv_text(FILE *file, const char *text);
+
+/* The same, but a negative whole number stays as it is. */
+void write_csv_label(FILE *file, const char *label);
 
 /* A path as one field that still opens: its bytes are kept, and "./" keeps it from being taken for
  * a formula. */

@@ -94,11 +94,11 @@ static void write_series(FILE *file, const series *s, const char *colour, const 
 void write_chart(FILE *file, const void *contents) {
     const chart *c = contents;
     axis x = fit_axis(c, false), y = fit_axis(c, true);
-    fprintf(
-        file,
-        "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' font-family='sans-serif' "
-        "font-size='13'>\n<rect width='100%%' height='100%%' fill='white'/>\n",
-        WIDTH, HEIGHT);
+    fprintf(file,
+            "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d' "
+            "font-family='sans-serif' "
+            "font-size='13'>\n<rect width='100%%' height='100%%' fill='white'/>\n",
+            WIDTH, HEIGHT, WIDTH, HEIGHT);
     write_ticks(file, &x, false);
     write_ticks(file, &y, true);
     write_text(file, LEFT, 28, "font-size='17'", c->title);

@@ -70,14 +70,13 @@ static bool is_due(double seconds_since_shown) {
     return seconds_since_shown >= (is_terminal() ? 0.2 : 5);
 }
 
-void show_decoding(int64_t done, int64_t total, void *last_shown) {
+void show_count(const char *what, int64_t done, int64_t total, double *last_shown) {
     if (done == total && is_terminal())
         fputs("\033[K", stderr);
-    if (done == total || !is_due(seconds_now() - *(double *)last_shown))
+    if (done == total || !is_due(seconds_now() - *last_shown))
         return;
-    *(double *)last_shown = seconds_now();
-    fprintf(stderr, "decoding image %" PRId64 "/%" PRId64 "%c", done, total,
-            is_terminal() ? '\r' : '\n');
+    *last_shown = seconds_now();
+    fprintf(stderr, "%s %" PRId64 "/%" PRId64 "%c", what, done, total, is_terminal() ? '\r' : '\n');
 }
 
 static void show(progress *p, double elapsed, double loss, double accuracy) {

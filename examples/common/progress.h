@@ -40,8 +40,8 @@ void progress_validate(progress *p, double accuracy);
 /* Records the error of a training run in which `what` is not finite. */
 void refuse_divergence(int64_t iteration, const char *what);
 
-/* A loft_progress_fn. `last_shown` points to a double, which starts at seconds_now(). */
-void show_decoding(int64_t done, int64_t total, void *last_shown);
+/* Prints "`what` done/total" now and then. `last_shown` starts at seconds_now(). */
+void show_count(const char *what, int64_t done, int64_t total, double *last_shown);
 
 /* The training curve, with the validation's beside it. It borrows the log and `room`. */
 chart progress_chart(const progress *p, const char *title, double room[2][MOST_POINTS]);

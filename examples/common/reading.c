@@ -44,7 +44,7 @@ static void take_note(loft_note kind, const char *text, void *user) {
 }
 
 static void show_progress(int64_t done, int64_t total, void *user) {
-    show_decoding(done, total, &((reading *)user)->last_shown);
+    show_count("decoding image", done, total, &((reading *)user)->last_shown);
 }
 
 loft_image_options reading_options(reading *r) {

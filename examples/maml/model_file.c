@@ -6,7 +6,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define SEEN_KEY "trained-classes"
 
@@ -36,13 +35,8 @@ model_facts read_model_facts(const char *file) {
 }
 
 void read_seen(seen_classes *seen, const char *file) {
-    struct stat status;
-    size_t room = !loft_error_status() && stat(file, &status) == 0 ? (size_t)status.st_size : 1;
-    char *text = malloc(room);
-    if (!text)
-        loft_fail(LOFT_ERROR_MEMORY, "--load", "out of memory for the classes of %s", file);
-    else if (loft_safetensors_metadata(file, SEEN_KEY, text, room) == LOFT_OK &&
-             !parse_seen(seen, text))
+    char *text = read_metadata(file, SEEN_KEY);
+    if (text && !parse_seen(seen, text))
         loft_fail(LOFT_ERROR_FORMAT, "--load", "%s: its " SEEN_KEY " are damaged", file);
     free(text);
 }

@@ -1,10 +1,11 @@
-/* loft-reweight: learning which training examples to trust, on Fashion-MNIST. */
+/* loft-reweight's presets on Fashion-MNIST, and the published ways to weight a batch. */
 #ifndef EXAMPLES_REWEIGHT_H
 #define EXAMPLES_REWEIGHT_H
 
 #include "common/fashion.h"
 #include "loft/data.h"
 #include "loft/loft.h"
+#include "reweight/settings.h"
 
 enum {
     TRAINING_SIZE = 5000,
@@ -15,13 +16,6 @@ typedef enum preset {
     IMBALANCE,
     NOISE
 } preset;
-typedef enum method {
-    PLAIN,
-    RANDOM,
-    REN,
-    WEIGHT_NET,
-    ENCODER
-} method;
 
 typedef struct problem {
     preset preset;

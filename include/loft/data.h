@@ -77,6 +77,10 @@ typedef struct loft_image_options {
     bool skip_bad;        /* by default bad examples fail the load, once all are noted */
     bool exact_labels;    /* "Crow" and "crow" in a list are two classes, and not a slip */
     bool unlabelled;      /* a list needs no labels, and its images are then one class */
+    const char *label;    /* the heading of a list's labels; default: "label" or the like */
+    /* Without a size, and if above 0: all get the first image's size, or this square if that is
+     * larger. */
+    int largest_side;
 } loft_image_options;
 
 /* The PNG and JPEG images in some folders, zip or tar archives, CSV lists or single files, decoded

@@ -30,6 +30,10 @@ static const struct {
     {"loft-oracle --device cpu --lanes 1 --states 1 --dtype", "f32 f64"},
     /* since 0.1 */
     {"loft-reweight --lr 1"},
+    {"loft-reweight --clean c --test-data t --label l --encoding e --exact-labels --skip-bad"},
+    {"loft-reweight --allow-mismatch --size 1 --encoder e --folds 2 --load m --query q"},
+    {"loft-reweight --model", "linear mlp conv resnet8"},
+    {"loft-reweight --folds 2 --method", "correct"},
     {"loft-maml --size 16 --channels 1 --encoding e --exact-labels --skip-bad --preset", "photos"},
     {"loft-maml --model", "conv4 conv4-strided conv3 resnet8 resnet12"},
 };

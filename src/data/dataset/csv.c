@@ -15,6 +15,7 @@ enum {
 typedef struct layout {
     int file, label, split, width;
     bool is_spaced; /* its one cell is a path, a space and a label, as in Caffe's lists */
+    const char *label_heading; /* that the user has given, or null */
 } layout;
 
 static bool is_comment(const lf_row *r, int file) {
@@ -31,8 +32,11 @@ static bool has_file_heading(const lf_row *r, layout *columns) {
     static const char *const labels[] = {"label",  "class",  "classname", "category", "labelname",
                                          "labels", "target", "classid",   NULL};
     static const char *const splits[] = {"split", "set", "subset", "partition", "phase", NULL};
+    const char *wanted = columns->label_heading;
     *columns = (layout){lf_find_heading(r, files), lf_find_heading(r, labels),
-                        lf_find_heading(r, splits), r->width};
+                        lf_find_heading(r, splits), r->width, .label_heading = wanted};
+    if (wanted)
+        columns->label = lf_find_heading(r, (const char *[]){wanted, NULL});
     return columns->file >= 0;
 }
 
@@ -96,8 +100,9 @@ static int try_layout(lf_scanner *start, layout_fn *shows_layout, layout *column
 static int find_layout(lf_scanner *s, layout *columns) {
     layout_fn *const forms[] = {has_headings, has_image_and_label, has_spaced_label,
                                 has_file_heading, has_one_name};
+    size_t count = columns->label_heading ? 1 : sizeof forms / sizeof *forms;
     int line = 0;
-    for (size_t i = 0; !line && i < sizeof forms / sizeof *forms; i++)
+    for (size_t i = 0; !line && i < count; i++)
         line = try_layout(s, forms[i], columns);
     return line;
 }
@@ -146,7 +151,7 @@ static bool check_row(lf_source source, const lf_row *r, const lf_list_row *row,
 
 /* Joined lists repeat their headings, which can then be in another order. */
 static bool takes_headings(const lf_row *r, layout *columns) {
-    layout own;
+    layout own = *columns;
     if (!has_file_heading(r, &own) || (own.label < 0) != (columns->label < 0) ||
         lf_is_image_name(lf_cell(r, columns->file)))
         return false;
@@ -156,8 +161,12 @@ static bool takes_headings(const lf_row *r, layout *columns) {
 
 static bool read_rows(lf_source source, lf_scanner *s, lf_row_fn *visit, void *user,
                       lf_names *passed_over) {
-    layout columns;
+    const char *wanted = source.options ? source.options->label : NULL;
+    layout columns = {.label_heading = wanted};
     int first_line = find_layout(s, &columns);
+    if (!first_line && wanted)
+        return LF_REFUSE(source, FORMAT, "it has no columns headed \"filename\" and \"%.100s\"",
+                         wanted);
     if (!first_line)
         return LF_REFUSE(source, FORMAT, LF_NO_COLUMNS);
     bool has_rows = false;

@@ -62,6 +62,9 @@ bool lf_read_image_options(lf_source source, loft_image_options *given,
     given->channels = given->channels ? given->channels : 3;
     if (given->channels != 1 && given->channels != 3)
         return LF_REFUSE(source, ARGUMENT, "an image has 1 or 3 channels, not %d", given->channels);
+    if (given->largest_side && !lf_is_image_size(given->largest_side, given->largest_side))
+        return LF_REFUSE(source, ARGUMENT, "largest_side is %d, not 1 to 8192",
+                         given->largest_side);
     bool has_size = given->height != 0 || given->width != 0;
     if (has_size && !lf_is_image_size(given->height, given->width))
         return LF_REFUSE(source, ARGUMENT, "%d x %d is not a size of 1 to " LF_IMAGE_LIMITS,
@@ -69,8 +72,7 @@ bool lf_read_image_options(lf_source source, loft_image_options *given,
     return true;
 }
 
-loft_dataset *lf_load_dataset(lf_source source, const char *const *paths, int count,
-                              int largest_side) {
+loft_dataset *lf_load_dataset(lf_source source, const char *const *paths, int count) {
     loft_dataset *dataset = lf_data_allocate(source, 1, sizeof *dataset);
     if (!dataset)
         return NULL;
@@ -85,7 +87,7 @@ loft_dataset *lf_load_dataset(lf_source source, const char *const *paths, int co
         drop_held_out_images(whole, dataset);
     }
     fine = fine && lf_sort_into_classes(source, dataset) &&
-           lf_decode_examples(source, dataset, &listing, largest_side);
+           lf_decode_examples(source, dataset, &listing);
     if (fine) {
         lf_shorten_labels(dataset);
         lf_note_dataset(whole, dataset, &listing);
@@ -107,5 +109,5 @@ loft_dataset *loft_dataset_load(const char *const *paths, int count,
     }
     if (loft_error_status() || !lf_read_image_options(source, &given, options))
         return NULL;
-    return lf_load_dataset(source, paths, count, 0);
+    return lf_load_dataset(source, paths, count);
 }

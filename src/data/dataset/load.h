@@ -19,6 +19,7 @@ bool lf_add_path(lf_source source, loft_dataset *dataset, lf_file_list *listing)
 /* What reading a list has found, to be noted if the list is used. */
 typedef struct lf_list_report {
     bool lacks_labels, has_splits;
+    bool names_images; /* its first row has an image's name, whether or not there is one */
     lf_names titles, odd_splits;
 } lf_list_report;
 
@@ -27,18 +28,14 @@ typedef struct lf_list_report {
 bool lf_add_listed_examples(lf_source source, const lf_place *place, int64_t list,
                             lf_list_report *report);
 
-/* Gives the sorted data set its shape, pixels and paths. Without a size in the source's options,
- * all images must have one size, unless `largest_side` is above 0: they then get the first one's,
- * or that square if it is larger. */
-bool lf_decode_examples(lf_source source, loft_dataset *dataset, const lf_file_list *listing,
-                        int largest_side);
+/* Gives the sorted data set its shape, pixels and paths. */
+bool lf_decode_examples(lf_source source, loft_dataset *dataset, const lf_file_list *listing);
 
 /* Notes what the data set holds, and which of its labels may be slips. */
 void lf_note_dataset(lf_source source, const loft_dataset *dataset, const lf_file_list *listing);
 
 /* As loft_dataset_load, with the source's options. */
-loft_dataset *lf_load_dataset(lf_source source, const char *const *paths, int count,
-                              int largest_side);
+loft_dataset *lf_load_dataset(lf_source source, const char *const *paths, int count);
 
 /* Copies and checks options of any release, and fills in their defaults. */
 bool lf_read_image_options(lf_source source, loft_image_options *given,

@@ -174,6 +174,8 @@ static bool add_row(void *user, const lf_list_row *written) {
     for (char *c = file; *c; c++)
         if (*c == '\\')
             *c = '/';
+    if (r->rows == 0)
+        r->report->names_images = lf_is_image_name(file);
     lf_list_row row = {written->line, file, written->label ? written->label : "", written->split};
     bool fine = written->label || r->source.options->unlabelled
                     ? add_named_image(r, &row, written->file)

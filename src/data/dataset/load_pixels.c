@@ -27,7 +27,6 @@ typedef struct decoding {
     loft_dataset *dataset;
     loft_image_options options;
     bool resizes;
-    int largest_side;
     job *jobs;            /* in the order of reading */
     lf_resizer *resizers; /* one for each task of a round */
     int64_t round_end;    /* no job from here on is begun in this round */
@@ -63,7 +62,7 @@ static lf_source source_of(const decoding *d, claim *c) {
 static bool make_room(lf_source source, decoding *d, const lf_picture *first) {
     loft_dataset *dataset = d->dataset;
     if (!d->resizes) {
-        int side = d->largest_side;
+        int side = d->options.largest_side;
         bool is_too_large = side > 0 && (first->height > side || first->width > side);
         d->options.height = is_too_large ? side : first->height;
         d->options.width = is_too_large ? side : first->width;
@@ -217,14 +216,12 @@ static void keep_paths(lf_source source, loft_dataset *dataset, const lf_file_li
     }
 }
 
-bool lf_decode_examples(lf_source source, loft_dataset *dataset, const lf_file_list *listing,
-                        int largest_side) {
+bool lf_decode_examples(lf_source source, loft_dataset *dataset, const lf_file_list *listing) {
     int threads = loft_threads();
     decoding d = {.function = source.function,
                   .dataset = dataset,
                   .options = *source.options,
                   .resizes = source.options->height > 0,
-                  .largest_side = largest_side,
                   .lock = PTHREAD_MUTEX_INITIALIZER,
                   .failed = dataset->count};
     d.jobs = lf_data_allocate(source, (size_t)dataset->count, sizeof *d.jobs);

@@ -124,15 +124,12 @@ bool lf_check_quotes(lf_source source, const lf_row *r) {
 }
 
 bool lf_is_heading(const char *cell, const char *word) {
-    for (; *cell; cell++) {
-        if (strchr(" _-#", *cell))
-            continue;
-        int lower_case = *cell | 0x20;
-        if (lower_case != *word)
-            return false;
-        word++;
+    for (;; cell++, word++) {
+        cell += strspn(cell, " _-#");
+        word += strspn(word, " _-#");
+        if (!*cell || !*word || strncasecmp(cell, word, 1) != 0)
+            return !*cell && !*word;
     }
-    return !*word;
 }
 
 int lf_find_heading(const lf_row *r, const char *const *words) {

@@ -41,7 +41,7 @@ static inline const char *lf_cell(const lf_row *r, int column) {
     return column >= 0 && column < r->width ? r->cells[column] : "";
 }
 
-/* Whether a heading is a lower-case word, if case, spaces and underscores are ignored. */
+/* Whether a heading is the word, if case, spaces and underscores are ignored. */
 bool lf_is_heading(const char *cell, const char *word);
 
 /* The column that has the earliest of the words, which end with null; or -1. */

@@ -68,6 +68,20 @@ static uint64_t widen(uint64_t bits, lf_element_type type) {
     return bits;
 }
 
+double lf_element_at(lf_element_type type, const char *data, int64_t index) {
+    union {
+        uint64_t bits;
+        int64_t whole;
+        float single;
+        double wide;
+    } x = {0};
+    memcpy(&x.bits, data + index * type.bytes, (size_t)type.bytes);
+    x.bits = widen(x.bits, type);
+    if (widened(type) == LOFT_F32 || widened(type) == LOFT_F64)
+        return type.bytes == 8 ? x.wide : x.single;
+    return type.kind == LF_SIGNED ? (double)x.whole : (double)x.bits;
+}
+
 /* Elements are widened in place, from the last to the first. */
 loft_tensor lf_tensor_of_elements(lf_source source, lf_element_type type, loft_dims shape,
                                   int64_t count, char *data) {

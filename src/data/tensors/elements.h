@@ -23,6 +23,9 @@ typedef struct lf_element_type {
 /* -1 for a shape that no tensor can have. */
 int64_t lf_count_elements(loft_dims shape);
 
+/* One of the stored elements, to the precision of a double. */
+double lf_element_at(lf_element_type type, const char *data, int64_t index);
+
 /* The size of such an element in a tensor. */
 int lf_widened_bytes(lf_element_type type);
 

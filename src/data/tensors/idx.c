@@ -1,4 +1,5 @@
-/* IDX: two zero bytes, a type, a rank, big-endian 32-bit sizes, and the elements. */
+#include "data/tensors/idx.h"
+
 #include "data/io/file.h"
 
 #include <inttypes.h>
@@ -10,12 +11,7 @@ enum {
     MOST_ELEMENTS = INT32_MAX
 };
 
-typedef struct idx {
-    int64_t size[3], count;
-    uint8_t *elements;
-} idx;
-
-static bool read_header(lf_source source, gzFile file, int rank, idx *out) {
+static bool read_header(lf_source source, gzFile file, int rank, lf_idx *out) {
     uint8_t word[4];
     if (gzread(file, word, 4) != 4 || word[0] || word[1] || word[2] != UNSIGNED_BYTES)
         return LF_REFUSE(source, FORMAT, "it is not an IDX file of bytes");
@@ -35,7 +31,7 @@ static bool read_header(lf_source source, gzFile file, int rank, idx *out) {
 }
 
 /* Reading past the end makes zlib check the stream's CRC. */
-static bool read_elements(lf_source source, gzFile file, int64_t size, idx *out) {
+static bool read_elements(lf_source source, gzFile file, int64_t size, lf_idx *out) {
     if (out->count > lf_most_expansion(size))
         return LF_REFUSE(source, FORMAT,
                          "its header promises %" PRId64
@@ -58,7 +54,7 @@ static bool read_elements(lf_source source, gzFile file, int64_t size, idx *out)
     return true;
 }
 
-static bool read_idx(lf_source source, int rank, idx *out) {
+bool lf_read_idx(lf_source source, int rank, lf_idx *out) {
     int64_t size;
     FILE *plain = lf_open_file(source, &size);
     if (!plain)
@@ -72,7 +68,7 @@ static bool read_idx(lf_source source, int rank, idx *out) {
     return fine;
 }
 
-static void make_tensors(lf_source source, const idx *x, const idx *y, loft_tensor *images,
+static void make_tensors(lf_source source, const lf_idx *x, const lf_idx *y, loft_tensor *images,
                          loft_tensor *labels) {
     float *pixels = lf_data_allocate(source, (size_t)x->count, sizeof *pixels);
     int64_t *classes = lf_data_allocate(source, (size_t)y->count, sizeof *classes);
@@ -96,10 +92,10 @@ loft_status loft_idx_load(const char *images_path, const char *labels_path, loft
         return loft_fail(LOFT_ERROR_ARGUMENT, __func__, "a pointer is null");
     *images = LOFT_NONE;
     *labels = LOFT_NONE;
-    idx x = {0}, y = {0};
+    lf_idx x = {0}, y = {0};
     lf_source source = {__func__, images_path};
-    if (!loft_error_status() && read_idx(source, 3, &x) &&
-        read_idx((lf_source){__func__, labels_path}, 1, &y)) {
+    if (!loft_error_status() && lf_read_idx(source, 3, &x) &&
+        lf_read_idx((lf_source){__func__, labels_path}, 1, &y)) {
         if (x.size[0] == y.count)
             make_tensors(source, &x, &y, images, labels);
         else

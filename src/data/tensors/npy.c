@@ -227,23 +227,29 @@ static bool read_from_file(lf_source source, void *file, void *bytes, int64_t si
     return true;
 }
 
+bool lf_read_npy_file(lf_source source, lf_array *array) {
+    int64_t size;
+    *array = (lf_array){0};
+    FILE *file = lf_open_file(source, &size);
+    if (!file)
+        return false;
+    bool fine = lf_peek_byte(file) == (uint8_t)magic[0]
+                    ? lf_read_array(source, read_from_file, file, size, array)
+                    : lf_refuse_format(source, file, "an .npy file");
+    fclose(file);
+    return fine;
+}
+
 loft_tensor loft_npy_load(const char *path) {
     lf_source source = {__func__, path};
-    int64_t size;
-    FILE *file = loft_error_status() ? NULL : lf_open_file(source, &size);
-    if (!file)
-        return LOFT_NONE;
-    loft_tensor x = LOFT_NONE;
     lf_array array = {0};
-    bool fine = lf_peek_byte(file) == (uint8_t)magic[0]
-                    ? lf_read_array(source, read_from_file, file, size, &array)
-                    : lf_refuse_format(source, file, "an .npy file");
+    loft_tensor x = LOFT_NONE;
+    bool fine = !loft_error_status() && lf_read_npy_file(source, &array);
     if (fine && array.is_text)
         LF_REFUSE(source, FORMAT, "it is an array of texts, and a tensor holds numbers");
     else if (fine)
         x = lf_tensor_of_array(source, &array);
     free(array.data);
-    fclose(file);
     return x;
 }
 

@@ -22,6 +22,9 @@ typedef struct lf_array {
 bool lf_read_array(lf_source source, lf_read_fn *read_bytes, void *stream, int64_t size,
                    lf_array *array);
 
+/* The same from the source's file. */
+bool lf_read_npy_file(lf_source source, lf_array *array);
+
 /* This overwrites the array's data, which is still to be freed. */
 loft_tensor lf_tensor_of_array(lf_source source, lf_array *array);
 
