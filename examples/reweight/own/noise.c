@@ -28,7 +28,7 @@ loft_tensor even_noise(int64_t classes, double share) {
     return loft_log_softmax(loft_mul_scalar(identity(classes, LOFT_F32), log(odds)), 0);
 }
 
-/* As in Hendrycks et al. (2018), with one more example of each class that has even noise. */
+/* Each class gets one more example, which has even noise. */
 loft_tensor noise_by_clean_set(const study *s, loft_tensor held_out, loft_tensor even) {
     loft_tensor predicted = loft_exp(loft_slice(held_out, 0, s->N, s->N + s->M, 1));
     loft_tensor truth =
