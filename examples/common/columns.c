@@ -40,7 +40,7 @@ static category category_at(const example_set *set, int64_t row, int64_t column)
 }
 
 static void note_column(const example_set *set, int64_t column, const char *what) {
-    char text[512];
+    char text[640];
     snprintf(text, sizeof text, "%.200s: the column \"%.100s\" %s", set->path,
              set->source->headings[column], what);
     write_line(stderr, "note: ", text);
