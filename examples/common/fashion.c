@@ -20,7 +20,8 @@ static path find_file(const char *folder, const char *part, const char *kind) {
     }
     loft_fail(LOFT_ERROR_IO, "Fashion-MNIST",
               "%s has no %s-%s file: install Debian's dataset-fashion-mnist, or give --data "
-              "a folder with the four files from github.com/zalandoresearch/fashion-mnist",
+              "a folder with the four files from github.com/zalandoresearch/fashion-mnist. "
+              "For data of your own, run loft-reweight with no --preset",
               folder, part, kind);
     return found;
 }
