@@ -19,7 +19,13 @@
 #define LF_PASTE(variant, name) LF_PASTE_EXPANDED(variant, name)
 #define LF_PASTE_EXPANDED(variant, name) lf_##variant##_##name
 
+/* Without optimisation no two inlined copies share a stack slot, and a frame can outgrow the stack.
+ */
+#ifdef __OPTIMIZE__
 #define INLINE static inline __attribute__((always_inline))
+#else
+#define INLINE static inline
+#endif
 
 /* With a sanitizer's checks in each copy, unrolled loops take minutes to compile. */
 #if LF_IS_SANITIZED
