@@ -60,6 +60,9 @@ typedef struct loft_norm_options {
 loft_module loft_nn_group_norm(int64_t groups, int64_t channels, const loft_norm_options *options);
 loft_module loft_nn_layer_norm(int64_t features, const loft_norm_options *options);
 
+/* For the last axis of any shape. It has a weight, and no bias. */
+loft_module loft_nn_rms_norm(int64_t features, const loft_norm_options *options);
+
 typedef struct loft_instance_norm_options {
     size_t size;
     double eps; /* default 1e-5 */
@@ -134,6 +137,7 @@ loft_module loft_nn_relu(void);
 loft_module loft_nn_leaky_relu(double slope);
 loft_module loft_nn_elu(double alpha);
 loft_module loft_nn_gelu(void);
+loft_module loft_nn_gelu_tanh(void);
 loft_module loft_nn_silu(void);
 loft_module loft_nn_softplus(void);
 loft_module loft_nn_sigmoid(void);

@@ -28,6 +28,7 @@
 #include "loft/tasks.h"
 #include "loft/tensor.h"
 #include "loft/threads.h"
+#include "loft/transformer.h"
 #include "loft/unroll.h"
 
 #endif

@@ -97,6 +97,14 @@ loft_tensor loft_normal(loft_key key, loft_dtype dtype, loft_dims shape, double 
     return LF_RESULT(frame, lf_affine(lf_dying(draw(key, dtype, shape, LF_NORMAL)), std, mean));
 }
 
+loft_tensor lf_drop(loft_tensor x, double p, loft_key key) {
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    lf_set_device(loft_device_of(x).id);
+    loft_tensor draws = draw(key, LOFT_F32, loft_shape(x), LF_UNIFORM);
+    loft_tensor stays = loft_greater_equal(draws, loft_scalar(LOFT_F32, p));
+    return LF_RESULT(frame, lf_mul(p < 1 ? 1 / (1 - p) : 0, x, loft_cast(stays, loft_dtype_of(x))));
+}
+
 /* `draws` are -1 where there was nothing to draw from. A GPU is not made to wait for a look at
  * them: it reports that later, as an index. */
 static loft_tensor check_draws(loft_tensor draws, int64_t classes) {

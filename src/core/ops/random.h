@@ -12,4 +12,7 @@ static inline bool lf_is_default_key(loft_key key) {
 /* Another key each time, from this thread's or task's own sequence. */
 loft_key lf_fresh_key(void);
 
+/* Zeroes x where the key's uniform float32 draw is below p, and scales up the rest. */
+loft_tensor lf_drop(loft_tensor x, double p, loft_key key);
+
 #endif

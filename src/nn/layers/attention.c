@@ -7,9 +7,23 @@
 #include "loft/init.h"
 #include "loft/layers.h"
 #include "loft/tensor.h"
+#include "loft/transformer.h"
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
+
+loft_tensor loft_call_attend(loft_call *call, loft_tensor queries, loft_tensor keys,
+                             loft_tensor values, const loft_attend_options *options) {
+    LF_ENTER();
+    loft_attend_options given;
+    if (lf_status() || !lf_read_options(&given, sizeof given, options, __func__))
+        return LOFT_NONE;
+    given.size = sizeof given;
+    if (lf_call_drops(call, given.dropout))
+        given.key = loft_call_key(call);
+    else
+        given.dropout = 0;
+    return loft_attend(queries, keys, values, &given);
+}
 
 typedef struct attention {
     int64_t features, heads;
@@ -31,15 +45,6 @@ static loft_tensor split_heads(loft_call *call, const attention *a, int which, l
         loft_reshape(y, LOFT_DIMS(shape.at[0], shape.at[1], a->heads, E / a->heads)), 1, 2);
 }
 
-static loft_tensor apply_mask(loft_tensor scores, loft_tensor mask) {
-    if (!lf_broadcasts_to(loft_shape(mask), loft_shape(scores)))
-        LF_FAIL(SHAPE, "the mask %s does not broadcast to the scores %s",
-                lf_dims_text(loft_shape(mask)).text, lf_dims_text(loft_shape(scores)).text);
-    if (loft_dtype_of(mask) != LOFT_BOOL)
-        return loft_add(scores, mask);
-    return loft_where(mask, lf_scalar_like(scores, -INFINITY), scores);
-}
-
 static loft_tensor run_attention(loft_call *call, void *user) {
     LF_ENTER_AS("loft_nn_multihead_attention");
     const attention *a = user;
@@ -48,15 +53,9 @@ static loft_tensor run_attention(loft_call *call, void *user) {
         source = loft_call_input(call, i).id ? loft_call_input(call, i) : source;
         parts[i] = split_heads(call, a, i, source);
     }
-    loft_tensor queries = loft_mul_scalar(parts[0], sqrt((double)a->heads / (double)a->features));
-    loft_tensor scores = loft_matmul(queries, loft_transpose(parts[1], 2, 3));
-    if (a->causal)
-        scores =
-            apply_mask(scores, loft_greater(loft_arange(loft_size(scores, 3)),
-                                            loft_unsqueeze(loft_arange(loft_size(scores, 2)), 1)));
-    /* A query that can see no key, as under left padding, gets weights of 0. */
-    loft_tensor weights = loft_softmax(mask.id ? apply_mask(scores, mask) : scores, 3);
-    loft_tensor mixed = loft_matmul(loft_call_dropout(call, weights, a->dropout), parts[2]);
+    loft_tensor mixed = loft_call_attend(call, parts[0], parts[1], parts[2],
+                                         LOFT_OPTIONS(loft_attend_options, .mask = mask,
+                                                      .causal = a->causal, .dropout = a->dropout));
     return loft_call_child(call, "out_proj", loft_flatten(loft_transpose(mixed, 1, 2), 2));
 }
 

@@ -1,4 +1,4 @@
-/* Batch, group, instance and layer norm. */
+/* Batch, group, instance, layer and RMS norm. */
 #include "core/graph/transaction.h"
 #include "core/ops/ops.h"
 #include "nn/layers/layer.h"
@@ -6,6 +6,7 @@
 
 #include "loft/layers.h"
 #include "loft/tensor.h"
+#include "loft/transformer.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -41,23 +42,16 @@ static bool check_channels(const loft_call *call, loft_dims shape, int axis, con
                      settings->channels, lf_dims_text(shape).text);
 }
 
-/* Either vector can be LOFT_NONE. They are per channel in a tensor of `rank`; with a rank of 2, per
- * last axis in any. */
-static loft_tensor scale_and_shift(loft_tensor h, loft_tensor scale, loft_tensor shift, int rank) {
-    if (scale.id && shift.id)
-        return lf_add_product(1, lf_per_channel(shift, rank), 1, h, lf_per_channel(scale, rank));
-    if (scale.id)
-        return loft_mul(h, lf_per_channel(scale, rank));
-    return shift.id ? loft_add(h, lf_per_channel(shift, rank)) : h;
-}
-
 static loft_tensor normalise_with(loft_call *call, loft_tensor x, loft_tensor mean,
                                   loft_tensor deviation) {
     int rank = loft_shape(x).count;
     loft_tensor weight = lf_call_get_optional(call, "weight");
     loft_tensor scale = loft_div(weight.id ? weight : lf_scalar_like(deviation, 1), deviation);
-    return scale_and_shift(loft_sub(x, lf_per_channel(mean, rank)), scale,
-                           lf_call_get_optional(call, "bias"), rank);
+    loft_tensor centred = loft_sub(x, lf_per_channel(mean, rank));
+    loft_tensor bias = lf_call_get_optional(call, "bias");
+    if (!bias.id)
+        return loft_mul(centred, lf_per_channel(scale, rank));
+    return lf_add_product(1, lf_per_channel(bias, rank), 1, centred, lf_per_channel(scale, rank));
 }
 
 static void write_buffer(lf_transaction *writes, loft_tensor buffer, loft_tensor value) {
@@ -188,13 +182,29 @@ static loft_tensor run_layer_norm(loft_call *call, void *user) {
     loft_tensor x = loft_call_input(call, 0);
     if (!check_channels(call, loft_shape(x), loft_shape(x).count - 1, settings))
         return LOFT_NONE;
-    loft_tensor deviation, h = lf_standardise(x, LOFT_DIMS(-1), settings->eps, &deviation);
-    return scale_and_shift(h, lf_call_get_optional(call, "weight"),
-                           lf_call_get_optional(call, "bias"), 2);
+    return loft_layer_norm(x, lf_call_get_optional(call, "weight"),
+                           lf_call_get_optional(call, "bias"), settings->eps);
 }
 
 loft_module loft_nn_layer_norm(int64_t features, const loft_norm_options *options) {
     LF_LAYER_FRAME(loft_norm_options);
     return LF_MODULE_RESULT(frame, new_norm("layer norm", run_layer_norm,
                                             (norm){features, 0, given.eps}, !given.no_affine));
+}
+
+static loft_tensor run_rms_norm(loft_call *call, void *user) {
+    LF_ENTER_AS("loft_nn_rms_norm");
+    const norm *settings = user;
+    loft_tensor x = loft_call_input(call, 0);
+    if (!check_channels(call, loft_shape(x), loft_shape(x).count - 1, settings))
+        return LOFT_NONE;
+    return loft_rms_norm(x, lf_call_get_optional(call, "weight"), settings->eps);
+}
+
+loft_module loft_nn_rms_norm(int64_t features, const loft_norm_options *options) {
+    LF_LAYER_FRAME(loft_norm_options);
+    loft_module layer = new_norm("RMS norm", run_rms_norm, (norm){features, 0, given.eps}, false);
+    if (!given.no_affine)
+        lf_module_add_weight(layer, "weight", LF_DENSE, LOFT_DIMS(features));
+    return LF_MODULE_RESULT(frame, layer);
 }

@@ -1,6 +1,7 @@
 /* Layers without weights. */
 #include "core/ops/window.h"
 #include "loft/layers.h"
+#include "loft/transformer.h"
 #include "nn/layers/layer.h"
 
 /* One of the functions is set. */
@@ -32,6 +33,10 @@ loft_module loft_nn_relu(void) {
 
 loft_module loft_nn_gelu(void) {
     return new_plain(__func__, (plain){.unary = loft_gelu});
+}
+
+loft_module loft_nn_gelu_tanh(void) {
+    return new_plain(__func__, (plain){.unary = loft_gelu_tanh});
 }
 
 loft_module loft_nn_silu(void) {

@@ -3,6 +3,7 @@
 #include "core/base/options.h"
 #include "core/graph/variable.h"
 #include "core/ops/ops.h"
+#include "core/ops/random.h"
 #include "nn/module/hooks.h"
 
 #include "loft/device.h"
@@ -231,16 +232,16 @@ loft_key loft_call_key(loft_call *call) {
     return check_call(call) ? loft_key_fold(call->forward->key, lf_call_id(call)) : (loft_key){0};
 }
 
+bool lf_call_drops(const loft_call *call, double p) {
+    if (!(p >= 0 && p <= 1))
+        return LF_REFUSE(ARGUMENT, "the probability %g is outside 0 to 1", p);
+    if (!check_call(call))
+        return false;
+    loft_dropout_mode mode = call->forward->dropout;
+    return p > 0 && (mode ? mode == LOFT_DROPOUT_ON : lf_is_training(call->module));
+}
+
 loft_tensor loft_call_dropout(loft_call *call, loft_tensor x, double p) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    if (!(p >= 0 && p <= 1))
-        LF_FAIL(ARGUMENT, "the probability %g is outside 0 to 1", p);
-    if (!check_call(call))
-        return LOFT_NONE;
-    loft_dropout_mode mode = call->forward->dropout;
-    if (p == 0 || !(mode ? mode == LOFT_DROPOUT_ON : lf_is_training(call->module)))
-        return LF_RESULT(frame, x);
-    loft_tensor draws = loft_uniform(loft_call_key(call), LOFT_F32, loft_shape(x), 0, 1);
-    loft_tensor stays = loft_greater_equal(draws, loft_scalar(LOFT_F32, p));
-    return LF_RESULT(frame, lf_mul(p < 1 ? 1 / (1 - p) : 0, x, loft_cast(stays, loft_dtype_of(x))));
+    return LF_RESULT(frame, lf_call_drops(call, p) ? lf_drop(x, p, loft_call_key(call)) : x);
 }

@@ -36,6 +36,9 @@ bool lf_check_modes(loft_norm_mode norm, loft_dropout_mode dropout);
 /* A hash of the module's path and of how many ids it has had in this pass. */
 uint64_t lf_call_id(loft_call *call);
 
+/* Whether a dropout with the probability p acts in this call. Fails unless 0 <= p <= 1. */
+bool lf_call_drops(const loft_call *call, double p);
+
 /* LOFT_NONE if the module has no such entry. */
 loft_tensor lf_call_get_optional(loft_call *call, const char *name);
 
