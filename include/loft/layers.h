@@ -5,6 +5,7 @@
 
 #include "loft/module.h"
 #include "loft/ops.h"
+#include "loft/transformer.h"
 
 LOFT_BEGIN_API_
 
@@ -93,6 +94,11 @@ loft_module loft_nn_gru(int64_t in, int64_t hidden, const loft_recurrent_options
  * and c, stacked as [2,N,hidden]. weight_ih, weight_hh, bias_ih, bias_hh. */
 loft_module loft_nn_lstm_cell(int64_t in, int64_t hidden, const loft_recurrent_options *options);
 loft_module loft_nn_gru_cell(int64_t in, int64_t hidden, const loft_recurrent_options *options);
+
+/* loft_attend for a module's forward. It has dropout only if this call does, with the call's key.
+ */
+loft_tensor loft_call_attend(loft_call *call, loft_tensor queries, loft_tensor keys,
+                             loft_tensor values, const loft_attend_options *options);
 
 typedef struct loft_attention_options {
     size_t size;

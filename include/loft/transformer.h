@@ -1,12 +1,11 @@
 /* The parts of a transformer. Each is an op as in ops.h, differentiable to any order.
  *
- * On the CPU each is fused: up to the second derivative, its graph saves little but its inputs.
- * Higher derivatives, and those on a GPU or under LOFT_NO_FUSION, are composed of plain ops. They
- * have the same values, but save all that lies between. */
+ * Each is fused: up to the second derivative, its graph saves only its inputs. Higher derivatives
+ * are composed of plain ops, which give the same values but save all that lies between. So are
+ * attention and the norms on a GPU, and all of them under LOFT_NO_FUSION. */
 #ifndef LOFT_TRANSFORMER_H
 #define LOFT_TRANSFORMER_H
 
-#include "loft/module.h"
 #include "loft/random.h"
 
 LOFT_BEGIN_API_
@@ -30,10 +29,6 @@ typedef struct loft_attend_options {
  * be missing, and broadcast. A query that sees no key gives 0. */
 loft_tensor loft_attend(loft_tensor queries, loft_tensor keys, loft_tensor values,
                         const loft_attend_options *options);
-
-/* The same in a module's forward. It has dropout only if this call does, with the call's key. */
-loft_tensor loft_call_attend(loft_call *call, loft_tensor queries, loft_tensor keys,
-                             loft_tensor values, const loft_attend_options *options);
 
 /* Over the last axis of x [..., C], with eps >= 0. weight and bias are [C] or LOFT_NONE.
  *

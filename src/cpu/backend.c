@@ -39,6 +39,12 @@ static lf_cpu_kernel *const reference_kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_CENTRE] = lf_reference_centre,
     [LF_KERNEL_BALANCE] = lf_reference_balance,
     [LF_KERNEL_CROSS_ENTROPY] = lf_reference_cross_entropy,
+    [LF_KERNEL_ROW_NORM] = lf_reference_row_norm,
+    [LF_KERNEL_ROW_NORM_GRAD] = lf_reference_row_norm_grad,
+    [LF_KERNEL_ROW_NORM_GRAD2] = lf_reference_row_norm_grad2,
+    [LF_KERNEL_ATTEND] = lf_reference_attend,
+    [LF_KERNEL_ATTEND_GRAD] = lf_reference_attend,
+    [LF_KERNEL_ATTEND_GRAD2] = lf_reference_attend,
     [LF_KERNEL_PROGRAM] = lf_reference_program,
 };
 
@@ -138,12 +144,18 @@ static int copy_arrays(const lf_array **arrays, int count, lf_array *copies) {
     return copied;
 }
 
+static bool is_attention(lf_kernel kernel) {
+    return kernel >= LF_KERNEL_ATTEND && kernel <= LF_KERNEL_ATTEND_GRAD2;
+}
+
 static loft_status run_lane_by_lane(lf_cpu_kernel *tuned, const lf_launch *launch) {
     lf_launch lane = *launch;
     lane.lanes = 1;
     lf_attrs attrs;
-    bool stream_per_lane = launch->kernel == LF_KERNEL_RANDOM && launch->attrs->random.per_lane;
-    if (stream_per_lane) {
+    lf_random_attrs *draws = launch->kernel == LF_KERNEL_RANDOM ? &attrs.random
+                             : is_attention(launch->kernel)     ? &attrs.attend.draws
+                                                                : NULL;
+    if (draws) {
         attrs = *launch->attrs;
         lane.attrs = &attrs;
     }
@@ -158,8 +170,8 @@ static loft_status run_lane_by_lane(lf_cpu_kernel *tuned, const lf_launch *launc
             if (array->data)
                 array->data =
                     (char *)array->data + array->lane_stride * lf_dtype_size(array->dtype);
-        if (stream_per_lane)
-            attrs.random.stream++;
+        if (draws && draws->per_lane)
+            draws->stream++;
     }
 }
 

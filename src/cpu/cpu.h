@@ -43,6 +43,33 @@ static inline int64_t lf_group_size(const lf_launch *launch, int64_t channels) {
     return launch->attrs->norm.groups ? channels / launch->attrs->norm.groups : 1;
 }
 
+/* The offset of a matrix of an array [..., rows, columns], counted in logical order. */
+static inline int64_t lf_matrix_offset(const lf_array *array, int64_t matrix) {
+    int64_t offset = 0;
+    for (int axis = array->rank - 3; axis >= 0 && matrix > 0; axis--) {
+        offset += matrix % array->shape[axis] * array->stride[axis];
+        matrix /= array->shape[axis];
+    }
+    return offset;
+}
+
+/* The sizes of a launch of attention. `groups` counts the matrices of K, each with `sharers` of Q.
+ */
+typedef struct lf_attend_sizes {
+    int64_t groups, sharers, L, S, D, E;
+} lf_attend_sizes;
+
+static inline lf_attend_sizes lf_attend_sizes_of(const lf_launch *launch) {
+    const lf_array *Q = launch->in[LF_ATTEND_Q], *V = launch->in[LF_ATTEND_V];
+    int last = Q->rank - 1;
+    return (lf_attend_sizes){.groups = lf_array_count(V) / (V->shape[last - 1] * V->shape[last]),
+                             .sharers = Q->shape[last - 2] / V->shape[last - 2],
+                             .L = Q->shape[last - 1],
+                             .S = V->shape[last - 1],
+                             .D = Q->shape[last],
+                             .E = V->shape[last]};
+}
+
 static inline bool lf_is_float(const lf_array *array) {
     return lf_dtypes[array->dtype].dtype_class == LF_FLOAT_CLASS;
 }

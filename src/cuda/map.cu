@@ -111,7 +111,8 @@ struct analysis {
         case LF_MAP_DIV_OR_ZERO: case LF_MAP_POW: case LF_MAP_ONE_MINUS_POWER: case LF_MAP_WEIGH:
         case LF_MAP_HYPOT: case LF_MAP_TANH_SLOPE: case LF_MAP_SILU: case LF_MAP_ELU:
         case LF_MAP_LEAK: case LF_MAP_SILU_SLOPE: case LF_MAP_ELU_SLOPE: case LF_MAP_TIMES_SIN:
-        case LF_MAP_TIMES_COS:
+        case LF_MAP_TIMES_COS: case LF_MAP_TANH_GELU: case LF_MAP_GELU_SLOPE:
+        case LF_MAP_TANH_GELU_SLOPE:
             return true;
         case LF_MAP_FILL: case LF_MAP_COPY: case LF_MAP_AFFINE: case LF_MAP_CLAMP: case LF_MAP_ABS:
         case LF_MAP_SIGN: case LF_MAP_RELU: case LF_MAP_ADD: case LF_MAP_MUL: case LF_MAP_MINIMUM:
@@ -148,6 +149,12 @@ struct analysis {
             return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
         case LF_MAP_GELU:
             return (T)lf_gelu(x, (int)a);
+        case LF_MAP_GELU_SLOPE:
+            return (T)(x * lf_gelu(y, (int)a));
+        case LF_MAP_TANH_GELU:
+            return (T)lf_tanh_gelu(x, 0);
+        case LF_MAP_TANH_GELU_SLOPE:
+            return (T)(x * lf_tanh_gelu(y, (int)a));
         case LF_MAP_ONE_MINUS_POWER:
             return (T)lf_one_less_power(x, a);
         case LF_MAP_WEIGH:

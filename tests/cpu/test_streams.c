@@ -40,6 +40,8 @@ START_TEST(maps_match_the_reference) {
         loft_dtype dtype = float_type(seed), out = is_mask ? LOFT_BOOL : dtype;
         out = map == LF_MAP_COPY ? (loft_dtype)draw_whole(0, 3) : out;
         lf_attrs attrs = {.map = {map, map == LF_MAP_GELU ? seed / 2 % 4 : -0.5, 0.75}};
+        if (map == LF_MAP_GELU_SLOPE || map == LF_MAP_TANH_GELU_SLOPE)
+            attrs.map.a = 1 + seed / 4 % 2;
         lf_launch launch = {LF_KERNEL_MAP, lanes, &attrs};
         for (int i = 0; i < inputs_of(map); i++) {
             launch.in[i] = new_broadcast(map == LF_MAP_WHERE && i == 0 ? LOFT_BOOL : dtype, lanes,

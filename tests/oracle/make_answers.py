@@ -168,6 +168,47 @@ def op_rows():
         "kink_norm": ([exactly(0, 0)], lambda x: x.norm()),
         "kink_pool_ties": ([torch.ones(1, 1, 2, 4)], lambda x: F.max_pool2d(x, 2)),
         "kink_large": ([exactly(-800, 800)], lambda x: F.softplus(x) + F.elu(x) + x.log_softmax(0)),
+    } | transformer_rows()
+
+
+def transformer_rows():
+    attend = F.scaled_dot_product_attention
+
+    def rotate(x, cosines, sines):
+        turned = torch.complex(*x.chunk(2, -1)) * torch.complex(cosines, sines)
+        return torch.cat([turned.real, turned.imag], -1)
+
+    def head(x, weight, bias, labels, ignored):
+        logits = F.linear(x, weight, bias).movedim(-1, 1)
+        return F.cross_entropy(logits, labels, ignore_index=ignored, reduction="none")
+
+    return {
+        "attend": ([n(2, 2, 3, 2), n(2, 2, 4, 2), n(2, 2, 4, 3)], attend),
+        "attend_grouped_causal": (
+            [n(4, 3, 2), n(2, 4, 2), n(2, 4, 2)],
+            lambda x, y, z: attend(x, y, z, is_causal=True, scale=0.8, enable_gqa=True),
+        ),
+        "attend_learned_mask": (
+            [n(2, 3, 2), n(2, 4, 2), n(3, 4)],
+            lambda x, y, z: attend(x, y, y, z),
+        ),
+        "attend_bool_mask": (
+            [n(2, 3, 2), n(2, 3, 2), torch.ones(3, 3).tril() == torch.arange(3).sign()[:, None]],
+            lambda x, y, z: attend(x, y, y, ~z),
+        ),
+        "layer_norm": ([n(2, 3, 4), n(4), n(4)], lambda x, y, z: F.layer_norm(x, (4,), y, z)),
+        "layer_norm_plain": ([n(3, 4)], lambda x: F.layer_norm(x, (4,), eps=0.1)),
+        "rms_norm": ([n(2, 3, 4), n(4)], lambda x, y: F.rms_norm(x, (4,), y, 1e-5)),
+        "gelu_tanh": ([2 * n(3, 4)], lambda x: F.gelu(x, approximate="tanh")),
+        "rotary": ([n(2, 3, 4), n(3, 2), n(3, 2)], rotate),
+        "linear_cross_entropy_each": (
+            [n(2, 3, 4), n(5, 4), torch.tensor([[0, 1, 4], [2, 2, 1]])],
+            lambda x, y, z: head(x, y, None, z, 1),
+        ),
+        "linear_cross_entropy_bias": (
+            [n(3, 4), n(5, 4), torch.tensor([3, -100, 0])],
+            lambda x, y, z: head(x, y, y[:, 0], z, -100),
+        ),
     }
 
 

@@ -33,6 +33,7 @@ PROBLEM(leaky_relu, "x", loft_leaky_relu(x[0], 0.3), larger(x[0], scaled(0.3, x[
 PROBLEM(leaky_relu_of_no_slope, "X", loft_leaky_relu(x[0], 0), larger(x[0], constant(0)))
 PROBLEM(elu, "X", loft_elu(x[0], 0.3), value_of(x[0]) > 0 ? x[0] : scaled(0.3, expm1_of(x[0])))
 PROBLEM(gelu, "X", loft_gelu(x[0]), times(x[0], normal_cdf_of(x[0])))
+PROBLEM(gelu_tanh, "X", loft_gelu_tanh(x[0]), tanh_gelu_of(x[0]))
 PROBLEM(silu, "X", loft_silu(x[0]), times(x[0], sigmoid_of(x[0])))
 PROBLEM(softplus, "X", loft_softplus(x[0]), softplus_of(x[0]))
 PROBLEM(sigmoid, "X", loft_sigmoid(x[0]), sigmoid_of(x[0]))
@@ -85,6 +86,12 @@ PROBLEM(batch_norm_without_eps, "xxxx", loft_batch_norm(PACK(x, 4, 1), LOFT_NONE
         standardised(x, 4, 0))
 PROBLEM(layer_norm, "xxxx", loft_forward(loft_nn_layer_norm(4, NULL), PACK(x, 1, 4)),
         standardised(x, 4, 1e-5))
+PROBLEM(layer_norm_without_eps, "xxxxoo",
+        loft_layer_norm(PACK(x, 4), loft_expand(x[4], LOFT_DIMS(4)),
+                        loft_expand(x[5], LOFT_DIMS(4)), 0),
+        plus(times(standardised(x, 4, 0), x[4]), x[5]))
+PROBLEM(rms_norm, "xxxooo", loft_rms_norm(PACK(x, 3), PACK(x + 3, 3), 1e-5),
+        times(over(x[0], sqrt_of(plus(scaled(1.0L / 3, dot_of(x, x, 3)), constant(1e-5)))), x[3]))
 PROBLEM(group_norm, "xxxx", loft_forward(loft_nn_group_norm(1, 2, NULL), PACK(x, 1, 2, 2)),
         standardised(x, 4, 1e-5))
 PROBLEM(instance_norm, "xxxx", loft_forward(loft_nn_instance_norm(1, NULL), PACK(x, 1, 1, 2, 2)),
@@ -114,3 +121,15 @@ PROBLEM(kl_div, "xp", loft_kl_div(PACK(x, 1), PACK(x + 1, 1)),
         times(x[1], minus(log_of(x[1]), x[0])))
 PROBLEM(kl_div_each, "lu", loft_kl_div_each(PACK(x, 1), PACK(x + 1, 1)),
         times(x[1], minus(log_of(x[1]), x[0])))
+
+PROBLEM(rotary, "xxoo", loft_rotary(PACK(x, 2), x[2], x[3]),
+        minus(times(x[0], x[2]), times(x[1], x[3])))
+PROBLEM(attend, "ooooo", loft_attend(PACK(x, 1, 1), PACK(x + 1, 2, 1), PACK(x + 3, 2, 1), NULL),
+        mixture((jet[]){times(x[0], x[1]), times(x[0], x[2])}, x + 3, 2))
+PROBLEM(attend_by_mask, "Xlxooo", attend_by_mask(PACK(x, 3), PACK(x + 3, 3, 1)),
+        mixture(x, x + 3, 3))
+PROBLEM(linear_cross_entropy, "Xlx",
+        loft_linear_cross_entropy_each(loft_full(LOFT_F32, LOFT_DIMS(1, 1), 0),
+                                       loft_full(LOFT_F32, LOFT_DIMS(3, 1), 1), PACK(x, 3),
+                                       LABELS(0), -100),
+        scaled(-1, log_softmax_of(x, 3, 0)))

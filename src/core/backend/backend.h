@@ -48,35 +48,38 @@ typedef enum lf_map {
     LF_MAP_SIGN, /* -1, 0 or 1; 0 for NaN, as in PyTorch */
     LF_MAP_TANH,
     LF_MAP_SIGMOID,
-    LF_MAP_SOFTPLUS, /* log(1 + exp(x)), without overflow */
-    LF_MAP_GELU,     /* its derivative of the order a, where 0 is GELU itself */
-    LF_MAP_SILU,     /* x sigmoid(x), as a product of LF_MAP_WEIGH */
-    LF_MAP_ELU,      /* x where x > 0, else a (exp(x) - 1) */
+    LF_MAP_SOFTPLUS,  /* log(1 + exp(x)), without overflow */
+    LF_MAP_GELU,      /* its derivative of the order a, where 0 is GELU itself */
+    LF_MAP_TANH_GELU, /* GELU with a tanh in place of the error function */
+    LF_MAP_SILU,      /* x sigmoid(x), as a product of LF_MAP_WEIGH */
+    LF_MAP_ELU,       /* x where x > 0, else a (exp(x) - 1) */
     LF_MAP_RELU,
-    LF_MAP_ISFINITE,    /* bool */
-    LF_MAP_ADD,         /* a x + b y; int64 too, where a and b are whole */
-    LF_MAP_MUL,         /* a x y; int64 too, where a is whole */
-    LF_MAP_WEIGH,       /* a x y, but 0 times an infinity is 0 */
-    LF_MAP_HYPOT,       /* sqrt((a x)^2 + (b y)^2), whose squares need not fit the type */
-    LF_MAP_DIV,         /* x / y */
-    LF_MAP_DIV_OR_ZERO, /* x / y, and 0 where y is 0 */
-    LF_MAP_POW,         /* x^y */
-    LF_MAP_MINIMUM,     /* any */
-    LF_MAP_MAXIMUM,     /* any */
-    LF_MAP_GATE,        /* 0 where y <= 0, else x: the slope of ReLU, applied to x */
-    LF_MAP_TANH_SLOPE,  /* a x / cosh(b y)^2, as a product of LF_MAP_WEIGH; it ignores z */
-    LF_MAP_LEAK,        /* x where y > 0, else a x */
-    LF_MAP_SILU_SLOPE,  /* x times SiLU's slope at y, as a product of LF_MAP_WEIGH */
-    LF_MAP_ELU_SLOPE,   /* b x where y > 0, else a x exp(y) */
-    LF_MAP_TIMES_SIN,   /* a x sin(y) */
-    LF_MAP_TIMES_COS,   /* a x cos(y) */
-    LF_MAP_DIFFERS,     /* 0 where x and y are equal or both NaN, else 1 */
-    LF_MAP_EQUAL,       /* bool; any */
-    LF_MAP_NOT_EQUAL,   /* bool; any */
-    LF_MAP_LESS,        /* bool; any */
-    LF_MAP_LESS_EQUAL,  /* bool; any */
-    LF_MAP_ADD_PRODUCT, /* a x + b y z */
-    LF_MAP_WHERE,       /* y where the bool x is true, else z; any */
+    LF_MAP_ISFINITE,        /* bool */
+    LF_MAP_ADD,             /* a x + b y; int64 too, where a and b are whole */
+    LF_MAP_MUL,             /* a x y; int64 too, where a is whole */
+    LF_MAP_WEIGH,           /* a x y, but 0 times an infinity is 0 */
+    LF_MAP_HYPOT,           /* sqrt((a x)^2 + (b y)^2), whose squares need not fit the type */
+    LF_MAP_DIV,             /* x / y */
+    LF_MAP_DIV_OR_ZERO,     /* x / y, and 0 where y is 0 */
+    LF_MAP_POW,             /* x^y */
+    LF_MAP_MINIMUM,         /* any */
+    LF_MAP_MAXIMUM,         /* any */
+    LF_MAP_GATE,            /* 0 where y <= 0, else x: the slope of ReLU, applied to x */
+    LF_MAP_TANH_SLOPE,      /* a x / cosh(b y)^2, as a product of LF_MAP_WEIGH; it ignores z */
+    LF_MAP_LEAK,            /* x where y > 0, else a x */
+    LF_MAP_SILU_SLOPE,      /* x times SiLU's slope at y, as a product of LF_MAP_WEIGH */
+    LF_MAP_GELU_SLOPE,      /* x times GELU's derivative at y, of the order a >= 1 */
+    LF_MAP_TANH_GELU_SLOPE, /* the same for LF_MAP_TANH_GELU, where a is 1 or 2 */
+    LF_MAP_ELU_SLOPE,       /* b x where y > 0, else a x exp(y) */
+    LF_MAP_TIMES_SIN,       /* a x sin(y) */
+    LF_MAP_TIMES_COS,       /* a x cos(y) */
+    LF_MAP_DIFFERS,         /* 0 where x and y are equal or both NaN, else 1 */
+    LF_MAP_EQUAL,           /* bool; any */
+    LF_MAP_NOT_EQUAL,       /* bool; any */
+    LF_MAP_LESS,            /* bool; any */
+    LF_MAP_LESS_EQUAL,      /* bool; any */
+    LF_MAP_ADD_PRODUCT,     /* a x + b y z */
+    LF_MAP_WHERE,           /* y where the bool x is true, else z; any */
     LF_MAP_COUNT
 } lf_map;
 
@@ -141,6 +144,45 @@ typedef enum lf_stat {
     LF_STAT_COUNT
 } lf_stat;
 
+typedef struct lf_row_norm_attrs {
+    double eps;
+    bool centres; /* a layer norm does, and an RMS norm does not */
+} lf_row_norm_attrs;
+
+/* The inputs of a row norm's derivatives. The first has those up to the addend. */
+enum {
+    LF_ROW_G,
+    LF_ROW_X,
+    LF_ROW_GAMMA,
+    LF_ROW_ADDEND,
+    LF_ROW_U,
+    LF_ROW_P,
+    LF_ROW_Q,
+    LF_ROW_INPUTS
+};
+
+typedef struct lf_attend_attrs {
+    lf_random_attrs draws; /* uniform, for the dropout */
+    double scale, dropout;
+    bool causal;
+} lf_attend_attrs;
+
+/* The inputs of attention's kernels. Those that a kernel does not read are null. An output of a
+ * derivative has the number of the input whose gradient it is. */
+enum {
+    LF_ATTEND_Q,
+    LF_ATTEND_K,
+    LF_ATTEND_V,
+    LF_ATTEND_M,
+    LF_ATTEND_G,
+    LF_ATTEND_HIDDEN,
+    LF_ATTEND_DQ,
+    LF_ATTEND_DK,
+    LF_ATTEND_DV,
+    LF_ATTEND_DM,
+    LF_ATTEND_INPUTS
+};
+
 /* A kernel's constants. Each kernel names the member that it reads. */
 typedef union lf_attrs {
     lf_map_attrs map;
@@ -150,6 +192,8 @@ typedef union lf_attrs {
     lf_window window;
     lf_norm_attrs norm;
     lf_stem_attrs stem;
+    lf_row_norm_attrs row_norm;
+    lf_attend_attrs attend;
     const struct lf_program *program;
 } lf_attrs;
 
@@ -275,6 +319,44 @@ typedef enum lf_kernel {
      * LOFT_ERROR_INDEX. */
     LF_KERNEL_CROSS_ENTROPY,
 
+    /* Layer or RMS norm over the last axis, on the CPU alone. The constants are attrs.row_norm, and
+     * all arrays are dense in logical order. The letters are batch norm's, but <v> is the mean of a
+     * row, and [v] the sum over the rows. Without centring, the mean of x and the term <v> of D(v)
+     * count as 0. Neither a square nor a sum need fit the type. */
+
+    /* x [..., C], gamma [C], beta [C] -> gamma h + beta. */
+    LF_KERNEL_ROW_NORM,
+    /* g, x, gamma, addend? -> gx?, ggamma?, gbeta?: as LF_KERNEL_NORM_GRAD. */
+    LF_KERNEL_ROW_NORM_GRAD,
+    /* g, x, gamma, addend?, u?, p?, q? -> for_x?, for_g?, for_gamma?: as LF_KERNEL_NORM_GRAD2, with
+     * T = <u D(G)>. */
+    LF_KERNEL_ROW_NORM_GRAD2,
+
+    /* Attention, on the CPU alone. The constants are attrs.attend. No input is empty, and all
+     * arrays have any strides. Q is [..., H, L, D], K [..., H / n, S, D] and V [..., H / n, S, E],
+     * where n heads in a row share theirs. The mask M and the bool `hidden` are [..., H, L or 1,
+     * S]. For each head, with s the scale, * the elementwise product and centre as in
+     * LF_KERNEL_CENTRE:
+     *
+     *     P = softmax(s Q K' + M), where a hidden score is -inf, as is a later key's if causal
+     *     W = 1 / (1 - dropout) where a float32 draw [..., H, L, S] is at least dropout, else 0
+     *     A = centre(P, W * (G V'))        R = P * A
+     *
+     * An output is summed over the heads, or the rows, that share it. The workspace is linear in S.
+     */
+
+    /* Q, K, V, M?, hidden? -> (P * W) V. */
+    LF_KERNEL_ATTEND,
+    /* Those and G, the gradient of the result -> gQ?, gK?, gV?, gM?:
+     *     gQ = s R K        gK = s R' Q        gV = (P * W)' G        gM = R */
+    LF_KERNEL_ATTEND_GRAD,
+    /* Those and dQ?, dK?, dV?, dM? -> for_Q?, for_K?, for_V?, for_M?, for_G?: the gradient of
+     * <dQ, gQ> + <dK, gK> + <dV, gV> + <dM, gM>, where null is zero. With
+     *     C = centre(P, s dQ K' + s Q dK' + dM)        dR = P * centre(P, C * A + W * (G dV')):
+     *     for_Q = s (dR K + R dK)        for_V = (P * C * W)' G        for_M = dR
+     *     for_K = s (dR' Q + R' dQ)      for_G = (P * C * W) V + (P * W) dV */
+    LF_KERNEL_ATTEND_GRAD2,
+
     /* attrs.program, which core/backend/program.h defines, on the memory that it names. out[0] is
      * one of its results, and has the float type of all operands. Only the CPU has this kernel. */
     LF_KERNEL_PROGRAM,
@@ -287,8 +369,8 @@ typedef enum lf_kernel {
 } lf_kernel;
 
 enum {
-    LF_MAX_INPUTS = 9,
-    LF_MAX_OUTPUTS = 3
+    LF_MAX_INPUTS = 10,
+    LF_MAX_OUTPUTS = 5
 };
 
 /* One run of a kernel, for each of `lanes` independent sets of arrays. */
@@ -342,7 +424,7 @@ struct lf_backend {
 extern lf_backend lf_cpu_backend;
 
 /* It goes up with every change of this file's types. */
-#define LF_PLUGIN_VERSION 4
+#define LF_PLUGIN_VERSION 5
 
 /* What libloft gives a plug-in. */
 typedef struct lf_host {

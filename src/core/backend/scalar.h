@@ -58,6 +58,25 @@ LF_ANYWHERE double lf_gelu(double x, int order) {
     return earliest - present;
 }
 
+/* The tanh form of GELU is x sigmoid(z), where z = LINEAR x + CUBIC x^3. Beyond MOST, the sigmoid
+ * is 0 or 1 in double. */
+#define LF_TANH_GELU_LINEAR 1.5957691216057307118  /* 2 sqrt(2 / pi) */
+#define LF_TANH_GELU_CUBIC 0.071354816272600248776 /* 0.044715 times that */
+#define LF_TANH_GELU_MOST 23
+
+/* Its derivative of the order 0, 1 or 2. */
+LF_ANYWHERE double lf_tanh_gelu(double x, int order) {
+    double near = fabs(x) > LF_TANH_GELU_MOST ? copysign(LF_TANH_GELU_MOST, x) : x;
+    double cubic = LF_TANH_GELU_CUBIC * near * near;
+    double z = near * (LF_TANH_GELU_LINEAR + cubic), rise = LF_TANH_GELU_LINEAR + 3 * cubic;
+    if (order == 0)
+        return lf_weighed(x, lf_sigmoid(z));
+    double slope = lf_sech_squared(z / 2) / 4;
+    if (order == 1)
+        return lf_sigmoid(z) + near * slope * rise;
+    return slope * (2 * rise + 6 * cubic - near * rise * rise * tanh(z / 2));
+}
+
 static inline bool lf_fits_float(double x) {
     return x == 0 || !isfinite(x) || (fabs(x) >= FLT_MIN && fabs(x) <= FLT_MAX);
 }

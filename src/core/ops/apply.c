@@ -158,6 +158,18 @@ static bool compute(application *app) {
     return call->op->run ? call->op->run(call, &launch) : run_kernel(call, &launch);
 }
 
+static bool compute_by_ops(application *app, const loft_tensor *in) {
+    LF_GUARDED_FRAME(frame);
+    lf_frame_open(&frame, NULL);
+    lf_set_recording(false);
+    loft_tensor out[LF_MAX_OUTPUTS] = {{0}};
+    app->call.op->compute(in, &app->call, out);
+    for (int i = 0; i < app->output_count && !lf_status(); i++)
+        if (out[i].id)
+            app->out[i] = lf_value_retain(lf_resolve(out[i]).value);
+    return !lf_status();
+}
+
 static lf_node *record(const application *app) {
     const lf_op *op = app->call.op;
     lf_ref inputs[LF_MAX_INPUTS];
@@ -181,10 +193,10 @@ static lf_node *record(const application *app) {
                                      .outputs = outputs});
 }
 
-static void run_primitive(application *app, loft_tensor *out) {
+static void run_primitive(application *app, const loft_tensor *in, loft_tensor *out) {
     for (int i = 0; app->tracked >> i; i++)
         app->saved |= app->tracked & IN(i) ? app->call.op->needs[i] : 0;
-    if (!convert_layouts(app) || !compute(app))
+    if (!convert_layouts(app) || !(app->call.op->compute ? compute_by_ops(app, in) : compute(app)))
         return;
     lf_node *node = app->tracked ? record(app) : NULL;
     /* The first handle takes over the reference to the node, so it is made last. */
@@ -214,12 +226,13 @@ static void run_checked(application *app, const loft_tensor *in, loft_tensor *ou
     bool derivable = op->vjp || op->vjp_all;
     if (!lf_is_recording() || !lf_is_float_type(app->call.out[0].dtype))
         app->tracked = 0;
-    if (op->composite && (lf_is_on(LOFT_SWITCH_NO_FUSION) || (app->tracked && !derivable))) {
+    if (op->composite && (lf_is_on(LOFT_SWITCH_NO_FUSION) || (app->tracked && !derivable) ||
+                          (op->is_cpu_only && app->device != 0))) {
         run_composite(app, in, out);
         return;
     }
     app->tracked = derivable ? app->tracked : 0;
-    run_primitive(app, out);
+    run_primitive(app, in, out);
 }
 
 void lf_apply_all(const char *function, const lf_op *op, lf_op_attrs attrs, const loft_tensor *in,

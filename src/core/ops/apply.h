@@ -65,6 +65,8 @@ struct lf_op {
     bool (*run)(const lf_op_call *call, lf_launch *launch);
     lf_kernel kernel;
     lf_map map;
+    /* Or other ops compute it, and record nothing. */
+    void (*compute)(const loft_tensor *in, const lf_op_call *call, loft_tensor *out);
 
     /* The gradient of one input, or of all that are wanted. It can have any shape that the input
      * broadcasts to. With neither function, the op records no node. */
@@ -80,6 +82,7 @@ struct lf_op {
 
     /* A fused op's definition. It runs with fusion off, and to record an op with no derivative. */
     void (*composite)(const loft_tensor *in, const lf_op_call *call, loft_tensor *out);
+    bool is_cpu_only; /* any other device runs the composite too */
 
     /* For a leaf that stands for a graph that it has no edges to. It is asked before any pass that
      * meets the node, and refuses if that graph can hide a target. */
@@ -130,6 +133,14 @@ loft_tensor lf_saved_output(const lf_vjp *vjp, int output);
 
 static inline bool lf_wants(const lf_vjp *vjp, int input) {
     return vjp->sum_so_far[input] != NULL;
+}
+
+/* For a derivative whose output i is the gradient of the node's input i: the outputs to skip. */
+static inline unsigned lf_unwanted(const lf_vjp *vjp, int outputs) {
+    unsigned skipped = 0;
+    for (int i = 0; i < outputs; i++)
+        skipped |= lf_wants(vjp, i) ? 0 : OUT(i);
+    return skipped;
 }
 
 /* Of an input whose gradient is wanted. */

@@ -1,26 +1,14 @@
 /* Attention as its callers see it: the checks, and the broadcasting. */
 #include "core/base/options.h"
 #include "core/graph/scope.h"
-#include "core/ops/ops.h"
+#include "core/ops/attention.h"
+#include "core/ops/random.h"
 
-#include "loft/device.h"
 #include "loft/ops.h"
 #include "loft/tensor.h"
 #include "loft/transformer.h"
 
 #include <math.h>
-
-static loft_dims with_matrix(loft_dims leading, int64_t rows, int64_t columns) {
-    leading.at[leading.count++] = rows;
-    leading.at[leading.count++] = columns;
-    return leading;
-}
-
-static loft_dims leading_axes(loft_tensor x) {
-    loft_dims shape = loft_shape(x);
-    shape.count -= 2;
-    return shape;
-}
 
 /* Finds the axes before the matrices, [..., H] and [..., G]. False if the shapes do not fit. */
 static bool find_heads(loft_tensor q, loft_tensor k, loft_tensor v, loft_dims *heads,
@@ -30,8 +18,9 @@ static bool find_heads(loft_tensor q, loft_tensor k, loft_tensor v, loft_dims *h
         return false;
     *heads = LOFT_DIMS(1);
     *groups = LOFT_DIMS(1);
-    lf_broadcast(heads, leading_axes(q));
-    if (!lf_broadcast(groups, leading_axes(k)) || !lf_broadcast(groups, leading_axes(v)))
+    lf_broadcast(heads, lf_leading_axes(loft_shape(q)));
+    if (!lf_broadcast(groups, lf_leading_axes(loft_shape(k))) ||
+        !lf_broadcast(groups, lf_leading_axes(loft_shape(v))))
         return false;
     int64_t H = heads->at[heads->count - 1], G = groups->at[groups->count - 1];
     if (G > 0 && H % G == 0)
@@ -44,13 +33,29 @@ static bool find_heads(loft_tensor q, loft_tensor k, loft_tensor v, loft_dims *h
 }
 
 static loft_tensor spread(loft_tensor x, loft_dims leading) {
-    loft_dims shape = with_matrix(leading, loft_size(x, -2), loft_size(x, -1));
+    loft_dims shape = lf_with_matrix(leading, loft_size(x, -2), loft_size(x, -1));
     return lf_dims_equal(shape, loft_shape(x)) ? x : loft_expand(x, shape);
 }
 
-static loft_tensor by_group(loft_tensor x, loft_dims groups) {
-    int64_t G = groups.at[groups.count - 1], sharers = G ? loft_size(x, -3) / G : 0;
-    return loft_reshape(x, with_matrix(groups, sharers * loft_size(x, -2), loft_size(x, -1)));
+/* The mask as [..., H, L or 1, S]. */
+static loft_tensor spread_mask(loft_tensor mask, loft_dims heads, int64_t L, int64_t S) {
+    loft_dims shape = loft_shape(mask), scores = lf_with_matrix(heads, L, S);
+    if (!lf_broadcasts_to(shape, scores))
+        LF_FAIL(SHAPE, "the mask %s does not broadcast to the scores %s", lf_dims_text(shape).text,
+                lf_dims_text(scores).text);
+    return loft_expand(mask, lf_with_matrix(heads, shape.count < 2 ? 1 : loft_size(mask, -2), S));
+}
+
+static lf_attend_attrs read_attrs(const loft_attend_options *given, int64_t D) {
+    if (!(given->dropout >= 0 && given->dropout <= 1))
+        LF_FAIL(ARGUMENT, "the probability %g is outside 0 to 1", given->dropout);
+    if (!isfinite(given->scale))
+        LF_FAIL(ARGUMENT, "the scale is %g, not a finite number", given->scale);
+    return (lf_attend_attrs){
+        .draws = lf_draws_of(given->dropout > 0 ? given->key : (loft_key){0}, LF_UNIFORM),
+        .scale = given->scale != 0 ? given->scale : 1 / sqrt(fmax(1, (double)D)),
+        .dropout = given->dropout,
+        .causal = given->causal};
 }
 
 loft_tensor loft_attend(loft_tensor queries, loft_tensor keys, loft_tensor values,
@@ -68,36 +73,14 @@ loft_tensor loft_attend(loft_tensor queries, loft_tensor keys, loft_tensor value
                 lf_dims_text(loft_shape(values)).text);
         return LOFT_NONE;
     }
-    int64_t L = loft_size(queries, -2), S = loft_size(keys, -2), D = loft_size(keys, -1);
-    loft_dims shape = with_matrix(heads, L, S);
-    if (given.mask.id && !lf_broadcasts_to(loft_shape(given.mask), shape))
-        LF_FAIL(SHAPE, "the mask %s does not broadcast to the scores %s",
-                lf_dims_text(loft_shape(given.mask)).text, lf_dims_text(shape).text);
-    if (!(given.dropout >= 0 && given.dropout <= 1))
-        LF_FAIL(ARGUMENT, "the probability %g is outside 0 to 1", given.dropout);
-    lf_set_device(loft_device_of(queries).id);
-    loft_tensor scaled = loft_mul_scalar(spread(queries, heads),
-                                         given.scale != 0 ? given.scale : 1 / sqrt((double)D));
-    loft_tensor scores = loft_reshape(
-        loft_matmul(by_group(scaled, groups), loft_transpose(spread(keys, groups), -2, -1)), shape);
-    loft_tensor never = lf_scalar_like(scores, -INFINITY);
+    lf_attrs attrs = {.attend = read_attrs(&given, loft_size(keys, -1))};
+    loft_tensor in[LF_ATTEND_INPUTS] = {spread(queries, heads), spread(keys, groups),
+                                        spread(values, groups)};
     if (given.mask.id)
-        scores = loft_dtype_of(given.mask) == LOFT_BOOL ? loft_where(given.mask, never, scores)
-                                                        : loft_add(scores, given.mask);
-    if (given.causal)
-        scores = loft_where(loft_greater(loft_arange(S), loft_unsqueeze(loft_arange(L), 1)), never,
-                            scores);
-    loft_tensor weights = loft_softmax(scores, -1);
-    if (given.dropout > 0) {
-        loft_tensor stays = loft_greater_equal(loft_uniform(given.key, LOFT_F32, shape, 0, 1),
-                                               loft_scalar(LOFT_F32, given.dropout));
-        weights = lf_mul(given.dropout < 1 ? 1 / (1 - given.dropout) : 0, weights,
-                         loft_cast(stays, loft_dtype_of(weights)));
-    }
-    loft_dims result = with_matrix(heads, L, loft_size(values, -1));
-    if (loft_shape(queries).count + loft_shape(keys).count + loft_shape(values).count == 6)
-        result = lf_dims_without(result, 0);
-    return LF_RESULT(
-        frame,
-        loft_reshape(loft_matmul(by_group(weights, groups), spread(values, groups)), result));
+        in[loft_dtype_of(given.mask) == LOFT_BOOL ? LF_ATTEND_HIDDEN : LF_ATTEND_M] =
+            spread_mask(given.mask, heads, loft_size(queries, -2), loft_size(keys, -2));
+    loft_tensor mixed = lf_attend(in, &attrs);
+    bool has_heads =
+        loft_shape(queries).count > 2 || loft_shape(keys).count > 2 || loft_shape(values).count > 2;
+    return LF_RESULT(frame, has_heads ? mixed : loft_squeeze(mixed, 0));
 }

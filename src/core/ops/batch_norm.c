@@ -74,9 +74,8 @@ static loft_tensor measure_and_defer(loft_tensor *in, lf_norm_attrs norm) {
     return lf_defer((lf_waiting){&lf_norm_op, {.norm = norm}, .absorb = absorb}, in);
 }
 
-/* The vector, or `fallback` for each channel. */
-static loft_tensor channel_vector(loft_tensor vector, loft_tensor x, double fallback) {
-    loft_dims shape = LOFT_DIMS(loft_size(x, 1));
+loft_tensor lf_norm_vector(loft_tensor vector, loft_tensor x, int axis, double fallback) {
+    loft_dims shape = LOFT_DIMS(loft_size(x, axis));
     if (!vector.id)
         return loft_expand(lf_scalar_like(x, fallback), shape);
     if (!lf_dims_equal(loft_shape(vector), shape))
@@ -104,8 +103,8 @@ loft_tensor lf_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, d
     else if (!(eps >= 0))
         LF_FAIL(ARGUMENT, "eps is %g, not 0 or more", eps);
     loft_tensor in[LF_MAX_INPUTS] = {shape.count == 4 ? x : loft_reshape(x, image)};
-    in[LF_NORM_GAMMA] = channel_vector(weight, x, 1);
-    in[LF_NORM_BETA] = channel_vector(bias, x, 0);
+    in[LF_NORM_GAMMA] = lf_norm_vector(weight, x, 1, 1);
+    in[LF_NORM_BETA] = lf_norm_vector(bias, x, 1, 0);
     const lf_waiting *conv = lf_waiting_for(x, lf_conv_op);
     if (conv) {
         lf_bypass(x);
@@ -128,8 +127,8 @@ loft_tensor lf_group_norm(loft_tensor x, int64_t groups, loft_tensor weight, lof
     int64_t pixels = lf_dims_count(lf_dims_without(lf_dims_without(shape, 0), 0));
     loft_tensor in[LF_MAX_INPUTS] = {
         shape.count == 4 ? x : loft_reshape(x, LOFT_DIMS(shape.at[0], shape.at[1], pixels, 1))};
-    in[LF_NORM_GAMMA] = loft_expand(channel_vector(weight, x, 1), vectors);
-    in[LF_NORM_BETA] = loft_expand(channel_vector(bias, x, 0), vectors);
+    in[LF_NORM_GAMMA] = loft_expand(lf_norm_vector(weight, x, 1, 1), vectors);
+    in[LF_NORM_BETA] = loft_expand(lf_norm_vector(bias, x, 1, 0), vectors);
     lf_attrs attrs = {.norm = {eps, LF_NO_POOL, .groups = (int32_t)groups}};
     loft_tensor y;
     if (loft_device_of(x).id == 0 && pixels >= FEWEST_PIXELS)

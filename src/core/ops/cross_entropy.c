@@ -37,9 +37,11 @@ static loft_tensor cross_entropy_vjp(lf_vjp *vjp, int input) {
 }
 
 static void compose_cross_entropy(const loft_tensor *in, const lf_op_call *call, loft_tensor *out) {
-    (void)call;
     loft_tensor picked = loft_gather(loft_log_softmax(in[0], 1), 1, loft_unsqueeze(in[1], 1));
     out[LOSS] = loft_neg(loft_squeeze(picked, 1));
+    out[PROBABILITIES] = loft_softmax(in[0], 1);
+    loft_tensor hot = loft_one_hot(in[1], call->in[0]->shape[1], call->in[0]->dtype);
+    out[MISS] = loft_sub(out[PROBABILITIES], hot);
 }
 
 static const lf_op cross_entropy_op = {"cross_entropy",
@@ -52,6 +54,12 @@ static const lf_op cross_entropy_op = {"cross_entropy",
                                        .vjp = cross_entropy_vjp,
                                        .needs = {OUT(PROBABILITIES) | OUT(MISS)},
                                        .composite = compose_cross_entropy};
+
+lf_class_scores lf_score_classes(loft_tensor logits, loft_tensor labels) {
+    loft_tensor out[3];
+    lf_apply_all(__func__, &cross_entropy_op, LF_NO_ATTRS, (loft_tensor[]){logits, labels}, 0, out);
+    return (lf_class_scores){out[LOSS], out[PROBABILITIES], out[MISS]};
+}
 
 loft_tensor lf_cross_entropy_rows(loft_tensor logits, loft_tensor labels) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);

@@ -188,12 +188,6 @@ static loft_tensor softplus_vjp(point p) {
     return lf_weigh(1, p.g, lf_dying(loft_sigmoid(p.x)));
 }
 
-static loft_tensor gelu_derivative(loft_tensor x, double order);
-
-static loft_tensor gelu_vjp(point p) {
-    return loft_mul(p.g, lf_dying(gelu_derivative(p.x, p.a + 1)));
-}
-
 static loft_tensor relu_vjp(point p) {
     return LF_APPLY(&gate_op, LF_NO_ATTRS, lf_dying(p.g), p.y);
 }
@@ -233,7 +227,6 @@ FUNCTION(sign, LF_MAP_SIGN, 0);
 FUNCTION(tanh, LF_MAP_TANH, IN(0) | OUT(0));
 FUNCTION(sigmoid, LF_MAP_SIGMOID, IN(0));
 FUNCTION(softplus, LF_MAP_SOFTPLUS, IN(0));
-FUNCTION(gelu, LF_MAP_GELU, IN(0));
 FUNCTION(relu, LF_MAP_RELU, OUT(0));
 
 loft_tensor loft_pow_scalar(loft_tensor x, double y) {
@@ -310,15 +303,6 @@ loft_tensor loft_leaky_relu(loft_tensor x, double slope) {
 
 loft_tensor loft_elu(loft_tensor x, double alpha) {
     return LF_APPLY(&elu_op.op, LF_MAP_ATTRS(.a = alpha), x);
-}
-
-static loft_tensor gelu_derivative(loft_tensor x, double order) {
-    return LF_APPLY(&gelu_op.op, LF_MAP_ATTRS(.a = order), x);
-}
-
-loft_tensor loft_gelu(loft_tensor x) {
-    LF_ENTER();
-    return gelu_derivative(x, 0);
 }
 
 loft_tensor loft_silu(loft_tensor x) {

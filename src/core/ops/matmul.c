@@ -1,7 +1,7 @@
 /* Matrix products. */
 #include "core/device/launch.h"
 #include "core/graph/scope.h"
-#include "core/ops/apply.h"
+#include "core/ops/ops.h"
 
 #include "loft/ops.h"
 #include "loft/tensor.h"
@@ -169,6 +169,11 @@ static const lf_op matmul_op = {"matmul",
                                 .kernel = LF_KERNEL_MATMUL,
                                 .vjp = matmul_vjp,
                                 .needs = {IN(Y), IN(X)}};
+
+loft_tensor lf_add_matmul(loft_tensor addend, loft_tensor x, loft_tensor y, bool is_column_major) {
+    return LF_APPLY(&matmul_op, LF_ATTRS(product, .is_column_major = is_column_major), x, y,
+                    addend);
+}
 
 /* x [..., L] times y [L, N], or its transpose, as one product whose rows are all of x's. */
 static loft_tensor multiply_rows(product p, loft_tensor x, loft_tensor y, loft_tensor addend) {

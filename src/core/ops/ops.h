@@ -69,14 +69,27 @@ loft_tensor lf_sum_to(loft_tensor x, loft_dims shape);
 /* `count` elements of an axis, from `start` on and `step` apart, which must exist. */
 loft_tensor lf_take(loft_tensor x, int axis, int64_t start, int64_t count, int64_t step);
 
+/* x y + addend, of matrices. The addend can be LOFT_NONE. */
+loft_tensor lf_add_matmul(loft_tensor addend, loft_tensor x, loft_tensor y, bool is_column_major);
+
 /* Fails unless `index` is int64. */
 bool lf_check_indices(const lf_array *index, const char *what);
+
+/* v - sum(p v) over the last axis, where p is a softmax. */
+loft_tensor lf_centre(loft_tensor p, loft_tensor v);
 
 /* The gradient of the logits, given their softmax p over the last axis and its gradient v. */
 loft_tensor lf_softmax_slope(loft_tensor p, loft_tensor v);
 
 /* logits [N,C], int64 labels [N] -> [N]. */
 loft_tensor lf_cross_entropy_rows(loft_tensor logits, loft_tensor labels);
+
+/* The same losses, with the softmax p [N,C] and `miss`, which is p less the one-hot labels. */
+typedef struct lf_class_scores {
+    loft_tensor losses, p, miss;
+} lf_class_scores;
+
+lf_class_scores lf_score_classes(loft_tensor logits, loft_tensor labels);
 
 /* x [N, C, ...] normalised over each image's groups of channels. Either vector can be LOFT_NONE. */
 loft_tensor lf_group_norm(loft_tensor x, int64_t groups, loft_tensor weight, loft_tensor bias,
@@ -85,6 +98,9 @@ loft_tensor lf_group_norm(loft_tensor x, int64_t groups, loft_tensor weight, lof
 /* As loft_batch_norm. `stats` gets the rows of lf_stat, with no graph. */
 loft_tensor lf_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, double eps,
                           loft_tensor *stats);
+
+/* A norm's weight or bias for an axis of x: the vector, checked, or else `fallback` throughout. */
+loft_tensor lf_norm_vector(loft_tensor vector, loft_tensor x, int axis, double fallback);
 
 /* A vector [C] as [C, 1, ...], for the axis 1 of a tensor of this rank. */
 loft_tensor lf_per_channel(loft_tensor vector, int rank);

@@ -67,15 +67,14 @@ int64_t loft_key_below(loft_key key, int64_t bound) {
 }
 
 static loft_tensor draw(loft_key key, loft_dtype dtype, loft_dims shape, lf_law law) {
-    bool per_lane = key.stream & LF_PER_LANE;
     if (!lf_is_float_type(dtype))
         LF_FAIL(DTYPE, "draws are float32 or float64, not %s", lf_dtype_name(dtype));
     if (lf_status() || !lf_check_shape(shape))
         return LOFT_NONE;
     lf_tensor_desc desc = lf_desc_in(LF_DENSE, dtype, shape);
     desc.device = lf_device_here();
-    lf_attrs attrs = {.random = {law, key.state, key.stream & ~LF_PER_LANE, per_lane}};
-    lf_value *value = lf_value_new(&desc, per_lane ? lf_realm_here()->lanes : 1);
+    lf_attrs attrs = {.random = lf_draws_of(key, law)};
+    lf_value *value = lf_value_new(&desc, attrs.random.per_lane ? lf_realm_here()->lanes : 1);
     if (value)
         lf_run("random",
                &(lf_launch){LF_KERNEL_RANDOM, value->lanes, &attrs, .out = {&value->array}});

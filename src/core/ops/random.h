@@ -3,10 +3,20 @@
 #ifndef LF_RANDOM_H
 #define LF_RANDOM_H
 
+#include "core/graph/realm.h"
 #include "loft/random.h"
 
 static inline bool lf_is_default_key(loft_key key) {
     return key.state == 0 && key.stream == 0;
+}
+
+/* A key as the kernels take it, and the reverse. */
+static inline lf_random_attrs lf_draws_of(loft_key key, lf_law law) {
+    return (lf_random_attrs){law, key.state, key.stream & ~LF_PER_LANE, key.stream & LF_PER_LANE};
+}
+
+static inline loft_key lf_key_of(lf_random_attrs draws) {
+    return (loft_key){draws.key, draws.stream | (draws.per_lane ? LF_PER_LANE : 0)};
 }
 
 /* Another key each time, from this thread's or task's own sequence. */

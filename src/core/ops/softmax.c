@@ -16,7 +16,7 @@ enum {
     OUTPUTS
 };
 
-static loft_tensor centre(loft_tensor p, loft_tensor v), balance(loft_tensor p, loft_tensor v);
+static loft_tensor balance(loft_tensor p, loft_tensor v);
 
 static bool rows_shape(lf_op_call *call) {
     call->out[0] = lf_desc_in(LF_DENSE, call->in[0]->dtype, lf_shape_of(call->in[0]));
@@ -38,7 +38,7 @@ static loft_tensor centre_vjp(lf_vjp *vjp, int input) {
 
 static loft_tensor balance_vjp(lf_vjp *vjp, int input) {
     if (input == 1)
-        return centre(lf_saved_input(vjp, 0), vjp->g);
+        return lf_centre(lf_saved_input(vjp, 0), vjp->g);
     return lf_mul(-1, vjp->g, row_sums(lf_saved_input(vjp, 1)));
 }
 
@@ -57,7 +57,7 @@ static const lf_op balance_op = {"softmax_balance",
                                  .vjp = balance_vjp,
                                  .needs = {IN(1), IN(0)}};
 
-static loft_tensor centre(loft_tensor p, loft_tensor v) {
+loft_tensor lf_centre(loft_tensor p, loft_tensor v) {
     return LF_APPLY(&centre_op, LF_NO_ATTRS, p, v);
 }
 
@@ -66,7 +66,7 @@ static loft_tensor balance(loft_tensor p, loft_tensor v) {
 }
 
 loft_tensor lf_softmax_slope(loft_tensor p, loft_tensor v) {
-    return loft_mul(p, lf_dying(centre(p, v)));
+    return loft_mul(p, lf_dying(lf_centre(p, v)));
 }
 
 static bool softmax_shape(lf_op_call *call) {

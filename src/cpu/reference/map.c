@@ -34,6 +34,7 @@ double lf_reference_function(const lf_map_attrs *map, double x, double y, double
     case LF_MAP_SIGMOID:     return lf_sigmoid(x);
     case LF_MAP_SOFTPLUS:    return maximum(x, 0) + log1p(exp(-fabs(x)));
     case LF_MAP_GELU:        return lf_gelu(x, (int)a);
+    case LF_MAP_TANH_GELU:   return lf_tanh_gelu(x, 0);
     case LF_MAP_SILU:        return lf_weighed(x, lf_sigmoid(x));
     case LF_MAP_ELU:         return x > 0 ? x : a * expm1(x);
     case LF_MAP_RELU:        return maximum(x, 0);
@@ -51,6 +52,8 @@ double lf_reference_function(const lf_map_attrs *map, double x, double y, double
     case LF_MAP_TANH_SLOPE:  return lf_weighed(x, a * lf_sech_squared(b * y));
     case LF_MAP_LEAK:        return y > 0 ? x : a * x;
     case LF_MAP_SILU_SLOPE:  return lf_weighed(x, lf_silu_slope(y));
+    case LF_MAP_GELU_SLOPE:  return x * lf_gelu(y, (int)a);
+    case LF_MAP_TANH_GELU_SLOPE: return x * lf_tanh_gelu(y, (int)a);
     case LF_MAP_ELU_SLOPE:   return x * (y > 0 ? b : a * exp(y));
     case LF_MAP_TIMES_SIN:   return a * x * sin(y);
     case LF_MAP_TIMES_COS:   return a * x * cos(y);

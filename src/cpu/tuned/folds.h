@@ -4,6 +4,10 @@
 
 #include "cpu/tuned/rounding.h"
 
+enum {
+    ROW_RUN = 16 * VEC_SIZE /* elements that are added in `real`, before their sum is in double */
+};
+
 /* As load_some, with `rest` in the other elements. */
 INLINE vec load_padded(const real *from, int count, real rest) {
     static const real_bits places[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};

@@ -2,6 +2,7 @@
 #include "cpu/tuned/gelu.h"
 #include "cpu/tuned/log.h"
 #include "cpu/tuned/sine.h"
+#include "cpu/tuned/tanh_gelu.h"
 
 enum {
     AHEAD = 1024 / sizeof(real) /* so that memory and a long function work at the same time */
@@ -18,7 +19,9 @@ enum {
     ROOT,
     INVERSE_ROOT,
     GELU_SLOPE,
-    GELU_DERIVATIVE
+    GELU_DERIVATIVE,
+    TIMES_GELU_DERIVATIVE,
+    TIMES_TANH_GELU_CURVATURE
 };
 
 INLINE vec truth(vec_mask mask) {
@@ -105,6 +108,16 @@ INLINE vec evaluate(int map, vec x, vec y, vec z, lf_map_attrs constants) {
         return vec_gelu_slope(x);
     case GELU_DERIVATIVE:
         return vec_gelu_derivative(x, (int)a);
+    case LF_MAP_GELU_SLOPE:
+        return x * vec_gelu_slope(y);
+    case TIMES_GELU_DERIVATIVE:
+        return x * vec_gelu_derivative(y, (int)a);
+    case LF_MAP_TANH_GELU:
+        return vec_tanh_gelu(x);
+    case LF_MAP_TANH_GELU_SLOPE:
+        return x * vec_tanh_gelu_slope(y);
+    case TIMES_TANH_GELU_CURVATURE:
+        return x * vec_tanh_gelu_curvature(y);
     case LF_MAP_POWER:
         return vec_pow(x, exponent_of(constants.a));
     case SQUARE:
@@ -237,6 +250,18 @@ static void map_gelu(const lf_map_attrs *map, const patch *p) {
         map_vectors(GELU_DERIVATIVE, 1, *p, *map);
 }
 
+static void map_gelu_slope(const lf_map_attrs *map, const patch *p) {
+    bool is_exact = map->function == LF_MAP_GELU_SLOPE;
+    if (is_exact && map->a == 1)
+        map_vectors(LF_MAP_GELU_SLOPE, 2, *p, *map);
+    else if (is_exact)
+        map_vectors(TIMES_GELU_DERIVATIVE, 2, *p, *map);
+    else if (map->a == 1)
+        map_vectors(LF_MAP_TANH_GELU_SLOPE, 2, *p, *map);
+    else
+        map_vectors(TIMES_TANH_GELU_CURVATURE, 2, *p, *map);
+}
+
 void TUNED(map_patch)(const lf_map_attrs *map, const patch *p) {
     switch (map->function) {
         CASE(LF_MAP_FILL, 0);
@@ -255,6 +280,7 @@ void TUNED(map_patch)(const lf_map_attrs *map, const patch *p) {
         CASE(LF_MAP_TANH, 1);
         CASE(LF_MAP_SIGMOID, 1);
         CASE(LF_MAP_SOFTPLUS, 1);
+        CASE(LF_MAP_TANH_GELU, 1);
         CASE(LF_MAP_SILU, 1);
         CASE(LF_MAP_ELU, 1);
         CASE(LF_MAP_RELU, 1);
@@ -287,6 +313,10 @@ void TUNED(map_patch)(const lf_map_attrs *map, const patch *p) {
         break;
     case LF_MAP_GELU:
         map_gelu(map, p);
+        break;
+    case LF_MAP_GELU_SLOPE:
+    case LF_MAP_TANH_GELU_SLOPE:
+        map_gelu_slope(map, p);
         break;
     case LF_MAP_COUNT:
         LF_UNREACHABLE();

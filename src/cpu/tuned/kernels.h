@@ -15,6 +15,8 @@ lf_cpu_kernel TUNED(conv), TUNED(conv_input), TUNED(conv_weight), TUNED(pool), T
 
 lf_cpu_kernel TUNED(patch_moments), TUNED(stem), TUNED(stem_weight);
 
+lf_cpu_kernel TUNED(row_norm), TUNED(attend);
+
 lf_cpu_kernel TUNED(max), TUNED(argmax), TUNED(cumsum), TUNED(random);
 
 /* For int64 and bool, in the float64 variant alone: MAP; SUM and MAX; and CUMSUM and ARGMAX of an

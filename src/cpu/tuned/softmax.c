@@ -1,12 +1,10 @@
 /* Softmax, its derivatives and cross-entropy. Each keeps the largest p apart from the sum of the
  * others, which is 1 - p with all its digits. */
+#include "cpu/tuned/softmax.h"
+
 #include "core/base/threads.h"
 #include "cpu/tuned/exp.h"
 #include "cpu/tuned/folds.h"
-
-enum {
-    RUN = 16 * VEC_SIZE /* elements that are added in `real`, before their sum is in double */
-};
 
 /* p = exp(x - shift) / (1 + rest). */
 typedef struct row {
@@ -56,7 +54,7 @@ static row softmax_row(real *p, const real *x, int64_t C) {
     double ties = 0;
     for (int64_t c = 0; c < C;) {
         vec sum = {0}, tied = {0};
-        int64_t end = smaller(C, c + RUN);
+        int64_t end = smaller(C, c + ROW_RUN);
         for (; c + VEC_SIZE <= end; c += VEC_SIZE) {
             fetch_ahead(x + c, C);
             fetch_ahead(p + c, C);
@@ -71,6 +69,10 @@ static row softmax_row(real *p, const real *x, int64_t C) {
     r.rest += ties > 0 ? ties - 1 : 0;
     scale_row(p, C, (real)(1 / (1 + r.rest)));
     return r;
+}
+
+void TUNED(softmax_row)(real *p, const real *x, int64_t C) {
+    softmax_row(p, x, C);
 }
 
 static void write_softmax(const lf_launch *launch, int64_t n, int64_t C) {
@@ -115,16 +117,13 @@ static int64_t find_majority(const real *p, int64_t C) {
 }
 
 /* Since p sums to 1, v can be measured from any pivot. From the majority's, its term is 0. */
-static void write_centred(const lf_launch *launch, int64_t n, int64_t C) {
-    const real *p = (const real *)launch->in[0]->data + n * C;
-    const real *v = (const real *)launch->in[1]->data + n * C;
-    real *out = (real *)launch->out[0]->data + n * C;
+void TUNED(centre_row)(real *out, const real *p, const real *v, int64_t C) {
     int64_t majority = find_majority(p, C);
     real pivot = majority < 0 ? 0 : v[majority];
     double total = 0;
-    for (int64_t first = 0; first < C; first += RUN) {
+    for (int64_t first = 0; first < C; first += ROW_RUN) {
         vec sum = {0};
-        for (int64_t c = first; c < smaller(C, first + RUN); c += VEC_SIZE) {
+        for (int64_t c = first; c < smaller(C, first + ROW_RUN); c += VEC_SIZE) {
             int count = (int)smaller(VEC_SIZE, C - c);
             fetch_ahead(p + c, C);
             fetch_ahead(v + c, C);
@@ -139,6 +138,12 @@ static void write_centred(const lf_launch *launch, int64_t n, int64_t C) {
         fetch_ahead(out + c, C);
         store_some(out + c, vec_only(~is_void, own - pivot - (real)total), count);
     }
+}
+
+static void write_centred(const lf_launch *launch, int64_t n, int64_t C) {
+    const real *p = (const real *)launch->in[0]->data + n * C;
+    const real *v = (const real *)launch->in[1]->data + n * C;
+    TUNED(centre_row)((real *)launch->out[0]->data + n * C, p, v, C);
 }
 
 static void write_balanced(const lf_launch *launch, int64_t n, int64_t C) {

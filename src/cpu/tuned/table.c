@@ -37,5 +37,11 @@ const lf_cpu_kernels TUNED(kernels) = {{
     [LF_KERNEL_CENTRE] = TUNED(project),
     [LF_KERNEL_BALANCE] = TUNED(project),
     [LF_KERNEL_CROSS_ENTROPY] = TUNED(cross_entropy),
+    [LF_KERNEL_ROW_NORM] = TUNED(row_norm),
+    [LF_KERNEL_ROW_NORM_GRAD] = TUNED(row_norm),
+    [LF_KERNEL_ROW_NORM_GRAD2] = TUNED(row_norm),
+    [LF_KERNEL_ATTEND] = TUNED(attend),
+    [LF_KERNEL_ATTEND_GRAD] = TUNED(attend),
+    [LF_KERNEL_ATTEND_GRAD2] = TUNED(attend),
     [LF_KERNEL_PROGRAM] = TUNED(program),
 }};

@@ -134,7 +134,8 @@ static const struct {
     const char *name;
     const char *path;
 } headers[] = {{"ops.h", SOURCE_DIR "/include/loft/ops.h"},
-               {"losses.h", SOURCE_DIR "/include/loft/losses.h"}};
+               {"losses.h", SOURCE_DIR "/include/loft/losses.h"},
+               {"transformer.h", SOURCE_DIR "/include/loft/transformer.h"}};
 
 ROW_TEST(every_public_op_and_loss_has_a_row, headers) {
     const char *header = text_of(fopen(row->path, "re"));
@@ -148,7 +149,7 @@ ROW_TEST(every_public_op_and_loss_has_a_row, headers) {
             is_tested |= strstr(rows[i].text, call) != NULL;
         ck_assert_msg(is_tested, "%s) has no row", call);
     }
-    ck_assert_int_gt(found, 10);
+    ck_assert_int_gt(found, 5);
 }
 END_TEST
 
