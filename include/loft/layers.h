@@ -27,6 +27,21 @@ typedef struct loft_linear_options {
 /* weight [out, in], bias [out]. */
 loft_module loft_nn_linear(int64_t in, int64_t out, const loft_linear_options *options);
 
+typedef struct loft_lora_options {
+    size_t size;
+    double alpha;   /* the adapter's output is scaled by alpha / rank; default: the rank */
+    double dropout; /* of the adapter's input */
+    loft_key key;   /* for the first weights */
+} loft_lora_options;
+
+/* Gives a low-rank adapter to each linear layer whose path matches the pattern, such as "*.q_proj",
+ * and freezes every parameter but the adapters': all of it or none. Returns the new parameters.
+ * They have PEFT's names, PATH.lora_A.weight [rank, in] and PATH.lora_B.weight [out, rank], and all
+ * others keep theirs. lora_B starts at zero, so the model computes what it did. Fails as
+ * loft_module_replace does, and for a layer that has a hook. */
+loft_params loft_lora(loft_module model, const char *pattern, int64_t rank,
+                      const loft_lora_options *options);
+
 /* The fields that it shares with loft_window_options mean the same. */
 typedef struct loft_conv_options {
     size_t size;

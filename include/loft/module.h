@@ -29,6 +29,12 @@ typedef struct loft_forward_options {
     loft_params params; /* in place of the parameters and buffers with these names; ties hold */
     loft_norm_mode norm;
     loft_dropout_mode dropout;
+    /* If `taps` is not null, it gets the tensors inside the pass whose names match the pattern
+     * `tap`, with their graphs and in the order of their making. A child's output is named by its
+     * path, such as "layer1.0", and what loft_call_output hands out by its module's path and its
+     * own name: "lstm.c". A name that comes again is numbered: "cell", "cell#1", "cell#2". */
+    const char *tap;
+    loft_params *taps;
 } loft_forward_options;
 
 /* Runs the module in a scope of its own. Inputs after the first can be LOFT_NONE. A stock layer
@@ -45,6 +51,12 @@ loft_params loft_module_state(loft_module module);
 
 /* A submodule, such as "layer1.0". */
 loft_module loft_module_child(loft_module module, const char *path);
+
+/* Puts `child` in the place of the submodule at `path`, at any depth. `model` is a whole model, and
+ * no other module's child. Fails while it runs, and for a path through a module that is shared with
+ * another place. A context or meta-learner that was made before fails from then on, and an
+ * optimizer keeps the parameters that it had. */
+loft_status loft_module_replace(loft_module model, const char *path, loft_module child);
 
 /* Draws the weights of all layers again, and seeds dropout, from `key` and the layers' paths.
  * Without it, weights depend on what the thread has made before. */
@@ -136,6 +148,14 @@ bool loft_call_has(loft_call *call, const char *name);
 loft_tensor loft_call_child(loft_call *call, const char *name, loft_tensor x);
 loft_tensor loft_call_child_with(loft_call *call, const char *name, const loft_tensor *inputs,
                                  int count);
+
+/* The same with a tap, as in loft_forward_options. Names are paths from the child. */
+loft_tensor loft_call_child_tap(loft_call *call, const char *name, const loft_tensor *inputs,
+                                int count, const char *tap, loft_params *taps);
+
+/* Hands out one more tensor with its graph, such as an auxiliary loss, to any caller who taps it.
+ * Fails for a name that is empty, has a dot or is a child's. */
+loft_status loft_call_output(loft_call *call, const char *name, loft_tensor x);
 
 bool loft_call_is_training(loft_call *call);
 

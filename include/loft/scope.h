@@ -34,7 +34,11 @@ loft_tensor loft_yield(loft_tensor x);
 loft_params loft_params_yield(loft_params table);
 
 /* Returns the present value, without a graph, under a handle that no scope owns. It lives until you
- * release it. A kept parameter is only that value: keep its module or optimizer to train on. */
+ * release it. A kept parameter is only that value: keep its module or optimizer to train on.
+ *
+ * This is no way to hand a tensor out of a module's forward or hook for a loss: tap it instead.
+ * Until the scope that ran the module closes, a pass that would need the lost graph fails. To keep
+ * a constant there, keep loft_detach of it. */
 loft_tensor loft_keep(loft_tensor x);
 loft_params loft_params_keep(loft_params table);
 

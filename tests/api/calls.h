@@ -125,7 +125,12 @@ GIVES(MODULE, loft_module_new(OPTIONS(loft_module_def, .kind = NAME, .forward = 
 DOES(loft_module_add_param(M, NAME, T))
 DOES(loft_module_add_buffer(M, NAME, T))
 DOES(loft_module_add_child(M, NAME, M))
+DOES(loft_module_replace(M, NAME, M))
+GIVES(TABLE, loft_lora(M, NAME, AXIS, OPTIONS(loft_lora_options, .alpha = REAL)))
 GIVES(TENSOR, loft_forward(M, T))
+GIVES(TENSOR, loft_forward_with(M, TENSORS, COUNT_OF_THEM,
+                                OPTIONS(loft_forward_options, .tap = NAME,
+                                        .taps = OR_NULL(&(loft_params){0}))))
 GIVES(TENSOR, loft_forward_with(M, TENSORS, COUNT_OF_THEM, FORWARD_OPTIONS))
 GIVES(TABLE, loft_module_params(M))
 GIVES(TABLE, loft_module_buffers(M))

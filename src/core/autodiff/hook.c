@@ -146,8 +146,9 @@ loft_hook loft_on_grad(loft_tensor x, loft_grad_hook *hook, void *user) {
     lf_ref tensor = lf_resolve(x);
     if (!check_hookable(tensor))
         return (loft_hook){0};
-    if (lf_thread.now.scope && lf_thread.now.scope->hook_refusal)
-        LF_FAIL(SCOPE, "%s", lf_thread.now.scope->hook_refusal);
+    if (lf_thread.now.scope && lf_thread.now.scope->runs_module)
+        LF_FAIL(SCOPE, "the hook would end with this forward: use loft_attach_grad_hook, or open a "
+                       "scope for it if the gradient is taken here");
     lf_hook *added = hook_tensor(tensor, hook, user);
     loft_hook handle = {lf_wrap_object(added, &lf_hook_type)};
     if (handle.id)

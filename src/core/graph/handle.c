@@ -169,6 +169,8 @@ void lf_slot_free(lf_slot *slot) {
     slot->dying = false;
     slot->ref = (lf_ref){0};
     slot->object = NULL;
+    slot->stand_in = 0;
+    slot->is_stand_in = false;
     atomic_store_explicit(&slot->generation, generation, memory_order_release);
     if (generation < LAST_GENERATION) /* else it retires, so that no id is ever used twice */
         put_free_slot(slot);
@@ -190,7 +192,7 @@ uint64_t lf_slot_copy(const lf_slot *slot, lf_scope *scope) {
 }
 
 uint64_t lf_slot_hand_over(lf_slot *slot, const lf_scope *from, lf_scope *to) {
-    if (slot->scope != from)
+    if (slot->scope != from || slot->is_stand_in)
         return lf_slot_copy(slot, to);
     slot->dying = false;
     lf_slot_move(slot, to);
@@ -224,13 +226,23 @@ __attribute__((cold)) static void refuse_id(const char *fault, const lf_slot *sl
         LF_FAIL(HANDLE, "the %s's handle is a %s's", type->name, slot->type->name);
 }
 
-lf_slot *lf_slot_find(uint64_t id, const lf_type *type) {
+lf_slot *lf_slot_find_own(uint64_t id, const lf_type *type) {
     lf_slot *slot;
     const char *fault = look_up(id, &slot);
     if (!fault && (type == LF_ANY_TYPE || slot->type == type))
         return slot;
     refuse_id(fault, slot, type);
     return NULL;
+}
+
+/* The slot of the handle's stand-in, if this thread or task can use one; else its own. */
+static lf_slot *stand_in_or_own(lf_slot *slot) {
+    lf_slot *stand_in;
+    return slot && slot->stand_in && !look_up(slot->stand_in, &stand_in) ? stand_in : slot;
+}
+
+lf_slot *lf_slot_find(uint64_t id, const lf_type *type) {
+    return stand_in_or_own(lf_slot_find_own(id, type));
 }
 
 bool loft_is_valid_id(uint64_t id) {
@@ -242,7 +254,7 @@ loft_status loft_release_id(uint64_t id) {
     LF_ENTER_AS("loft_release");
     if (!id)
         return LOFT_OK;
-    lf_slot *slot = lf_slot_find(id, LF_ANY_TYPE);
+    lf_slot *slot = lf_slot_find_own(id, LF_ANY_TYPE);
     if (!slot)
         return LOFT_ERROR_HANDLE;
     if (slot->type->is_scope)
@@ -251,6 +263,9 @@ loft_status loft_release_id(uint64_t id) {
         return LOFT_ERROR_SCOPE;
     if (slot->type->on_release)
         slot->type->on_release(slot->object);
+    lf_slot *stand_in = stand_in_or_own(slot);
+    if (stand_in != slot && realm_of(stand_in) == lf_realm_here()->id)
+        lf_slot_free(stand_in);
     lf_slot_free(slot);
     return LOFT_OK;
 }

@@ -34,15 +34,19 @@ typedef struct lf_slot {
     const lf_type *type; /* null while it is free */
     uint8_t owner;       /* in the memory report, when it was made */
     bool dying;          /* the next op that reads it releases it, and can reuse its buffer */
+    bool is_stand_in;    /* the user never gets its id */
     struct lf_scope *scope;
     struct lf_slot *previous, *next; /* in the scope's list, or the free list */
     lf_ref ref;                      /* of a tensor */
     void *object;                    /* an lf_object; of a tensor, an lf_deferred or null */
     struct lf_scope *opened;         /* if the type is a scope's */
+    uint64_t stand_in; /* of a kept handle: another, which is found in its place while it lasts */
 } lf_slot;
 
 lf_slot *lf_slot_new(const lf_type *type, struct lf_scope *scope, uint64_t realm);
 lf_slot *lf_slot_find(uint64_t id, const lf_type *type);
+/* The same, but a kept handle's own slot, and never its stand-in's. */
+lf_slot *lf_slot_find_own(uint64_t id, const lf_type *type);
 void lf_slot_move(lf_slot *slot, struct lf_scope *scope);
 uint64_t lf_slot_copy(const lf_slot *slot, struct lf_scope *scope);
 void lf_slot_free(lf_slot *slot);

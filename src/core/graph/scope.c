@@ -31,7 +31,8 @@ static void push(lf_scope *scope) {
     scope->outer = lf_thread.now;
     scope->handles = NULL;
     scope->arrays = NULL;
-    scope->hook_refusal = NULL;
+    scope->is_for_user = false;
+    scope->runs_module = false;
     scope->self = NULL;
     scope->name = NULL;
     scope->destroy = NULL;
@@ -41,6 +42,7 @@ static void push(lf_scope *scope) {
 /* Nodes from here on count as made in the user's innermost scope. */
 static void push_for_user(lf_scope *scope) {
     push(scope);
+    scope->is_for_user = true;
     lf_thread.now.scope_start = lf_thread.seq;
     lf_set_deferring(false);
 }

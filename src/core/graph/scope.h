@@ -10,8 +10,8 @@ typedef struct lf_scope {
     lf_execution outer;
     lf_slot *handles;
     struct lf_scope_array *arrays;
-    /* If not null, gradient hooks cannot belong to this scope, and this is the message. */
-    const char *hook_refusal;
+    bool is_for_user; /* the user has opened it, or it is a callback's */
+    bool runs_module; /* it is that of a module's forward or hook */
     /* These are null in a frame. A scope of the user's has a handle, and frees its own memory. */
     lf_slot *self;
     const char *name;

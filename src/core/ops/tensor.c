@@ -5,8 +5,6 @@
 #include "core/graph/handle.h"
 #include "core/ops/ops.h"
 
-#include "loft/scope.h"
-
 #include <inttypes.h>
 #include <math.h>
 
@@ -118,14 +116,4 @@ double loft_item(loft_tensor x) {
     double item = NAN;
     loft_read(x, LOFT_F64, &item, 1);
     return item;
-}
-
-loft_tensor loft_keep(loft_tensor x) {
-    LF_ENTER();
-    lf_value *value = lf_status() ? NULL : lf_value_to_keep(lf_resolve(x).value);
-    lf_slot *slot = value ? lf_slot_new(&lf_tensor_type, NULL, LF_KEPT) : NULL;
-    if (slot)
-        slot->ref.value = lf_value_hold(value, LOFT_MEMORY_KEPT);
-    lf_value_release(value);
-    return (loft_tensor){slot ? lf_slot_id(slot) : 0};
 }

@@ -5,6 +5,7 @@
 #include "core/graph/scope.h"
 #include "core/graph/transaction.h"
 #include "core/graph/variable.h"
+#include "core/ops/keep.h"
 #include "core/ops/ops.h"
 
 #include "loft/scope.h"
@@ -42,7 +43,10 @@ static const lf_entry *entry_at(loft_params table, int index) {
 const char *loft_params_name(loft_params table, int index) {
     LF_ENTER();
     const lf_entry *entry = entry_at(table, index);
-    return entry ? entry->name : "";
+    if (!entry)
+        return "";
+    const lf_table *own = lf_slot_find_own(table.id, &lf_table_type)->object; /* it lasts longest */
+    return own->entries[index].name;
 }
 
 int loft_params_find(loft_params table, const char *name) {
@@ -108,6 +112,13 @@ loft_params loft_params_rename(loft_params table, const char *from, const char *
     return lf_table_wrap(renamed);
 }
 
+static loft_params stand_ins_for(const lf_table *source) {
+    lf_table *table = lf_table_new();
+    for (int i = 0; i < source->count && !lf_status(); i++)
+        lf_table_take(table, source->entries[i].name, lf_stand_in_for(source->entries[i].ref));
+    return lf_table_wrap(table);
+}
+
 loft_params loft_params_keep(loft_params table) {
     LF_ENTER();
     const lf_table *source = lf_use_table(table);
@@ -120,7 +131,11 @@ loft_params loft_params_keep(loft_params table) {
         lf_table_add(kept, source->entries[i].name, (lf_ref){.value = value});
         lf_value_release(value);
     }
-    return kept->broken ? lf_table_wrap(kept) : (loft_params){lf_keep_object(kept, &lf_table_type)};
+    if (kept->broken)
+        return lf_table_wrap(kept);
+    uint64_t id = lf_keep_object(kept, &lf_table_type);
+    lf_scope *caller = lf_stand_in_scope();
+    return (loft_params){caller ? lf_set_stand_in(id, stand_ins_for(source).id, caller) : id};
 }
 
 static bool check_switch(loft_grad_switch gradients) {

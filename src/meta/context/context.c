@@ -284,6 +284,7 @@ static loft_key next_key(const lf_context *context, uint64_t purpose, uint64_t *
 
 loft_tensor loft_inner_forward_with(loft_inner inner, const loft_tensor *inputs, int count,
                                     const loft_forward_options *options) {
+    loft_params *taps = lf_clear_taps(options);
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     lf_context *context = context_with_model(inner);
     if (!context)
@@ -304,6 +305,8 @@ loft_tensor loft_inner_forward_with(loft_inner inner, const loft_tensor *inputs,
         context->support = lf_object_retain(forward.found);
     }
     lf_object_release(forward.found);
+    if (taps)
+        *taps = LF_TABLE_RESULT(frame, *taps);
     return LF_RESULT(frame, output);
 }
 

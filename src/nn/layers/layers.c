@@ -5,6 +5,7 @@
 #include "loft/scope.h"
 #include "loft/tensor.h"
 #include "nn/layers/layer.h"
+#include "nn/layers/linear.h"
 #include "nn/module/forward.h"
 
 #include <inttypes.h>
@@ -63,10 +64,21 @@ loft_module loft_nn_sequential(const loft_module *layers, int count) {
     return LF_MODULE_RESULT(frame, chain);
 }
 
-static loft_tensor run_linear(loft_call *call, void *user) {
-    (void)user;
-    return loft_linear(loft_call_input(call, 0), loft_call_get(call, "weight"),
-                       lf_call_get_optional(call, "bias"));
+loft_tensor lf_run_linear(loft_call *call, void *settings) {
+    loft_tensor weight = loft_call_get(call, "weight");
+    if (((const lf_linear *)settings)->is_transposed)
+        weight = loft_transpose(weight, 0, 1);
+    return loft_linear(loft_call_input(call, 0), weight, lf_call_get_optional(call, "bias"));
+}
+
+loft_module lf_bare_linear(lf_linear settings, lf_init_fn *init) {
+    return LF_LAYER("linear", lf_run_linear, init, settings);
+}
+
+bool lf_is_linear(const lf_module *module) {
+    const lf_member *weight = lf_module_find(module, "weight");
+    return module->def.forward == lf_run_linear && weight && weight->variable &&
+           lf_output_desc(weight->variable, 0)->shape.count == 2;
 }
 
 static loft_tensor init_with_zero_bias(const char *name, loft_tensor present, loft_key key,
@@ -79,9 +91,8 @@ static loft_tensor init_with_zero_bias(const char *name, loft_tensor present, lo
 static loft_module new_linear(int64_t in, int64_t out, bool no_bias, bool zero_bias) {
     if (!lf_check_size("in", in) || !lf_check_size("out", out))
         return LF_NO_MODULE;
-    double bound = 1 / sqrt((double)in);
-    loft_module layer = LF_LAYER("linear", run_linear,
-                                 zero_bias ? init_with_zero_bias : lf_init_within_bound, bound);
+    loft_module layer = lf_bare_linear((lf_linear){1 / sqrt((double)in)},
+                                       zero_bias ? init_with_zero_bias : lf_init_within_bound);
     lf_module_add_weight(layer, "weight", LF_COLUMN_MAJOR, LOFT_DIMS(out, in));
     if (!no_bias)
         lf_module_add_weight(layer, "bias", LF_DENSE, LOFT_DIMS(out));

@@ -10,6 +10,7 @@
 #include "loft/ops.h"
 #include "loft/scope.h"
 #include "loft/tensor.h"
+
 static loft_tensor call_forward(loft_call *call) {
     const loft_module_def *def = &call->module->def;
     if (!def->forward)
@@ -53,7 +54,22 @@ static loft_tensor run_call(loft_call call) {
         !check_same_hooks(call.module))
         return LOFT_NONE;
     bool hooked = call.module->forward_hooks || call.module->backward_hooks;
-    return hooked ? lf_call_hooked(&call, call_forward) : call_forward(&call);
+    loft_tensor output = hooked ? lf_call_hooked(&call, call_forward) : call_forward(&call);
+    if (call.taps)
+        lf_offer(call.taps, &call.forward->tapped, NULL, output);
+    return output;
+}
+
+/* With one more tap, unless `taps` is null. */
+static loft_tensor run_tapped(loft_call call, const char *pattern, loft_params *taps) {
+    if (pattern && !taps)
+        LF_FAIL(ARGUMENT, "the tap \"%s\" needs a place for its table: set `taps`", pattern);
+    if (!taps)
+        return run_call(call);
+    call.taps = lf_tap_open(pattern, call.taps);
+    loft_tensor output = run_call(call);
+    *taps = lf_tap_close(call.taps, &call.forward->tapped);
+    return lf_status() ? LOFT_NONE : output;
 }
 
 bool lf_check_modes(loft_norm_mode norm, loft_dropout_mode dropout) {
@@ -122,19 +138,31 @@ loft_tensor lf_run_forward(lf_forward *forward, lf_module *module, const loft_te
     }
     if (count > 0 && inputs && loft_is_valid(inputs[0]))
         lf_set_device(loft_device_of(inputs[0]).id);
-    loft_tensor output = run_call((loft_call){forward, module, 0, inputs, count});
+    loft_tensor output =
+        run_tapped((loft_call){forward, module, 0, inputs, count}, given.tap, given.taps);
     if (output.id)
         lf_find_ref(output); /* no deferred op leaves a pass */
     forward->binding = by_name.next;
     lf_dict_free(&places);
     lf_dict_free(&forward->counts);
-
+    lf_tapped_free(&forward->tapped);
+    if (given.taps)
+        *given.taps = LF_TABLE_RESULT(frame, *given.taps);
     return LF_RESULT(frame, output);
+}
+
+loft_params *lf_clear_taps(const loft_forward_options *options) {
+    bool has_taps = options && options->size > offsetof(loft_forward_options, taps);
+    if (!has_taps || !options->taps)
+        return NULL;
+    *options->taps = LOFT_NO_PARAMS;
+    return options->taps;
 }
 
 loft_tensor loft_forward_with(loft_module module, const loft_tensor *inputs, int count,
                               const loft_forward_options *options) {
     LF_ENTER();
+    lf_clear_taps(options);
     lf_module *found = lf_use_module(module);
     if (!found)
         return LOFT_NONE;
@@ -189,26 +217,55 @@ loft_tensor lf_call_get_optional(loft_call *call, const char *name) {
     return loft_call_has(call, name) ? loft_call_get(call, name) : LOFT_NONE;
 }
 
-loft_tensor lf_call_member(loft_call *call, const lf_member *child, const loft_tensor *inputs,
-                           int count) {
+/* `name` is the child's own, or a path to it. */
+static loft_tensor run_child(loft_call *call, const char *name, const lf_member *child, const loft_tensor *inputs,
+                             int count, const char *tap, loft_params *taps) {
     lf_module_path path = {child->name, call->path == 0, lf_thread.now.module};
     lf_thread.now.module = &path;
-    loft_tensor output = run_call((loft_call){
-        call->forward, child->child, lf_hash_text(call->path, child->name), inputs, count});
+    loft_call below = {call->forward, child->child, lf_hash_text(call->path, child->name), inputs,
+                       count, lf_taps_below(call->taps, name)};
+    loft_tensor output = run_tapped(below, tap, taps);
+    lf_object_release(below.taps);
     lf_thread.now.module = path.outer;
     return output;
+}
+
+loft_tensor lf_call_member(loft_call *call, const lf_member *child, const loft_tensor *inputs,
+                           int count) {
+    return run_child(call, child->name, child, inputs, count, NULL, NULL);
+}
+
+loft_tensor loft_call_child_tap(loft_call *call, const char *name, const loft_tensor *inputs,
+                                int count, const char *tap, loft_params *taps) {
+    LF_ENTER();
+    if (taps)
+        *taps = LOFT_NO_PARAMS;
+    const lf_member *member = require_member(call, name, true);
+    return member ? run_child(call, name, member, inputs, count, tap, taps) : LOFT_NONE;
 }
 
 loft_tensor loft_call_child_with(loft_call *call, const char *name, const loft_tensor *inputs,
                                  int count) {
     LF_ENTER();
-    const lf_member *member = require_member(call, name, true);
-    return member ? lf_call_member(call, member, inputs, count) : LOFT_NONE;
+    return loft_call_child_tap(call, name, inputs, count, NULL, NULL);
 }
 
 loft_tensor loft_call_child(loft_call *call, const char *name, loft_tensor x) {
     LF_ENTER();
     return loft_call_child_with(call, name, &x, 1);
+}
+
+loft_status loft_call_output(loft_call *call, const char *name, loft_tensor x) {
+    LF_ENTER();
+    if (lf_status() || !check_call(call) || !lf_check_member_name(name) ||
+        !lf_slot_find(x.id, &lf_tensor_type))
+        return lf_status();
+    const lf_member *namesake = lf_module_find(call->module, name);
+    if (namesake && namesake->child)
+        return LF_FAIL(ARGUMENT, "\"%s\" names a child of the %s, and so that child's output", name,
+                       call->module->def.kind);
+    lf_offer(call->taps, &call->forward->tapped, name, x);
+    return lf_status();
 }
 
 bool loft_call_is_training(loft_call *call) {

@@ -3,6 +3,7 @@
 #define LF_FORWARD_H
 
 #include "nn/module/module.h"
+#include "nn/module/taps.h"
 
 /* What all the calls of one forward pass share. */
 typedef struct lf_forward {
@@ -17,6 +18,7 @@ typedef struct lf_forward {
     lf_table *found;
     bool in_context;
     lf_dict counts; /* of the ids given out, by path */
+    lf_tapped_list tapped;
 } lf_forward;
 
 struct loft_call {
@@ -25,11 +27,15 @@ struct loft_call {
     uint64_t path; /* a hash */
     const loft_tensor *inputs;
     int input_count;
+    lf_tap *taps; /* null if nobody has asked for tensors from inside it */
 };
 
 /* The options override what `forward` has. The caller releases forward->found. */
 loft_tensor lf_run_forward(lf_forward *forward, lf_module *module, const loft_tensor *inputs,
                            int count, const loft_forward_options *options);
+
+/* Where the options want their table of taps, which is null until a pass has succeeded; or null. */
+loft_params *lf_clear_taps(const loft_forward_options *options);
 
 bool lf_check_modes(loft_norm_mode norm, loft_dropout_mode dropout);
 

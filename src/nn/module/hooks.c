@@ -83,7 +83,8 @@ loft_tensor lf_call_hooked(loft_call *call, loft_tensor (*run)(loft_call *call))
     lf_node *entry = NULL;
     if (module->backward_hooks && inputs[0].id)
         inputs[0] = enter(&entry, module, inputs[0]);
-    loft_call inner = {call->forward, module, call->path, inputs, call->input_count};
+    loft_call inner = *call;
+    inner.inputs = inputs;
     loft_tensor output = run(&inner);
     for (lf_hook *hook = lf_object_retain(module->forward_hooks); hook; hook = lf_next_hook(hook)) {
         loft_tensor returned = call_hook(hook, inputs[0], output);

@@ -7,8 +7,8 @@
 /* Opens the frame of a forward function or of a module's hook. */
 #define LF_MODULE_CALLBACK(frame)                                                                  \
     LF_CALLBACK(frame);                                                                            \
-    (frame).hook_refusal = "the hook would end with this forward: use loft_attach_grad_hook, or "  \
-                           "open a scope for it if the gradient is taken here"
+    (frame).runs_module = true
+
 /* Calls `run` between the hooks of the call's module. */
 loft_tensor lf_call_hooked(loft_call *call, loft_tensor (*run)(loft_call *call));
 

@@ -18,6 +18,8 @@ const lf_type lf_module_type = {"module"};
 
 static void clear_member(const lf_member *member) {
     lf_node_release(member->variable);
+    if (member->child)
+        member->child->parents--;
     lf_object_release(member->child);
 }
 
@@ -127,6 +129,8 @@ bool lf_module_put(lf_module *module, lf_member added) {
     *member = (lf_member){old.name, lf_node_retain(added.variable), lf_object_retain(child),
                           added.is_given};
     module->edits++;
+    if (child)
+        child->parents++;
     clear_member(&old);
     if (child && !child->sealed) /* other threads can be reading a sealed one */
         child->sealed = true;
@@ -152,13 +156,17 @@ void lf_module_unpin(lf_module *const *module) {
     lf_object_release(*module);
 }
 
+bool lf_check_member_name(const char *name) {
+    if (name && *name && !strchr(name, '.'))
+        return true;
+    return LF_REFUSE(ARGUMENT, "the name \"%s\" is empty or has a dot", name ? name : "");
+}
+
 static lf_module *open_for(loft_module handle, const char *name) {
     lf_module *module = lf_use_module(handle);
-    if (!module || !lf_may_change(module->origin, "a module"))
+    if (!module || !lf_may_change(module->origin, "a module") || !lf_check_member_name(name))
         return NULL;
-    if (!name || !*name || strchr(name, '.'))
-        LF_FAIL(ARGUMENT, "the name \"%s\" is empty or has a dot", name ? name : "");
-    else if (module->sealed)
+    if (module->sealed)
         LF_FAIL(ARGUMENT, "the %s is another module's child: add \"%s\" before that",
                 module->def.kind, name);
     else if (module->pins > 0)
@@ -249,6 +257,12 @@ void lf_module_add_statistic(loft_module module, const char *name, loft_dtype dt
         add_drawn(module, name, lf_desc_in(LF_DENSE, dtype, shape), LOFT_MEMORY_BUFFERS);
 }
 
+bool lf_check_depth(int depth) {
+    if (depth < DEEPEST)
+        return true;
+    return LF_REFUSE(ARGUMENT, "modules nest at most %d deep", DEEPEST);
+}
+
 loft_status loft_module_add_child(loft_module module, const char *name, loft_module child) {
     LF_ENTER();
     lf_module *parent = open_for(module, name), *added = lf_use_module(child);
@@ -256,8 +270,8 @@ loft_status loft_module_add_child(loft_module module, const char *name, loft_mod
         return lf_status();
     if (parent == added)
         return LF_FAIL(ARGUMENT, "a module cannot be its own child");
-    if (added->depth >= DEEPEST)
-        return LF_FAIL(ARGUMENT, "modules nest at most %d deep", DEEPEST);
+    if (!lf_check_depth(added->depth))
+        return lf_status();
     if (added->sealed || lf_check_inside(added->origin, "the parent of a module"))
         lf_module_put(parent, (lf_member){(char *)name, .child = added});
     return lf_status();

@@ -37,6 +37,7 @@ typedef struct lf_module {
     int depth;       /* of the tree below it */
     uint64_t edits;  /* of its members */
     bool sealed;     /* it is a child, so its members are fixed, and no tree can contain itself */
+    atomic_int parents; /* how many members of living modules it is */
     atomic_int pins; /* while it has any, its members are fixed too */
     lf_hook *forward_hooks, *backward_hooks;
     loft_key seed;
@@ -65,6 +66,12 @@ lf_module *lf_module_new(const loft_module_def *def);
 
 /* loft_module_new for a stock layer. */
 loft_module lf_layer_new(const loft_module_def *def, int most_inputs);
+
+/* Fails for a name that is empty or has a dot. */
+bool lf_check_member_name(const char *name);
+
+/* Fails unless a tree of this depth can have a parent. */
+bool lf_check_depth(int depth);
 
 /* Adds or replaces a member, copying its name and retaining its variable or child. */
 bool lf_module_put(lf_module *module, lf_member added);
