@@ -16,7 +16,7 @@ LIBLOFT = [
     *UNDER_BACK_ENDS,
     *("core/device", "core/value", "core/graph", "core/ops", "core/formula"),
     *("core/autodiff", "core/params", "core/trace", "core/inspect"),
-    *("nn/module", "nn/losses", "nn/layers", "nn/optim"),
+    *("nn/module", "nn/losses", "nn/layers", "nn/language", "nn/optim"),
     *("mpi", "meta/context", "meta/tasks", "meta/unroll", "meta/implicit", "meta/algorithms"),
 ]
 ORDERS = [
@@ -25,6 +25,7 @@ ORDERS = [
     [*UNDER_BACK_ENDS, "mpi"],
     LIBLOFT,
     ["data/io", "data/tensors", "data/checkpoint", "data/image", "data/dataset", "data/labelled"],
+    ["data/io", "data/tensors", "data/pretrained"],
 ]
 
 # Derivatives are written with ops, so ops use one another.

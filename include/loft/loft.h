@@ -13,6 +13,7 @@
 #include "loft/implicit.h"
 #include "loft/init.h"
 #include "loft/inner.h"
+#include "loft/language.h"
 #include "loft/layers.h"
 #include "loft/losses.h"
 #include "loft/memory.h"

@@ -1,5 +1,5 @@
 # libloft-data: files and data sets. It uses libloft's public API alone. Each subfolder includes
-# only those before it: io, tensors, checkpoint, image, dataset, labelled.
+# only those before it: io, tensors, checkpoint, image, dataset, labelled, pretrained.
 set(modules libpng libjpeg libarchive jansson zlib libutf8proc)
 string(JOIN " " loft_data_modules ${modules})
 set(loft_data_modules ${loft_data_modules} PARENT_SCOPE)

@@ -120,6 +120,11 @@ GIVES(MODULE, loft_model_basic_block(SIZE, SIZE, AXIS, NARROW))
 GIVES(MODULE, loft_model_cifar_resnet(FLAG ? 8 : AXIS, SIZE, SIZE, NARROW))
 GIVES(MODULE,
       FLAG ? loft_model_resnet12(SIZE, SIZE, NARROW) : loft_model_resnet18(SIZE, SIZE, NARROW))
+GIVES(MODULE, (FLAG ? loft_model_gpt2
+                    : loft_model_llama)(OPTIONS(loft_language_options, .vocabulary = SIZE,
+                                                .context = SIZE, .width = 4, .layers = AXIS,
+                                                .heads = AXIS, .key_heads = FLAG ? 0 : AXIS)))
+GIVES(TENSOR, loft_next_tokens(T, T))
 GIVES(MODULE, loft_module_new(OPTIONS(loft_module_def, .kind = NAME, .forward = OR_NULL(as_forward),
                                       .init = OR_NULL(as_init))))
 DOES(loft_module_add_param(M, NAME, T))

@@ -32,6 +32,15 @@ const char *lf_safetensors_text(const lf_safetensors *reader, const char *key);
 /* As loft_safetensors_load. */
 loft_params lf_safetensors_read(const lf_safetensors *reader);
 
+/* For a file too large to read at once: makes all of that function's checks, and then reads its
+ * tensors one by one. */
+bool lf_safetensors_check(const lf_safetensors *reader);
+loft_tensor lf_safetensors_read_one(const lf_safetensors *reader, const char *name);
+
+/* Whether two stored tensors have the same type and the same bytes. */
+bool lf_safetensors_agree(const lf_safetensors *first, const char *name,
+                          const lf_safetensors *second, const char *other_name);
+
 /* As loft_safetensors_save, but without a table, which cannot be made while an error is pending.
  * The names must differ. */
 bool lf_safetensors_write(lf_source source, const lf_stored *tensors, int count,

@@ -123,13 +123,18 @@ static bool describe(const lf_safetensors *r, const char *name, json_t *fields, 
     return true;
 }
 
+static bool read_data(const lf_safetensors *r, int64_t offset, char *data, size_t size) {
+    if (fseeko(r->file, r->data_start + offset, SEEK_SET) == 0 &&
+        fread(data, 1, size, r->file) == size)
+        return true;
+    return LF_REFUSE(r->source, IO, "its data cannot be read");
+}
+
 static loft_tensor read_tensor(const lf_safetensors *r, const entry *e) {
     char *data = lf_room_for_elements(r->source, *e->type, e->count);
     if (!data)
         return LOFT_NONE;
-    if (fseeko(r->file, r->data_start + e->first, SEEK_SET) != 0 ||
-        fread(data, (size_t)e->type->bytes, (size_t)e->count, r->file) != (size_t)e->count)
-        LF_REFUSE(r->source, IO, "its data cannot be read");
+    read_data(r, e->first, data, (size_t)(e->end - e->first));
     loft_tensor tensor = lf_tensor_of_elements(r->source, *e->type, e->shape, e->count, data);
     free(data);
     return tensor;
@@ -154,26 +159,43 @@ static bool check_overlaps(const lf_safetensors *r, entry *entries, int count) {
     return true;
 }
 
-/* Returns how many there are, or 0. They are in the header's order, and null after an error. */
-static int read_tensors(const lf_safetensors *r, const char **names, loft_tensor *tensors) {
+/* All the entries, in the order of their data, for free(); or null. */
+static entry *list_entries(const lf_safetensors *r, int *count) {
     entry *entries = lf_data_allocate(r->source, json_object_size(r->header), sizeof *entries);
-    int count = 0;
     bool fine = entries != NULL;
+    *count = 0;
     for (void *at = json_object_iter(r->header); at && fine;
          at = json_object_iter_next(r->header, at)) {
         const char *name = json_object_iter_key(at);
         if (!strcmp(name, LF_METADATA_KEY))
             continue;
-        names[count] = name;
-        entries[count] = (entry){name, count};
-        fine = describe(r, name, json_object_iter_value(at), &entries[count]);
-        count++;
+        entries[*count] = (entry){name, *count};
+        fine = describe(r, name, json_object_iter_value(at), &entries[*count]);
+        *count += 1;
     }
-    fine = fine && check_overlaps(r, entries, count);
-    for (int i = 0; fine && i < count && !loft_error_status(); i++)
-        tensors[entries[i].number] = read_tensor(r, &entries[i]);
+    if (fine && check_overlaps(r, entries, *count))
+        return entries;
     free(entries);
-    return fine ? count : 0;
+    *count = 0;
+    return NULL;
+}
+
+/* This comes last, so that a file that is cut short is named as such. */
+static bool verify_data(const lf_safetensors *r) {
+    return !loft_error_status() &&
+           (!r->has_checksum || lf_verify_data(r->source, r->file, r->data_start, r->data_crc));
+}
+
+/* Returns how many there are, or 0. They are in the header's order, and null after an error. */
+static int read_tensors(const lf_safetensors *r, const char **names, loft_tensor *tensors) {
+    int count;
+    entry *entries = list_entries(r, &count);
+    for (int i = 0; i < count && !loft_error_status(); i++) {
+        names[entries[i].number] = entries[i].name;
+        tensors[entries[i].number] = read_tensor(r, &entries[i]);
+    }
+    free(entries);
+    return count;
 }
 
 loft_params lf_safetensors_read(const lf_safetensors *reader) {
@@ -181,16 +203,46 @@ loft_params lf_safetensors_read(const lf_safetensors *reader) {
     const char **names = lf_data_allocate(reader->source, most, sizeof *names);
     loft_tensor *tensors = lf_data_allocate(reader->source, most, sizeof *tensors);
     int count = names && tensors ? read_tensors(reader, names, tensors) : 0;
-    /* Last, so that a file that is cut short is named as such. */
-    if (reader->has_checksum && !loft_error_status())
-        lf_verify_data(reader->source, reader->file, reader->data_start, reader->data_crc);
     loft_params table =
-        loft_error_status() ? LOFT_NO_PARAMS : loft_params_from(names, tensors, count);
+        verify_data(reader) ? loft_params_from(names, tensors, count) : LOFT_NO_PARAMS;
     for (int i = count - 1; i >= 0; i--)
         loft_release(tensors[i]);
     free(names);
     free(tensors);
     return table;
+}
+
+bool lf_safetensors_check(const lf_safetensors *reader) {
+    int count;
+    free(list_entries(reader, &count));
+    return verify_data(reader);
+}
+
+static bool find_entry(const lf_safetensors *r, const char *name, entry *e) {
+    return describe(r, name, json_object_get(r->header, name), e);
+}
+
+loft_tensor lf_safetensors_read_one(const lf_safetensors *reader, const char *name) {
+    entry e;
+    return find_entry(reader, name, &e) ? read_tensor(reader, &e) : LOFT_NONE;
+}
+
+bool lf_safetensors_agree(const lf_safetensors *first, const char *name,
+                          const lf_safetensors *second, const char *other_name) {
+    entry x, y;
+    if (!find_entry(first, name, &x) || !find_entry(second, other_name, &y) || x.type != y.type ||
+        x.count != y.count)
+        return false;
+    char blocks[2][1 << 14];
+    for (int64_t at = 0; at < x.end - x.first; at += (int64_t)sizeof *blocks) {
+        size_t left = (size_t)(x.end - x.first - at);
+        size_t size = left < sizeof *blocks ? left : sizeof *blocks;
+        if (!read_data(first, x.first + at, blocks[0], size) ||
+            !read_data(second, y.first + at, blocks[1], size) ||
+            memcmp(blocks[0], blocks[1], size) != 0)
+            return false;
+    }
+    return true;
 }
 
 loft_params loft_safetensors_load(const char *path) {
