@@ -54,6 +54,10 @@ def fits(digits: int) -> list[Fit]:
         Fit("MILLS", f"{normal} = P(t / (t + 1) - 1/2)", -0.5, far, mills, lambda v: 0.25),
         Fit("LOG_MILLS", "The logarithm of the same", -0.5, far,
             lambda v: mp.log(mills(v)), lambda v: 1),
+        Fit("ERF", "erf(x) = x + x P(x^2)", 0, 1,
+            of_root(lambda x: mp.erf(x) / x - 1), of_root(lambda x: x / mp.erf(x))),
+        Fit("LOG_ERFC", "erf(1 + u) = 1 - exp(P(u))", 0, 3 if digits == 24 else 5,
+            lambda u: mp.log(mp.erfc(1 + u)), lambda u: mp.erfc(1 + u) / mp.erf(1 + u)),
     ]  # fmt: skip
 
 

@@ -73,7 +73,7 @@ typedef enum loft_status {
     LOFT_ERROR_IO,
     LOFT_ERROR_FORMAT, /* a file's contents */
     LOFT_ERROR_DEVICE, /* a GPU that is missing or has failed, or tensors on two devices */
-    LOFT_ERROR_SOLVER  /* it has diverged, or met negative curvature */
+    LOFT_ERROR_SOLVER  /* it has diverged, or met negative curvature or a singular matrix */
 } loft_status;
 
 typedef enum loft_dtype {

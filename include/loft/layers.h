@@ -48,15 +48,24 @@ typedef struct loft_conv_options {
     int stride, pad, dilation, groups;
     bool no_bias;
     int kernel_w, stride_w, dilation_w, pad_w;
+    int64_t output_pad, output_pad_w;
+    bool reflect; /* it pads as loft_pad_reflect; not for a transposed convolution */
 } loft_conv_options;
 
-/* weight [out, in / groups, kernel, kernel], bias [out]. */
+/* weight [out, in / groups, kernel, kernel], with one axis less in 1-D; bias [out]. */
+loft_module loft_nn_conv1d(int64_t in, int64_t out, int kernel, const loft_conv_options *options);
 loft_module loft_nn_conv2d(int64_t in, int64_t out, int kernel, const loft_conv_options *options);
+
+/* The same with weight [in, out / groups, kernel, kernel]. */
+loft_module loft_nn_conv_transpose1d(int64_t in, int64_t out, int kernel,
+                                     const loft_conv_options *options);
+loft_module loft_nn_conv_transpose2d(int64_t in, int64_t out, int kernel,
+                                     const loft_conv_options *options);
 
 typedef struct loft_batch_norm_options {
     size_t size;
     double eps;      /* default 1e-5 */
-    double momentum; /* default 0.1; LOFT_NORM_RUNNING leaves the statistics as they are */
+    double momentum; /* default 0.1; for 0, run with LOFT_NORM_UNTRACKED */
     bool no_affine;
     bool no_running_stats;
 } loft_batch_norm_options;
@@ -88,8 +97,17 @@ typedef struct loft_instance_norm_options {
 /* For [N,C,...]. It keeps no running statistics. */
 loft_module loft_nn_instance_norm(int64_t channels, const loft_instance_norm_options *options);
 
+typedef struct loft_embedding_options {
+    size_t size;
+    /* This row starts as zeros, and gets no gradient from the layer. It can count from the end. */
+    bool has_padding_row;
+    int64_t padding_row;
+} loft_embedding_options;
+
 /* int64 [...] -> [..., features]. weight [count, features]. */
 loft_module loft_nn_embedding(int64_t count, int64_t features);
+loft_module loft_nn_embedding_with(int64_t count, int64_t features,
+                                   const loft_embedding_options *options);
 
 typedef struct loft_recurrent_options {
     size_t size;
@@ -142,8 +160,18 @@ typedef struct loft_transformer_options {
 loft_module loft_nn_transformer_layer(int64_t features, int64_t heads, int64_t hidden,
                                       double dropout, const loft_transformer_options *options);
 
+loft_module loft_nn_max_pool1d(int kernel, const loft_window_options *options);
+loft_module loft_nn_avg_pool1d(int kernel, const loft_window_options *options);
 loft_module loft_nn_max_pool2d(int kernel, const loft_window_options *options);
 loft_module loft_nn_avg_pool2d(int kernel, const loft_window_options *options);
+
+/* As the ops of the same names, for [N,C,L] and [N,C,H,W]. */
+loft_module loft_nn_adaptive_max_pool(loft_dims size);
+loft_module loft_nn_adaptive_avg_pool(loft_dims size);
+loft_module loft_nn_upsample(double factor, const loft_resize_options *options);
+
+/* loft_pad_reflect, at both ends of each axis after [N,C]. */
+loft_module loft_nn_reflection_pad(int64_t pad);
 
 /* [N,C,H,W] -> [N,C]. */
 loft_module loft_nn_global_avg_pool(void);

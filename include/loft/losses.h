@@ -6,8 +6,10 @@
 
 LOFT_BEGIN_API_
 
-/* logits [N,C], and int64 labels [N] or probabilities [N,C] -> [N]. Fails for a label outside
- * [0, C). A class whose probability or weight is 0 adds nothing, even with a logit of -inf. */
+/* logits [..., C], and int64 labels [...] or probabilities [..., C] -> [...]. The classes are the
+ * last axis, as in a language model's [B,T,V], where PyTorch has them second. Fails for a label
+ * outside [0, C). A class whose probability or weight is 0 adds nothing, even with a logit of -inf.
+ */
 loft_tensor loft_cross_entropy_each(loft_tensor logits, loft_tensor target);
 loft_tensor loft_cross_entropy(loft_tensor logits, loft_tensor target);
 
@@ -16,6 +18,10 @@ typedef struct loft_cross_entropy_options {
     bool each;
     double label_smoothing;
     loft_tensor class_weights; /* [C]. With labels, the mean divides by their weights' sum. */
+    /* A position with this label, such as PyTorch's -100, has the loss 0 and does not count in the
+     * mean. The mean of no positions is NaN, with a gradient of 0. */
+    bool has_ignored_label;
+    int64_t ignored_label;
 } loft_cross_entropy_options;
 
 loft_tensor loft_cross_entropy_with(loft_tensor logits, loft_tensor target,

@@ -14,7 +14,8 @@ typedef enum loft_norm_mode {
     LOFT_NORM_BATCH,   /* this batch's own, which also update the running statistics */
     LOFT_NORM_RUNNING, /* the running statistics, or the batch's if the layer keeps none */
     LOFT_NORM_SUPPORT, /* in a context: as BATCH, and the context remembers them with their graph */
-    LOFT_NORM_FROZEN   /* in a context: those of its last SUPPORT pass */
+    LOFT_NORM_FROZEN,  /* in a context: those of its last SUPPORT pass */
+    LOFT_NORM_UNTRACKED /* this batch's own, which leave the running statistics alone */
 } loft_norm_mode;
 
 /* The default is ON in training mode, else OFF. */

@@ -24,13 +24,17 @@ loft_tensor loft_pow_scalar(loft_tensor x, double y);
 
 loft_tensor loft_square(loft_tensor x);
 loft_tensor loft_sqrt(loft_tensor x);
+/* 1 / sqrt(x). */
+loft_tensor loft_rsqrt(loft_tensor x);
 loft_tensor loft_exp(loft_tensor x);
 loft_tensor loft_log(loft_tensor x);
 loft_tensor loft_log1p(loft_tensor x);
 loft_tensor loft_sin(loft_tensor x);
 loft_tensor loft_cos(loft_tensor x);
+loft_tensor loft_erf(loft_tensor x);
 loft_tensor loft_abs(loft_tensor x);
 loft_tensor loft_sign(loft_tensor x);
+loft_tensor loft_floor(loft_tensor x);
 /* The slope is 1 on [low, high], ends included. A limit can be infinite. */
 loft_tensor loft_clamp(loft_tensor x, double low, double high);
 /* Any type; on masks they are "and" and "or". Equal operands share the gradient. */
@@ -63,13 +67,17 @@ loft_tensor loft_cast(loft_tensor x, loft_dtype dtype);
 /* The same elements, with no graph. */
 loft_tensor loft_detach(loft_tensor x);
 
-/* Reductions over `axes`, which stay with size 1 if `keep_axes`. sum and max take int64 too. */
+/* Reductions over `axes`, which stay with size 1 if `keep_axes`. sum, max and min take int64 too.
+ */
 loft_tensor loft_sum_over(loft_tensor x, loft_dims axes, bool keep_axes);
 loft_tensor loft_mean_over(loft_tensor x, loft_dims axes, bool keep_axes);
 /* Divides by the count less `correction`: 1 is PyTorch's default, 0 the biased variance. */
 loft_tensor loft_var_over(loft_tensor x, loft_dims axes, int correction, bool keep_axes);
-/* As torch.amax: equal maxima share the gradient. Fails over an empty axis. */
+/* The root of that. Its derivatives at 0 are 0. */
+loft_tensor loft_std_over(loft_tensor x, loft_dims axes, int correction, bool keep_axes);
+/* As torch.amax and torch.amin: equal extremes share the gradient. Fail over an empty axis. */
 loft_tensor loft_max_over(loft_tensor x, loft_dims axes, bool keep_axes);
+loft_tensor loft_min_over(loft_tensor x, loft_dims axes, bool keep_axes);
 /* The 2-norm. Its derivatives at 0 are 0, but a smooth function of it, such as its square, has its
  * true curvature there. */
 loft_tensor loft_norm_over(loft_tensor x, loft_dims axes, bool keep_axes);
@@ -80,14 +88,22 @@ loft_tensor loft_logsumexp_over(loft_tensor x, loft_dims axes, bool keep_axes);
 loft_tensor loft_sum(loft_tensor x);
 loft_tensor loft_mean(loft_tensor x);
 loft_tensor loft_max(loft_tensor x);
+loft_tensor loft_min(loft_tensor x);
 loft_tensor loft_norm(loft_tensor x);
 
-/* int64, without `axis`: the first maximum. argmax and cumsum take int64 too. */
+/* int64, without `axis`: the first maximum or minimum. These and cumsum take int64 too. */
 loft_tensor loft_argmax(loft_tensor x, int axis);
+loft_tensor loft_argmin(loft_tensor x, int axis);
 loft_tensor loft_cumsum(loft_tensor x, int axis);
 /* A row of -inf has the softmax 0. */
 loft_tensor loft_softmax(loft_tensor x, int axis);
 loft_tensor loft_log_softmax(loft_tensor x, int axis);
+
+/* The elements in order along an axis; and only the `count` largest, or least, from that end on.
+ * Floats and int64. NaN is the largest, and equal elements keep their order. `indices`, unless it
+ * is null, gets their int64 places on the axis. */
+loft_tensor loft_sort(loft_tensor x, int axis, bool descending, loft_tensor *indices);
+loft_tensor loft_topk(loft_tensor x, int64_t count, int axis, bool largest, loft_tensor *indices);
 
 /* Shapes and indexing take any type. One size in reshape can be -1, for "the rest". */
 loft_tensor loft_reshape(loft_tensor x, loft_dims shape);
@@ -106,9 +122,18 @@ loft_tensor loft_slice(loft_tensor x, int axis, int64_t start, int64_t end, int6
 loft_tensor loft_select(loft_tensor x, int axis, int64_t index);
 loft_tensor loft_concat(const loft_tensor *parts, int count, int axis);
 loft_tensor loft_stack(const loft_tensor *parts, int count, int axis);
+/* Cuts x into `count` parts. `sizes` add up to the axis's size; null stands for equal ones. On
+ * failure, the parts are LOFT_NONE. */
+loft_status loft_split_along(loft_tensor x, int axis, const int64_t *sizes, int count,
+                             loft_tensor *parts);
 /* Adds `before` and `after` copies of `value` on one axis. */
 loft_tensor loft_pad(loft_tensor x, int axis, int64_t before, int64_t after, double value);
+/* Pads with x's mirror image, without repeating the edge. Each amount is below the axis's size. */
+loft_tensor loft_pad_reflect(loft_tensor x, int axis, int64_t before, int64_t after);
 loft_tensor loft_flip(loft_tensor x, int axis);
+/* x [..., M, N] with zeros above, or below, a diagonal. The main one is 0, and 1 lies above it. */
+loft_tensor loft_tril(loft_tensor x, int64_t diagonal);
+loft_tensor loft_triu(loft_tensor x, int64_t diagonal);
 
 /* Indices are int64, and one outside [0, size) is an error that gives it. gather's index has x's
  * rank and the result's shape. scatter_add, for floats and int64, adds `source` into a copy of
@@ -123,13 +148,19 @@ loft_tensor loft_one_hot(loft_tensor labels, int64_t classes, loft_dtype dtype);
 loft_tensor loft_matmul(loft_tensor x, loft_tensor y);
 /* x [..., in], weight [out, in], bias [out] or LOFT_NONE -> [..., out]. */
 loft_tensor loft_linear(loft_tensor x, loft_tensor weight, loft_tensor bias);
+/* The x for which a x = b, as torch.linalg.solve: a [..., M, M], b [..., M, N] -> [..., M, N], with
+ * leading axes broadcast. b is vectors if it is [M], or has a's shape less the last axis. Fails
+ * with LOFT_ERROR_SOLVER for a singular matrix: one with a pivot of 0, or of no more than rounding
+ * errors. */
+loft_tensor loft_solve(loft_tensor a, loft_tensor b);
 /* Along `axis`, which is dropped. Each norm is at least 1e-8. */
 loft_tensor loft_cosine_similarity(loft_tensor x, loft_tensor y, int axis);
 /* x [..., M, D], y [..., N, D] -> [..., M, N]: the Euclidean distance of every pair of rows. Its
  * derivatives at distance 0 are as loft_norm's. It holds M N D differences. */
 loft_tensor loft_cdist(loft_tensor x, loft_tensor y);
 
-/* A window over an image. A `_w` field sets the horizontal value apart from the vertical one. */
+/* A window over an image. A `_w` field sets the horizontal value apart from the vertical one. An op
+ * fails for a field that it has no use for. */
 typedef struct loft_window_options {
     size_t size;
     int stride; /* default: 1 for a convolution, the kernel's size for a pool */
@@ -138,6 +169,12 @@ typedef struct loft_window_options {
     int groups;   /* convolutions only; default 1 */
     int stride_w, dilation_w;
     int pad_w; /* default: `pad`; LOFT_NO_PAD for none */
+    /* Transposed convolutions only: more pixels at the end, fewer than the stride or the dilation.
+     */
+    int64_t output_pad, output_pad_w; /* the second as pad_w */
+    int kernel_w;                     /* pools only */
+    bool ceil_mode;                   /* pools only: a last window can hang over the end */
+    bool skip_pad;                    /* averages only: PyTorch's count_include_pad=False */
 } loft_window_options;
 
 #define LOFT_NO_PAD (-1)
@@ -146,10 +183,59 @@ typedef struct loft_window_options {
 loft_tensor loft_conv2d(loft_tensor x, loft_tensor weight, loft_tensor bias,
                         const loft_window_options *options);
 
+/* x [N,C,H,W], weight [C,K/groups,R,S], bias [K] or LOFT_NONE -> [N,K,P,Q], where
+ * P = (H - 1) stride - 2 pad + dilation (R - 1) + output_pad + 1. */
+loft_tensor loft_conv_transpose2d(loft_tensor x, loft_tensor weight, loft_tensor bias,
+                                  const loft_window_options *options);
+
 /* [N,C,H,W] -> [N,C,P,Q], with pad <= kernel / 2. Max-pool takes the first maximum in row-major
- * order, and the average counts padding as zeros. */
+ * order, and the average counts padding as zeros unless `skip_pad`. */
 loft_tensor loft_max_pool2d(loft_tensor x, int kernel, const loft_window_options *options);
 loft_tensor loft_avg_pool2d(loft_tensor x, int kernel, const loft_window_options *options);
+
+/* The same four for x [N,C,L], and weights without the axis R. */
+loft_tensor loft_conv1d(loft_tensor x, loft_tensor weight, loft_tensor bias,
+                        const loft_window_options *options);
+loft_tensor loft_conv_transpose1d(loft_tensor x, loft_tensor weight, loft_tensor bias,
+                                  const loft_window_options *options);
+loft_tensor loft_max_pool1d(loft_tensor x, int kernel, const loft_window_options *options);
+loft_tensor loft_avg_pool1d(loft_tensor x, int kernel, const loft_window_options *options);
+
+/* Pools whose result has the given `size`: LOFT_DIMS(P, Q) for x [N,C,H,W], or one number for
+ * [N,C,L]. Here and in resizing, a size is at most 2^20. */
+loft_tensor loft_adaptive_max_pool(loft_tensor x, loft_dims size);
+loft_tensor loft_adaptive_avg_pool(loft_tensor x, loft_dims size);
+
+typedef struct loft_resize_options {
+    size_t size;
+    bool bilinear;      /* in place of the nearest pixel; linear, for [N,C,L] */
+    bool align_corners; /* bilinear only: the first and last pixels' centres stay where they are */
+} loft_resize_options;
+
+/* PyTorch's interpolate, of x [N,C,H,W] or [N,C,L]: to a size, or by a factor on each axis, which
+ * can be below 1. The size is then rounded down. */
+loft_tensor loft_resize(loft_tensor x, loft_dims size, const loft_resize_options *options);
+loft_tensor loft_upsample(loft_tensor x, double factor, const loft_resize_options *options);
+
+/* What a grid finds outside the image: PyTorch's padding_mode. */
+typedef enum loft_outside {
+    LOFT_OUTSIDE_ZEROS,
+    LOFT_OUTSIDE_BORDER,
+    LOFT_OUTSIDE_REFLECTION
+} loft_outside;
+
+typedef struct loft_grid_options {
+    size_t size;
+    bool nearest;       /* in place of bilinear */
+    bool align_corners; /* -1 and 1 are the centres of the outer pixels, and not their edges */
+    loft_outside outside;
+} loft_grid_options;
+
+/* x [N,C,H,W], grid [N,P,Q,2] -> [N,C,P,Q]: x at each point of the grid. A point is (horizontal,
+ * vertical), from (-1, -1) at the top left to (1, 1). */
+loft_tensor loft_grid_sample(loft_tensor x, loft_tensor grid, const loft_grid_options *options);
+/* theta [N,2,3] -> [N,height,width,2]: the grid of theta (horizontal, vertical, 1). */
+loft_tensor loft_affine_grid(loft_tensor theta, int64_t height, int64_t width, bool align_corners);
 
 /* x [N,C], [N,C,L] or [N,C,H,W], normalised with the batch's own statistics, which are functions
  * of x in every derivative. weight and bias are [C] or LOFT_NONE. Fails for one value a channel. */

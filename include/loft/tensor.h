@@ -19,6 +19,9 @@ loft_tensor loft_full_like(loft_tensor x, double value);
 /* int64 [count]: 0, 1, ..., count - 1. */
 loft_tensor loft_arange(int64_t count);
 
+/* The identity matrix [size, size]. */
+loft_tensor loft_eye(loft_dtype dtype, int64_t size);
+
 /* The functions below work while an error is pending. For a bad handle they record an error, and
  * return an empty shape, -1, LOFT_F32 or NaN. A negative axis counts from the end. */
 loft_dims loft_shape(loft_tensor x);

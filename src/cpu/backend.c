@@ -12,13 +12,17 @@ static lf_cpu_kernel *const reference_kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_MAP] = lf_reference_map,
     [LF_KERNEL_SUM] = lf_reference_sum,
     [LF_KERNEL_LENGTH] = lf_reference_length,
-    [LF_KERNEL_MAX] = lf_reference_max,
+    [LF_KERNEL_MAX] = lf_reference_extreme,
+    [LF_KERNEL_MIN] = lf_reference_extreme,
     [LF_KERNEL_ARGMAX] = lf_reference_argmax,
+    [LF_KERNEL_SORT] = lf_reference_sort,
     [LF_KERNEL_CUMSUM] = lf_reference_cumsum,
     [LF_KERNEL_GATHER] = lf_reference_gather,
     [LF_KERNEL_SCATTER_ADD] = lf_reference_scatter_add,
     [LF_KERNEL_RANDOM] = lf_reference_random,
     [LF_KERNEL_MATMUL] = lf_reference_matmul,
+    [LF_KERNEL_LU] = lf_reference_lu,
+    [LF_KERNEL_SOLVE] = lf_reference_solve,
     [LF_KERNEL_CONV] = lf_reference_conv,
     [LF_KERNEL_CONV_INPUT] = lf_reference_conv_input,
     [LF_KERNEL_CONV_WEIGHT] = lf_reference_conv_weight,
@@ -27,6 +31,8 @@ static lf_cpu_kernel *const reference_kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_UNPOOL] = lf_reference_unpool,
     [LF_KERNEL_AVG_POOL] = lf_reference_avg_pool,
     [LF_KERNEL_AVG_UNPOOL] = lf_reference_avg_unpool,
+    [LF_KERNEL_SAMPLE] = lf_reference_sample,
+    [LF_KERNEL_UNSAMPLE] = lf_reference_sample,
     [LF_KERNEL_NORM_STATS] = lf_reference_norm_stats,
     [LF_KERNEL_NORM] = lf_reference_norm,
     [LF_KERNEL_NORM_GRAD] = lf_reference_norm_grad,
@@ -104,7 +110,7 @@ const lf_instruction_set *lf_cpu_chosen_set(void) {
 static bool takes_wholes(lf_kernel kernel) {
     return kernel == LF_KERNEL_MAP || kernel == LF_KERNEL_SUM || kernel == LF_KERNEL_MAX ||
            kernel == LF_KERNEL_ARGMAX || kernel == LF_KERNEL_CUMSUM || kernel == LF_KERNEL_GATHER ||
-           kernel == LF_KERNEL_SCATTER_ADD;
+           kernel == LF_KERNEL_SCATTER_ADD || kernel == LF_KERNEL_SORT;
 }
 
 /* The float type of the first output decides, or else that of the first input that is there. The

@@ -114,6 +114,15 @@ static loft_status upload(lf_backend *self, void *device, const void *host, size
     return leave(gpu);
 }
 
+static void report_fault(lf_gpu *gpu, const lf_fault *fault) {
+    const char *when = "in an earlier op; nothing has been updated since";
+    if (fault->is_singular)
+        lf_gpu_fail(gpu, LOFT_ERROR_SOLVER, "a matrix is singular, %s", when);
+    else
+        lf_gpu_fail(gpu, LOFT_ERROR_INDEX, "the %s %" PRId64 " is outside [0, %" PRId64 "), %s",
+                    fault->is_label ? "label" : "index", fault->index, fault->size, when);
+}
+
 static loft_status download(lf_backend *self, void *host, const void *device, size_t bytes) {
     lf_gpu *gpu = enter(self);
     lf_fault fault = {0};
@@ -130,10 +139,7 @@ static loft_status download(lf_backend *self, void *host, const void *device, si
     if (lf_gpu_check(gpu, cudaStreamSynchronize(gpu->stream), "earlier work") && fault.is_set) {
         lf_gpu_check(gpu, cudaMemsetAsync(self->fault, 0, sizeof fault, gpu->stream),
                      "clearing a fault");
-        lf_gpu_fail(gpu, LOFT_ERROR_INDEX,
-                    "the %s %" PRId64 " is outside [0, %" PRId64 "), in an earlier op; nothing "
-                    "has been updated since",
-                    fault.is_label ? "label" : "index", fault.index, fault.size);
+        report_fault(gpu, &fault);
     }
     return leave(gpu);
 }
@@ -143,19 +149,38 @@ static loft_status synchronize(lf_backend *self) {
 }
 
 static lf_gpu_kernel *const kernels[LF_KERNEL_COUNT] = {
-    [LF_KERNEL_MAP] = lf_gpu_map,           [LF_KERNEL_SUM] = lf_gpu_reduce,
-    [LF_KERNEL_MAX] = lf_gpu_reduce,        [LF_KERNEL_ARGMAX] = lf_gpu_reduce,
-    [LF_KERNEL_CUMSUM] = lf_gpu_cumsum,     [LF_KERNEL_GATHER] = lf_gpu_index,
-    [LF_KERNEL_SCATTER_ADD] = lf_gpu_index, [LF_KERNEL_RANDOM] = lf_gpu_random,
-    [LF_KERNEL_MATMUL] = lf_gpu_matmul,     [LF_KERNEL_CONV] = lf_gpu_conv,
-    [LF_KERNEL_CONV_INPUT] = lf_gpu_conv,   [LF_KERNEL_CONV_WEIGHT] = lf_gpu_conv,
-    [LF_KERNEL_MAX_POOL] = lf_gpu_pool,     [LF_KERNEL_POOL_PICK] = lf_gpu_pool,
-    [LF_KERNEL_UNPOOL] = lf_gpu_pool,       [LF_KERNEL_AVG_POOL] = lf_gpu_pool,
-    [LF_KERNEL_AVG_UNPOOL] = lf_gpu_pool,   [LF_KERNEL_NORM_STATS] = lf_gpu_norm,
-    [LF_KERNEL_NORM] = lf_gpu_norm,         [LF_KERNEL_NORM_GRAD] = lf_gpu_norm,
-    [LF_KERNEL_NORM_GRAD2] = lf_gpu_norm,   [LF_KERNEL_CROSS_ENTROPY] = lf_gpu_cross_entropy,
-    [LF_KERNEL_LENGTH] = lf_gpu_reduce,     [LF_KERNEL_SOFTMAX] = lf_gpu_softmax,
-    [LF_KERNEL_CENTRE] = lf_gpu_softmax,    [LF_KERNEL_BALANCE] = lf_gpu_softmax,
+    [LF_KERNEL_MAP] = lf_gpu_map,
+    [LF_KERNEL_SUM] = lf_gpu_reduce,
+    [LF_KERNEL_MAX] = lf_gpu_reduce,
+    [LF_KERNEL_ARGMAX] = lf_gpu_reduce,
+    [LF_KERNEL_CUMSUM] = lf_gpu_cumsum,
+    [LF_KERNEL_GATHER] = lf_gpu_index,
+    [LF_KERNEL_SCATTER_ADD] = lf_gpu_index,
+    [LF_KERNEL_RANDOM] = lf_gpu_random,
+    [LF_KERNEL_MATMUL] = lf_gpu_matmul,
+    [LF_KERNEL_CONV] = lf_gpu_conv,
+    [LF_KERNEL_CONV_INPUT] = lf_gpu_conv,
+    [LF_KERNEL_CONV_WEIGHT] = lf_gpu_conv,
+    [LF_KERNEL_MAX_POOL] = lf_gpu_pool,
+    [LF_KERNEL_POOL_PICK] = lf_gpu_pool,
+    [LF_KERNEL_UNPOOL] = lf_gpu_pool,
+    [LF_KERNEL_AVG_POOL] = lf_gpu_pool,
+    [LF_KERNEL_AVG_UNPOOL] = lf_gpu_pool,
+    [LF_KERNEL_NORM_STATS] = lf_gpu_norm,
+    [LF_KERNEL_NORM] = lf_gpu_norm,
+    [LF_KERNEL_NORM_GRAD] = lf_gpu_norm,
+    [LF_KERNEL_NORM_GRAD2] = lf_gpu_norm,
+    [LF_KERNEL_CROSS_ENTROPY] = lf_gpu_cross_entropy,
+    [LF_KERNEL_LENGTH] = lf_gpu_reduce,
+    [LF_KERNEL_SOFTMAX] = lf_gpu_softmax,
+    [LF_KERNEL_CENTRE] = lf_gpu_softmax,
+    [LF_KERNEL_BALANCE] = lf_gpu_softmax,
+    [LF_KERNEL_MIN] = lf_gpu_reduce,
+    [LF_KERNEL_SORT] = lf_gpu_sort,
+    [LF_KERNEL_LU] = lf_gpu_lu,
+    [LF_KERNEL_SOLVE] = lf_gpu_solve,
+    [LF_KERNEL_SAMPLE] = lf_gpu_sample,
+    [LF_KERNEL_UNSAMPLE] = lf_gpu_sample,
 };
 
 /* Any other memory could be freed or out of date by the time of a replay. */

@@ -14,9 +14,10 @@
 extern "C" {
 #endif
 
-/* In device memory: an index from the first kernel that has found any out of range. */
+/* In device memory: what the first kernel to fail has found, an index out of range or a singular
+ * matrix. */
 typedef struct lf_fault {
-    uint8_t is_set, is_label;
+    uint8_t is_set, is_label, is_singular;
     int64_t index, size;
 } lf_fault;
 
@@ -79,7 +80,8 @@ void lf_graph_disown(lf_gpu *gpu, lf_graph *graph);
 /* The kernels of core/backend/backend.h. */
 typedef void lf_gpu_kernel(lf_gpu *gpu, const lf_launch *launch);
 lf_gpu_kernel lf_gpu_map, lf_gpu_random, lf_gpu_reduce, lf_gpu_cumsum, lf_gpu_index, lf_gpu_softmax,
-    lf_gpu_cross_entropy, lf_gpu_pool, lf_gpu_norm, lf_gpu_matmul, lf_gpu_conv;
+    lf_gpu_cross_entropy, lf_gpu_pool, lf_gpu_norm, lf_gpu_matmul, lf_gpu_conv, lf_gpu_sort,
+    lf_gpu_lu, lf_gpu_solve, lf_gpu_sample;
 
 /* Broadcasts `from`, or zeros if it is null, unless that is the very memory of `to`. */
 void lf_gpu_copy(lf_gpu *gpu, const lf_array *from, const lf_array *to, int lanes);

@@ -190,7 +190,7 @@ struct index_range {
         if (index >= 0 && index < size)
             return true;
         if (!fault->is_set)
-            *fault = {1, of_labels, index, size};
+            *fault = {1, of_labels, 0, index, size};
         return false;
     }
 };

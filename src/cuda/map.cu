@@ -112,7 +112,8 @@ struct analysis {
         case LF_MAP_HYPOT: case LF_MAP_TANH_SLOPE: case LF_MAP_SILU: case LF_MAP_ELU:
         case LF_MAP_LEAK: case LF_MAP_SILU_SLOPE: case LF_MAP_ELU_SLOPE: case LF_MAP_TIMES_SIN:
         case LF_MAP_TIMES_COS: case LF_MAP_TANH_GELU: case LF_MAP_GELU_SLOPE:
-        case LF_MAP_TANH_GELU_SLOPE:
+        case LF_MAP_TANH_GELU_SLOPE: case LF_MAP_RSQRT: case LF_MAP_ERF: case LF_MAP_BELL:
+        case LF_MAP_FLOOR:
             return true;
         case LF_MAP_FILL: case LF_MAP_COPY: case LF_MAP_AFFINE: case LF_MAP_CLAMP: case LF_MAP_ABS:
         case LF_MAP_SIGN: case LF_MAP_RELU: case LF_MAP_ADD: case LF_MAP_MUL: case LF_MAP_MINIMUM:
@@ -131,6 +132,14 @@ struct analysis {
         switch (map) {
         case LF_MAP_SQRT:
             return sqrt(x);
+        case LF_MAP_RSQRT:
+            return 1 / sqrt(x);
+        case LF_MAP_ERF:
+            return erf(x);
+        case LF_MAP_BELL:
+            return (T)exp(-(double)x * x);
+        case LF_MAP_FLOOR:
+            return floor(x);
         case LF_MAP_EXP:
             return exp(x);
         case LF_MAP_LOG:

@@ -1,4 +1,4 @@
-/* Sums, lengths, maxima and running sums over axes. */
+/* Sums, lengths, extremes and running sums over axes. */
 #include "core/backend/scalar.h"
 #include "cuda/launch.cuh"
 
@@ -81,6 +81,7 @@ template <class T> struct maximising : over_axes<T> {
         int64_t place; /* -1 for none */
     };
     bool wants_place;
+    T sign; /* -1 for a minimum */
 
     __device__ static Total nothing() {
         return {0, -1};
@@ -91,10 +92,10 @@ template <class T> struct maximising : over_axes<T> {
         return (a.place < b.place ? beats(b.value, a.value) : !beats(a.value, b.value)) ? b : a;
     }
     __device__ Total term(int64_t output, int64_t i) const {
-        return {(T)this->term_at(output, i), i};
+        return {sign * (T)this->term_at(output, i), i};
     }
     __device__ void finish(int64_t output, Total best) const {
-        wants_place ? this->store(output, best.place) : this->store(output, best.value);
+        wants_place ? this->store(output, best.place) : this->store(output, sign * best.value);
     }
 };
 
@@ -138,8 +139,10 @@ void lf_gpu_reduce(lf_gpu *gpu, const lf_launch *launch) {
             reduce(gpu, measuring<T>{axes, launch->attrs->sum}, outputs.count(), terms.count(),
                    adjacent);
         else
-            reduce(gpu, maximising<T>{axes, launch->kernel == LF_KERNEL_ARGMAX}, outputs.count(),
-                   terms.count(), adjacent);
+            reduce(gpu,
+                   maximising<T>{axes, launch->kernel == LF_KERNEL_ARGMAX,
+                                 T(launch->kernel == LF_KERNEL_MIN ? -1 : 1)},
+                   outputs.count(), terms.count(), adjacent);
     });
 }
 

@@ -1,5 +1,6 @@
 /* Kernels under a sliding window: pools, and im2col. Those that go back from windows to pixels
  * gather, so they need no atomics. */
+#include "core/backend/pixels.h"
 #include "cuda/launch.cuh"
 
 namespace {
@@ -28,6 +29,18 @@ struct geometry {
             return -1;
         return p < P && q < Q ? (n * P + p) * Q + q : -1;
     }
+
+    __device__ lf_reach reach_of(int axis, int64_t output) const {
+        return lf_reach_of(&window, axis, output, axis ? W : H, axis ? Q : P);
+    }
+
+    /* The first of a pool's windows that end after a pixel, along one axis. */
+    __device__ int64_t first_past(int axis, int64_t pixel) const {
+        if (window.adapts)
+            return axis ? pixel * Q / W : pixel * P / H;
+        int64_t beyond = pixel + window.pad[axis] - window.size[axis];
+        return beyond < 0 ? 0 : beyond / window.stride[axis] + 1;
+    }
 };
 
 template <class T, class Winner> struct pooling : geometry {
@@ -41,17 +54,17 @@ template <class T, class Winner> struct pooling : geometry {
         int64_t out = ((n * P + p) * Q + q) * C + c,
                 winner = is_max || !winners.data ? -1 : (int64_t)winners(lane, out);
         T result = 0;
-        for (int r = 0; r < window.size[0]; r++) {
-            for (int s = 0; s < window.size[1]; s++) {
-                int64_t pixel = pixel_of(n, p, q, r, s), place = (int64_t)r * window.size[1] + s;
-                if (pixel < 0)
-                    continue;
+        lf_reach down = reach_of(0, p), across = reach_of(1, q);
+        for (int64_t r = down.first; r < down.end; r++) {
+            for (int64_t s = across.first; s < across.end; s++) {
+                int64_t pixel = (n * H + down.origin + r) * W + across.origin + s;
+                int64_t place = r * window.size[1] + s;
                 T x = large(lane, pixel * C + c);
                 winner = is_max && (winner < 0 || beats(x, result)) ? place : winner;
                 result = !winners.data ? result + x : winner == place ? x : result;
             }
         }
-        small(lane, out) = winners.data ? result : result / ((T)window.size[0] * (T)window.size[1]);
+        small(lane, out) = winners.data ? result : result / (T)(down.counted * across.counted);
         if (is_max)
             winners(lane, out) = (Winner)winner;
     }
@@ -65,16 +78,18 @@ template <class T, class Winner> struct spreading : geometry {
         int64_t c = split_off(lane, C), w = split_off(lane, W), h = split_off(lane, H),
                 n = split_off(lane, N);
         T total = 0;
-        for (int r = 0; r < window.size[0]; r++) {
-            for (int s = 0; s < window.size[1]; s++) {
-                int64_t from = window_of(n, h, w, r, s);
-                if (from >= 0 && (!winners.data ||
-                                  winners(lane, from * C + c) == (int64_t)r * window.size[1] + s))
-                    total += small(lane, from * C + c);
+        for (int64_t p = first_past(0, h); p < P && reach_of(0, p).origin <= h; p++) {
+            for (int64_t q = first_past(1, w); q < Q && reach_of(1, q).origin <= w; q++) {
+                lf_reach down = reach_of(0, p), across = reach_of(1, q);
+                int64_t from = ((n * P + p) * Q + q) * C + c;
+                int64_t place = (h - down.origin) * window.size[1] + w - across.origin;
+                if (!winners.data)
+                    total += small(lane, from) / (T)(down.counted * across.counted);
+                else if (winners(lane, from) == place)
+                    total += small(lane, from);
             }
         }
-        large(lane, ((n * H + h) * W + w) * C + c) =
-            winners.data ? total : total / ((T)window.size[0] * (T)window.size[1]);
+        large(lane, ((n * H + h) * W + w) * C + c) = total;
     }
 };
 

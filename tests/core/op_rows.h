@@ -124,3 +124,57 @@ ROW(gelu_tanh, loft_gelu_tanh(x))
 ROW(rotary, loft_rotary(x, y, z))
 ROW(linear_cross_entropy_each, loft_linear_cross_entropy_each(x, y, LOFT_NONE, z, 1))
 ROW(linear_cross_entropy_bias, loft_linear_cross_entropy_each(x, y, loft_select(y, 1, 0), z, -100))
+ROW(rsqrt, loft_rsqrt(x))
+ROW(erf, loft_erf(x))
+ROW(floor, loft_mul(x, loft_floor(x)))
+ROW(std_over, loft_std_over(x, LOFT_DIMS(0, 2), 1, false))
+ROW(min, loft_min(x))
+ROW(min_over, loft_min_over(x, LOFT_DIMS(1), true))
+ROW(argmin, loft_argmin(x, 1))
+ROW(sort, (x = loft_sort(x, 1, false, &y), times_places(x, y)))
+ROW(topk, (x = loft_topk(x, 3, -1, true, &y), times_places(x, y)))
+ROW(split, (loft_split_along(x, 1, (int64_t[]){1, 0, 4}, 3, parts), loft_mul(parts[0], parts[2])))
+ROW(pad_reflect, loft_pad_reflect(x, 1, 3, 1))
+ROW(tril, loft_tril(x, -1))
+ROW(triu, loft_triu(x, 1))
+ROW(eye, loft_mul(x, loft_eye(loft_dtype_of(x), 3)))
+ROW(solve, loft_solve(x, y))
+ROW(solve_vectors, loft_solve(y, x))
+ROW(conv1d, loft_conv1d(x, y, z, WINDOW(.stride = 2, .pad = 2, .dilation = 2, .groups = 2)))
+ROW(conv_transpose1d,
+    loft_conv_transpose1d(x, y, LOFT_NONE, WINDOW(.dilation = 3, .output_pad = 2)))
+ROW(conv_transpose2d, loft_conv_transpose2d(x, y, z,
+                                            WINDOW(.stride = 2, .pad = 1, .groups = 2,
+                                                   .output_pad = 1, .output_pad_w = LOFT_NO_PAD)))
+ROW(max_pool1d, loft_max_pool1d(x, 3, WINDOW(.stride = 2, .pad = 1)))
+ROW(avg_pool1d, loft_avg_pool1d(x, 2, NULL))
+ROW(max_pool_ceil, loft_max_pool2d(x, 2, WINDOW(.pad = 1, .kernel_w = 3, .ceil_mode = true)))
+ROW(avg_pool_ceil, loft_avg_pool2d(x, 3, WINDOW(.stride = 2, .pad = 1, .ceil_mode = true)))
+ROW(avg_pool_skip_pad,
+    loft_avg_pool2d(x, 3, WINDOW(.stride = 2, .pad = 1, .ceil_mode = true, .skip_pad = true)))
+ROW(adaptive_max_pool, loft_adaptive_max_pool(x, LOFT_DIMS(3, 4)))
+ROW(adaptive_avg_pool, loft_adaptive_avg_pool(x, LOFT_DIMS(5, 3)))
+ROW(adaptive_pool1d, loft_adaptive_avg_pool(x, LOFT_DIMS(2)))
+ROW(resize, loft_resize(x, LOFT_DIMS(7, 3), NULL))
+ROW(resize_bilinear, loft_resize(x, LOFT_DIMS(7, 3), RESIZING(.bilinear = true)))
+ROW(resize_corners, loft_resize(x, LOFT_DIMS(6), RESIZING(.bilinear = true, .align_corners = true)))
+ROW(upsample, loft_upsample(x, 1.7, RESIZING(.bilinear = true)))
+ROW(grid_sample, loft_grid_sample(x, y, NULL))
+ROW(grid_border,
+    loft_grid_sample(y, x, GRID(.align_corners = true, .outside = LOFT_OUTSIDE_BORDER)))
+ROW(grid_reflection, loft_grid_sample(y, x, GRID(.outside = LOFT_OUTSIDE_REFLECTION)))
+ROW(grid_nearest, loft_grid_sample(x, y, GRID(.nearest = true)))
+ROW(affine_grid, loft_add(loft_affine_grid(x, 3, 4, false), loft_affine_grid(y, 3, 4, true)))
+ROW(cross_entropy_tokens,
+    loft_cross_entropy_with(x, y,
+                            LOFT_OPTIONS(loft_cross_entropy_options, .each = true,
+                                         .has_ignored_label = true, .ignored_label = -100)))
+ROW(cross_entropy_ignoring,
+    loft_cross_entropy_with(x, y,
+                            LOFT_OPTIONS(loft_cross_entropy_options, .label_smoothing = 0.2,
+                                         .class_weights = z, .has_ignored_label = true)))
+ROW(cross_entropy_soft_tokens, loft_cross_entropy(x, y))
+ROW(kink_min_ties, loft_add(loft_min(x), loft_sort(x, 0, true, NULL)))
+ROW(kink_std, loft_std_over(x, LOFT_ALL_AXES, 1, false))
+ROW(kink_grid_border, loft_grid_sample(y, loft_reshape(x, LOFT_DIMS(1, 1, -1, 2)),
+                                       GRID(.align_corners = true, .outside = LOFT_OUTSIDE_BORDER)))

@@ -21,10 +21,18 @@ static long double gelu(long double x) {
     return x * (erfcl(z) - lost * (long double)M_2_SQRTPI * expl(-z * z)) / 2;
 }
 
+static long double bell(long double x) {
+    return fabsl(x) > 50 ? 0 : expl(-x * x) * (1 - fmal(x, x, -x * x));
+}
+
 static long double answer(lf_map map, long double x, long double y) {
     /* clang-format off */
     switch (map) {
     case LF_MAP_SQRT:     return sqrtl(x);
+    case LF_MAP_RSQRT:    return 1 / sqrtl(x);
+    case LF_MAP_ERF:      return erfl(x);
+    case LF_MAP_BELL:     return bell(x);
+    case LF_MAP_FLOOR:    return floorl(x);
     case LF_MAP_EXP:      return expl(x);
     case LF_MAP_LOG:      return logl(x);
     case LF_MAP_LOG1P:    return log1pl(x);
@@ -101,6 +109,10 @@ static const struct {
     double a;
 } functions[] = {
     {"sqrt", LF_MAP_SQRT},
+    {"rsqrt", LF_MAP_RSQRT},
+    {"erf", LF_MAP_ERF},
+    {"bell", LF_MAP_BELL},
+    {"floor", LF_MAP_FLOOR},
     {"exp", LF_MAP_EXP},
     {"log", LF_MAP_LOG},
     {"log1p", LF_MAP_LOG1P},

@@ -1,4 +1,4 @@
-/* Maxima, running sums, random draws, and kernels on int64 and bool, against their references. */
+/* Extremes, running sums, random draws, and kernels on int64 and bool, against their references. */
 #include "cpu/arrays.h"
 #include "support/rows.h"
 
@@ -28,7 +28,7 @@ static lf_array *new_operand(int seed, int lanes, const int64_t *shape) {
     return x;
 }
 
-START_TEST(maxima_and_whole_sums_match_the_reference) {
+START_TEST(extremes_and_whole_sums_match_the_reference) {
     for (int seed = 0; seed < 300; seed++) {
         start_case(seed);
         int64_t shape[3], kept[3];
@@ -43,9 +43,8 @@ START_TEST(maxima_and_whole_sums_match_the_reference) {
                             {x},
                             {in_any_order(x->dtype, lanes, kept)}};
         check_against_reference(&launch, 0);
-        launch.kernel = LF_KERNEL_SUM;
-        if (x->dtype == LOFT_I64)
-            check_against_reference(&launch, 0);
+        launch.kernel = x->dtype == LOFT_I64 ? LF_KERNEL_SUM : LF_KERNEL_MIN;
+        check_against_reference(&launch, 0);
     }
 }
 END_TEST
@@ -171,7 +170,7 @@ START_TEST(long_softmaxes_match_the_reference_on_any_threads) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    tcase_add_test(tests, maxima_and_whole_sums_match_the_reference);
+    tcase_add_test(tests, extremes_and_whole_sums_match_the_reference);
     tcase_add_test(tests, running_sums_and_places_of_maxima_match_the_reference);
     tcase_add_test(tests, draws_match_the_reference);
     ADD_ROWS(tests, maps_of_whole_numbers_match_the_reference);

@@ -3,6 +3,7 @@
 
 import copy
 import sys
+from functools import partial
 
 import higher
 import torch
@@ -212,8 +213,117 @@ def transformer_rows():
     }
 
 
-def op_answers():
-    for name, (inputs, f) in op_rows().items():
+def far_from_singular(*shape):
+    """Matrices whose largest elements lie off the diagonal, so that a solver must pivot."""
+    return 0.5 * n(shape) + 3 * torch.eye(shape[-1]).roll(1, 0)
+
+
+def times_places(values, places):
+    return values * (places + 1)
+
+
+def further_op_rows():
+    """More of those rows: orders, linear systems, windows, samples and ignored labels."""
+    return {
+        "rsqrt": ([positive(3, 4)], lambda x: x.rsqrt()),
+        "erf": ([n(3, 4)], lambda x: x.erf()),
+        "floor": ([2 * n(3, 4)], lambda x: x * x.floor()),
+        "std_over": ([n(2, 3, 4)], lambda x: x.std((0, 2))),
+        "min": ([n(3, 4)], lambda x: x.min()),
+        "min_over": ([n(2, 3, 4)], lambda x: x.amin(1, True)),
+        "argmin": ([n(2, 3, 4)], lambda x: x.argmin(1)),
+        "sort": ([n(2, 5, 3)], lambda x: times_places(*x.sort(1))),
+        "topk": ([n(2, 7)], lambda x: times_places(*x.topk(3))),
+        "split": ([n(2, 5)], lambda x: torch.mul(*x.split([1, 0, 4], 1)[::2])),
+        "pad_reflect": ([n(2, 4, 3)], lambda x: F.pad(x, (0, 0, 3, 1), "reflect")),
+        "tril": ([n(2, 4, 3)], lambda x: x.tril(-1)),
+        "triu": ([n(3, 4)], lambda x: x.triu(1)),
+        "eye": ([n(3, 3)], lambda x: x * torch.eye(3)),
+        "solve": (
+            [far_from_singular(2, 1, 4, 4), n(3, 4, 2)],
+            lambda x, y: torch.linalg.solve(x, y),
+        ),
+        "solve_vectors": (
+            [n(2, 3), far_from_singular(2, 3, 3)],
+            lambda x, y: torch.linalg.solve(y, x),
+        ),
+        "conv1d": ([n(2, 4, 7), n(2, 2, 3), n(2)], lambda x, y, z: F.conv1d(x, y, z, 2, 2, 2, 2)),
+        "conv_transpose1d": (
+            [n(2, 2, 4), n(2, 3, 2)],
+            lambda x, y: F.conv_transpose1d(x, y, None, 1, 0, 2, 1, 3),
+        ),
+        "conv_transpose2d": (
+            [n(1, 4, 3, 2), n(4, 1, 3, 4), n(2)],
+            lambda x, y, z: F.conv_transpose2d(x, y, z, 2, 1, (1, 0), 2),
+        ),
+        "max_pool1d": ([n(2, 2, 7)], lambda x: F.max_pool1d(x, 3, 2, 1)),
+        "avg_pool1d": ([n(2, 2, 7)], lambda x: F.avg_pool1d(x, 2)),
+        "max_pool_ceil": (
+            [n(1, 2, 5, 6)],
+            lambda x: F.max_pool2d(x, (2, 3), None, 1, ceil_mode=True),
+        ),
+        "avg_pool_ceil": ([n(1, 2, 5, 6)], lambda x: F.avg_pool2d(x, 3, 2, 1, True)),
+        "avg_pool_skip_pad": ([n(1, 2, 5, 6)], lambda x: F.avg_pool2d(x, 3, 2, 1, True, False)),
+        "adaptive_max_pool": ([n(1, 2, 5, 7)], lambda x: F.adaptive_max_pool2d(x, (3, 4))),
+        "adaptive_avg_pool": ([n(1, 2, 3, 8)], lambda x: F.adaptive_avg_pool2d(x, (5, 3))),
+        "adaptive_pool1d": ([n(2, 2, 6)], lambda x: F.adaptive_avg_pool1d(x, 2)),
+        "resize": ([n(1, 2, 3, 5)], lambda x: F.interpolate(x, (7, 3))),
+        "resize_bilinear": ([n(1, 2, 3, 5)], lambda x: F.interpolate(x, (7, 3), mode="bilinear")),
+        "resize_corners": (
+            [n(2, 2, 4)],
+            lambda x: F.interpolate(x, 6, mode="linear", align_corners=True),
+        ),
+        "upsample": ([n(1, 2, 3, 4)], lambda x: F.interpolate(x, None, 1.7, "bilinear")),
+        "grid_sample": (
+            [n(2, 2, 3, 4), 0.8 * n(2, 2, 3, 2)],
+            lambda x, y: F.grid_sample(x, y, align_corners=False),
+        ),
+        "grid_border": (
+            [n(1, 3, 3, 2), n(1, 2, 3, 4)],
+            lambda x, y: F.grid_sample(y, x, "bilinear", "border", True),
+        ),
+        "grid_reflection": (
+            [3 * n(1, 3, 3, 2), n(1, 5, 3, 4)],
+            lambda x, y: F.grid_sample(y, x, "bilinear", "reflection", False),
+        ),
+        "grid_nearest": (
+            [n(1, 2, 3, 4), 0.8 * n(1, 3, 3, 2)],
+            lambda x, y: F.grid_sample(x, y, "nearest", align_corners=False),
+        ),
+        "affine_grid": (
+            [n(2, 2, 3), n(2, 2, 3)],
+            lambda x, y: (
+                F.affine_grid(x, [2, 1, 3, 4], False) + F.affine_grid(y, [2, 1, 3, 4], True)
+            ),
+        ),
+        "cross_entropy_tokens": (
+            [n(2, 3, 4), torch.tensor([[1, -100, 3], [0, 2, -100]])],
+            lambda x, y: F.cross_entropy(x.mT, y, reduction="none"),
+        ),
+        "cross_entropy_ignoring": (
+            [n(2, 3, 4), torch.tensor([[1, 0, 3], [0, 2, 2]]), positive(4)],
+            lambda x, y, z: F.cross_entropy(
+                x.mT, y, z.detach(), ignore_index=0, label_smoothing=0.2
+            ),
+        ),
+        "cross_entropy_soft_tokens": (
+            [n(2, 3, 4), n(2, 3, 4).softmax(2)],
+            lambda x, y: F.cross_entropy(x.mT, y.mT),
+        ),
+        "kink_min_ties": (
+            [exactly(1, -1, 1, -1)],
+            lambda x: x.amin() + x.sort(descending=True, stable=True)[0],
+        ),
+        "kink_std": ([exactly(2, 2, 2)], lambda x: x.std()),
+        "kink_grid_border": (
+            [exactly(-1, -1, 1, 1, 0, 0), n(1, 2, 3, 3)],
+            lambda x, y: F.grid_sample(y, x.view(1, 1, -1, 2), "bilinear", "border", True),
+        ),
+    }
+
+
+def op_answers(rows):
+    for name, (inputs, f) in rows().items():
         out = f(*(x.requires_grad_(x.is_floating_point()) for x in inputs))
         yield from ((f"op/{name}/in{i}", x) for i, x in enumerate(inputs))
         yield f"op/{name}/out", out
@@ -330,7 +440,8 @@ def reweighting_answers():
 if __name__ == "__main__":
     torch.set_default_dtype(torch.float64)
     answers = {}
-    for group in (op_answers, layer_answers, optimizer_answers, reweighting_answers):
+    of_ops = [partial(op_answers, rows) for rows in (op_rows, further_op_rows)]
+    for group in (*of_ops, layer_answers, optimizer_answers, reweighting_answers):
         torch.manual_seed(0)
         answers |= {
             name: x.detach().clone(memory_format=torch.contiguous_format) for name, x in group()

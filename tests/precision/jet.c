@@ -158,6 +158,11 @@ jet normal_cdf_of(jet x) {
     return chain(x, erfcl(-v / sqrtl(2)) / 2, density, -product(v, density));
 }
 
+jet erf_of(jet x) {
+    long double v = value_of(x), slope = 2 * expl(-v * v) / sqrtl(acosl(-1));
+    return chain(x, erfl(v), slope, -2 * product(v, slope));
+}
+
 jet norm_of(const jet *x, int count) {
     return sqrt_of(dot_of(x, x, count));
 }

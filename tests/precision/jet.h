@@ -53,6 +53,7 @@ jet tanh_of(jet x);
 jet sigmoid_of(jet x);
 jet softplus_of(jet x);
 jet normal_cdf_of(jet x);
+jet erf_of(jet x);
 
 jet norm_of(const jet *x, int count);
 

@@ -133,3 +133,35 @@ PROBLEM(linear_cross_entropy, "Xlx",
                                        loft_full(LOFT_F32, LOFT_DIMS(3, 1), 1), PACK(x, 3),
                                        LABELS(0), -100),
         scaled(-1, log_softmax_of(x, 3, 0)))
+
+PROBLEM(rsqrt, "P", loft_rsqrt(x[0]), power_of(x[0], -0.5))
+PROBLEM(erf, "X", loft_erf(x[0]), erf_of(x[0]))
+PROBLEM(floor, "X", loft_floor(x[0]), constant(floorl(value_of(x[0]))))
+PROBLEM(std_over, "xxxx", loft_std_over(PACK(x, 4), LOFT_DIMS(0), 1, false),
+        sqrt_of(scaled(4.0L / 3, variance_of(x, 4))))
+PROBLEM(min, "XX", loft_min(PACK(x, 2)), smaller(x[0], x[1]))
+PROBLEM(min_over, "XXXX", loft_min_over(PACK(x, 2, 2), LOFT_DIMS(0), false), smaller(x[0], x[2]))
+PROBLEM(solve, "oooxx", loft_solve(upper_triangle(x), PACK(x + 3, 2)),
+        over(minus(x[3], times(x[1], over(x[4], x[2]))), x[0]))
+PROBLEM(conv1d, "xxxxx", loft_conv1d(PACK(x, 1, 1, 2), PACK(x + 2, 1, 1, 2), PACK(x + 4, 1), NULL),
+        plus(dot_of(x, x + 2, 2), x[4]))
+PROBLEM(conv_transpose1d, "xxxxx",
+        loft_conv_transpose1d(PACK(x, 1, 2, 1), PACK(x + 2, 2, 1, 1), PACK(x + 4, 1), NULL),
+        plus(dot_of(x, x + 2, 2), x[4]))
+PROBLEM(conv_transpose2d, "xxxxx",
+        loft_conv_transpose2d(PACK(x, 1, 2, 1, 1), PACK(x + 2, 2, 1, 1, 1), PACK(x + 4, 1), NULL),
+        plus(dot_of(x, x + 2, 2), x[4]))
+PROBLEM(avg_pool1d, "xx", loft_avg_pool1d(PACK(x, 1, 1, 2), 2, NULL), scaled(0.5, sum_of(x, 2)))
+PROBLEM(adaptive_avg_pool, "xxxxx", loft_adaptive_avg_pool(PACK(x, 1, 1, 5), LOFT_DIMS(2)),
+        scaled(1.0L / 3, sum_of(x, 3)))
+PROBLEM(resize, "xxx", loft_resize(PACK(x, 1, 1, 3), LOFT_DIMS(2), &bilinear),
+        between(x[0], x[1], constant(0.25)))
+PROBLEM(upsample, "xxx", loft_upsample(PACK(x, 1, 1, 3), 0.7, &bilinear),
+        between(x[0], x[1], constant(0.5L / 0.7 - 0.5L)))
+PROBLEM(grid_sample, "xxxxoo",
+        loft_grid_sample(PACK(x, 1, 1, 2, 2), loft_mul_scalar(PACK(x + 4, 1, 1, 1, 2), 0.125),
+                         NULL),
+        between(between(x[0], x[1], share_of(x[4])), between(x[2], x[3], share_of(x[4])),
+                share_of(x[5])))
+PROBLEM(affine_grid, "xxxooo", loft_affine_grid(PACK(x, 1, 2, 3), 2, 3, false),
+        plus(plus(scaled(-2.0L / 3, x[0]), scaled(-0.5, x[1])), x[2]))

@@ -72,6 +72,21 @@ static loft_tensor attend_by_mask(loft_tensor mask, loft_tensor values) {
                        LOFT_OPTIONS(loft_attend_options, .mask = mask));
 }
 
+static loft_tensor upper_triangle(const loft_tensor *x) {
+    return PACK(((loft_tensor[]){x[0], x[1], loft_full_like(x[0], 0), x[2]}), 2, 2);
+}
+
+static const loft_resize_options bilinear = {sizeof bilinear, .bilinear = true};
+
+static jet between(jet first, jet second, jet share) {
+    return plus(times(gap(constant(1), share), first), times(share, second));
+}
+
+/* The second of two pixels' share, at an eighth of this coordinate of a grid. */
+static jet share_of(jet coordinate) {
+    return exactly(plus(scaled(0.125, coordinate), constant(0.5)));
+}
+
 #define PROBLEM(name, inputs, computed, ...)                                                       \
     static loft_tensor run_##name(const loft_tensor *x, const void *user) {                        \
         (void)user;                                                                                \
@@ -106,6 +121,7 @@ static const struct {
 static const char unlisted[] =
     " equal not_equal less less_equal greater greater_equal isfinite where cast detach argmax"
     " reshape flatten permute transpose expand squeeze unsqueeze slice concat stack pad flip gather"
+    " argmin sort topk pad_reflect tril triu max_pool1d adaptive_max_pool"
     " index_select one_hot cross_entropy_with ";
 
 ROW_TEST(every_op_and_loss_that_rounds_is_swept, headers) {

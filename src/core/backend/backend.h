@@ -39,11 +39,15 @@ typedef enum lf_map {
     LF_MAP_ONE_MINUS_POWER, /* 1 - x^a, accurate near x = 1 */
     LF_MAP_CLAMP,           /* min(max(x, a), b) */
     LF_MAP_SQRT,
+    LF_MAP_RSQRT,
     LF_MAP_EXP,
     LF_MAP_LOG,
     LF_MAP_LOG1P,
     LF_MAP_SIN,
     LF_MAP_COS,
+    LF_MAP_ERF,
+    LF_MAP_BELL, /* exp(-x^2), without the rounding of the square */
+    LF_MAP_FLOOR,
     LF_MAP_ABS,
     LF_MAP_SIGN, /* -1, 0 or 1; 0 for NaN, as in PyTorch */
     LF_MAP_TANH,
@@ -87,7 +91,27 @@ typedef enum lf_map {
 typedef struct lf_window {
     int32_t size[2], stride[2], pad[2], dilation[2];
     int32_t groups;
+    /* These are the pools' alone, and core/backend/pixels.h has their exact meaning. */
+    bool rounds_up; /* the last window can hang over the padding */
+    bool skips_pad; /* an average does not count the padding */
+    bool adapts;    /* the windows divide the image among P x Q, and `size` is only a bound */
 } lf_window;
+
+/* What a sample finds outside the image. */
+typedef enum lf_outside {
+    LF_ZEROS,
+    LF_BORDER,
+    LF_REFLECTION /* coordinates are mirrored at -1 and 1, and then as LF_BORDER */
+} lf_outside;
+
+/* Reading an image between its pixels. Each pair is (vertical, horizontal). The coordinate c stands
+ * for the pixel (c + shift) scale + offset. */
+typedef struct lf_sample_attrs {
+    double shift, scale[2], offset;
+    lf_outside outside;
+    bool nearest;  /* in place of bilinear */
+    bool slope[2]; /* a bilinear sample's derivative in that coordinate, in place of its value */
+} lf_sample_attrs;
 
 typedef struct lf_map_attrs {
     lf_map function;
@@ -101,6 +125,7 @@ typedef struct lf_sum_attrs {
 typedef struct lf_axis_attrs {
     int axis; /* never negative */
     bool from_end;
+    const char *noun; /* what an error calls a bad index, if not "index" */
 } lf_axis_attrs;
 
 typedef enum lf_law {
@@ -190,6 +215,8 @@ typedef union lf_attrs {
     lf_axis_attrs along;
     lf_random_attrs random;
     lf_window window;
+    lf_sample_attrs sample;
+    bool transposes;
     lf_norm_attrs norm;
     lf_stem_attrs stem;
     lf_row_norm_attrs row_norm;
@@ -219,9 +246,15 @@ typedef enum lf_kernel {
     LF_KERNEL_LENGTH,
     /* x -> out: as LF_KERNEL_SUM, for the maximum. Floats and int64; NaN wins. */
     LF_KERNEL_MAX,
+    /* The same for the minimum, of floats alone. */
+    LF_KERNEL_MIN,
     /* x -> int64 out, of x's rank with size 1 on attrs.along: the first maximum; NaN wins. Any
      * strides. Floats and int64. */
     LF_KERNEL_ARGMAX,
+    /* x -> int64 out, of x's shape but no longer on attrs.along: the places of the least elements
+     * in order, or with `from_end` of the greatest. NaN is greatest, and equal elements keep their
+     * order. Any strides. Floats and int64. */
+    LF_KERNEL_SORT,
     /* x -> out: running sums on attrs.along. Any strides. Floats
      * and int64. */
     LF_KERNEL_CUMSUM,
@@ -240,6 +273,14 @@ typedef enum lf_kernel {
     /* x [..., M, L], y [..., L, N], addend? -> out [..., M, N], dense in logical order. The
      * inputs have any strides, and their leading axes are broadcast to out's. */
     LF_KERNEL_MATMUL,
+    /* a [..., M, M] -> factors [..., M, M], int64 pivots [..., M, 1], all dense in logical order:
+     * Gaussian elimination, whose step k exchanges the rows k and pivots[k]. The factors are U, and
+     * below it L without its diagonal of ones. Fails with LOFT_ERROR_SOLVER for a pivot that
+     * lf_is_lost_pivot refuses. */
+    LF_KERNEL_LU,
+    /* factors, pivots, b [..., M, N] -> x [..., M, N], all dense in logical order: a x = b, or with
+     * attrs.transposes a' x = b. The leading axes of the first two are broadcast to b's. */
+    LF_KERNEL_SOLVE,
     /* image x, filter w, addend? -> image [N,K,P,Q]: cross-correlation with attrs.window. */
     LF_KERNEL_CONV,
     /* image gy [N,K,P,Q], filter w, addend? -> image [N,C,H,W]: the gradient of CONV's x. */
@@ -253,10 +294,15 @@ typedef enum lf_kernel {
     LF_KERNEL_POOL_PICK,
     /* image g [N,C,P,Q], winners -> image [N,C,H,W]: the transpose of POOL_PICK. */
     LF_KERNEL_UNPOOL,
-    /* image x -> image [N,C,P,Q]: each window's sum over R S, padding counted. attrs.window. */
+    /* image x -> image [N,C,P,Q]: each window's mean. attrs.window. */
     LF_KERNEL_AVG_POOL,
     /* image g [N,C,P,Q] -> image [N,C,H,W]: the transpose of AVG_POOL. */
     LF_KERNEL_AVG_UNPOOL,
+    /* image x, rows [N,P,Q], columns [N,P,Q] -> image [N,C,P,Q]: x at those coordinates, which have
+     * any strides. core/backend/pixels.h finds the weights from attrs.sample. */
+    LF_KERNEL_SAMPLE,
+    /* image g [N,C,P,Q], rows, columns -> image [N,C,H,W]: the transpose of SAMPLE. */
+    LF_KERNEL_UNSAMPLE,
 
     /* Batch norm, fused with what follows it. Vectors [C] and stats [3,C] are dense. Below, per
      * channel: <v> is the mean of v over the M = N H W pixels, r = (variance + eps)^-1/2,
@@ -380,7 +426,9 @@ typedef struct lf_launch {
     const lf_attrs *attrs; /* can be null for a kernel that reads none */
     const lf_array *in[LF_MAX_INPUTS];
     const lf_array *out[LF_MAX_OUTPUTS];
-    int64_t *bad_index; /* on the CPU, receives the offending value with LOFT_ERROR_INDEX */
+    /* On the CPU, receives the offending value with LOFT_ERROR_INDEX, and the number of the
+     * singular matrix with LOFT_ERROR_SOLVER. */
+    int64_t *bad_index;
 } lf_launch;
 
 typedef struct lf_usage {
@@ -405,8 +453,9 @@ struct lf_backend {
     /* The bits of the result do not depend on the number of threads. */
     loft_status (*run)(lf_backend *self, const lf_launch *launch);
 
-    /* The rest is for a device that works behind the host. A bad index sets the bool at `fault`, in
-     * its memory, and the next download or synchronisation reports and clears it. */
+    /* The rest is for a device that works behind the host. A bad index or a singular matrix sets
+     * the bool at `fault`, in its memory, and the next download or synchronisation reports and
+     * clears it. */
     void *fault;
     loft_status (*synchronize)(lf_backend *self);
     void (*trim)(lf_backend *self);
@@ -442,6 +491,14 @@ static inline int64_t lf_array_count(const lf_array *array) {
     for (int axis = 0; axis < array->rank; axis++)
         count *= array->shape[axis];
     return count;
+}
+
+/* Of an array [..., M, N]: the first element of each matrix. */
+static inline lf_array lf_corners_of(const lf_array *matrices) {
+    lf_array corners = *matrices;
+    corners.shape[corners.rank - 2] = 1;
+    corners.shape[corners.rank - 1] = 1;
+    return corners;
 }
 
 #endif

@@ -77,6 +77,13 @@ LF_ANYWHERE double lf_tanh_gelu(double x, int order) {
     return slope * (2 * rise + 6 * cubic - near * rise * rise * tanh(z / 2));
 }
 
+/* Whether a pivot is 0, or no more than the rounding error of the sum that made it. `terms` is the
+ * sum of the magnitudes of that sum's `count` products, so the answer does not depend on the scales
+ * of the matrix's rows and columns. */
+LF_ANYWHERE bool lf_is_lost_pivot(double pivot, double terms, int64_t count, double epsilon) {
+    return isfinite(terms) && fabs(pivot) <= 2 * sqrt((double)count) * epsilon * terms;
+}
+
 static inline bool lf_fits_float(double x) {
     return x == 0 || !isfinite(x) || (fabs(x) >= FLT_MIN && fabs(x) <= FLT_MAX);
 }

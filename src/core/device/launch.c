@@ -34,8 +34,15 @@ static bool transfer(lf_backend *backend, const lf_launch *launch) {
 static bool refuse_index(const lf_launch *launch, int64_t index) {
     bool is_label = launch->kernel == LF_KERNEL_CROSS_ENTROPY;
     int axis = is_label ? 1 : launch->attrs->along.axis;
-    return LF_REFUSE(INDEX, "the %s %" PRId64 " is outside [0, %" PRId64 ")",
-                     is_label ? "label" : "index", index, launch->in[0]->shape[axis]);
+    const char *noun = is_label ? "label" : launch->attrs->along.noun;
+    return LF_REFUSE(INDEX, "the %s %" PRId64 " is outside [0, %" PRId64 ")", noun ? noun : "index",
+                     index, launch->in[0]->shape[axis]);
+}
+
+static bool refuse_singular(const lf_launch *launch, int64_t matrix) {
+    if (launch->in[0]->rank == 2)
+        return LF_REFUSE(SOLVER, "the matrix is singular");
+    return LF_REFUSE(SOLVER, "matrix %" PRId64 " of the batch is singular", matrix);
 }
 
 static bool dispatch(lf_backend *backend, lf_launch *launch) {
@@ -50,6 +57,8 @@ static bool dispatch(lf_backend *backend, lf_launch *launch) {
     launch->bad_index = NULL;
     if (status == LOFT_ERROR_INDEX)
         return refuse_index(launch, bad_index);
+    if (status == LOFT_ERROR_SOLVER)
+        return refuse_singular(launch, bad_index);
     return status == LOFT_OK || lf_check_backend(backend, status);
 }
 

@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-static int64_t distinct_elements(const lf_array *array) {
+int64_t lf_distinct_elements(const lf_array *array) {
     int64_t count = 1;
     for (int axis = 0; axis < array->rank; axis++)
         count *= array->stride[axis] ? array->shape[axis] : 1;
@@ -30,7 +30,7 @@ bool lf_elementwise_shape(lf_op_call *call) {
     for (int i = 1; i < call->op->inputs; i++) {
         const lf_array *x = call->in[i];
         if (x->rank > leader->rank ||
-            (x->rank == leader->rank && distinct_elements(x) > distinct_elements(leader)))
+            (x->rank == leader->rank && lf_distinct_elements(x) > lf_distinct_elements(leader)))
             leader = x;
     }
     lf_tensor_desc *out = &call->out[0];

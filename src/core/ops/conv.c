@@ -1,19 +1,27 @@
 /* Convolution and its two gradients. Each is bilinear, and its derivatives are the other two. The
- * third input of each is an addend. */
+ * third input of each is an addend. A transposed convolution is the gradient for the input. */
 #include "core/graph/scope.h"
 #include "core/ops/ops.h"
 #include "core/ops/stem.h"
 #include "core/ops/window.h"
 
 #include "loft/tensor.h"
+
+/* `channels` is how many the weight takes. */
+static bool check_channels(loft_dims x, loft_dims weight, int64_t channels, int groups) {
+    if (x.at[1] == channels && weight.at[0] % groups == 0)
+        return true;
+    return LF_REFUSE(SHAPE, "an input %s does not fit a weight %s in %d group%s",
+                     lf_dims_text(x).text, lf_dims_text(weight).text, groups,
+                     groups == 1 ? "" : "s");
+}
+
 static bool conv_shape(lf_op_call *call) {
     const lf_array *x = call->in[0], *w = call->in[1];
     int groups = lf_window_of(call->attrs)->groups;
-    if (!lf_check_image(x))
+    if (!lf_check_image(x) ||
+        !check_channels(lf_shape_of(x), lf_shape_of(w), w->shape[1] * groups, groups))
         return false;
-    if (x->shape[1] != w->shape[1] * groups || w->shape[0] % groups != 0)
-        return LF_REFUSE(SHAPE, "an input %s does not fit a weight %s in %d group%s",
-                         LF_SHAPE_TEXT(x), LF_SHAPE_TEXT(w), groups, groups == 1 ? "" : "s");
     return lf_window_desc(&call->out[0], x, w->shape[0], lf_window_of(call->attrs));
 }
 
@@ -81,21 +89,81 @@ static loft_tensor conv_vjp(lf_vjp *vjp, int input) {
                     lf_take_addend(vjp, input));
 }
 
+/* Checks the weight and the bias of a convolution over one or two axes, and reads its options. */
+static bool read_sliding(lf_sliding *sliding, lf_window_use use, int axes, loft_tensor weight,
+                         loft_tensor bias, const loft_window_options *options) {
+    loft_dims filter = loft_shape(weight);
+    if (filter.count != 2 + axes)
+        return LF_REFUSE(SHAPE, "the weight %s is not [%s, %s]", lf_dims_text(filter).text,
+                         use == LF_CONVOLVES ? "K, C" : "C, K", axes == 2 ? "R, S" : "S");
+    if (!lf_read_window(sliding, use, (loft_dims){axes, {filter.at[2], filter.at[3]}}, options))
+        return false;
+    int64_t K = use == LF_CONVOLVES ? filter.at[0] : filter.at[1] * sliding->window.groups;
+    if (bias.id && !lf_dims_equal(loft_shape(bias), LOFT_DIMS(K)))
+        return LF_REFUSE(SHAPE, "a bias %s does not fit a weight %s",
+                         lf_dims_text(loft_shape(bias)).text, lf_dims_text(filter).text);
+    return true;
+}
+
+/* `in` has the image, the filter and the addend. */
+static loft_tensor convolve(const loft_tensor *in, const lf_window *window) {
+    if (lf_could_be_stem(in, window))
+        return lf_defer((lf_waiting){lf_conv_op, {.window = *window}}, in);
+    return lf_apply(__func__, lf_conv_op, LF_WINDOW_ATTRS(*window), in);
+}
+
+static loft_tensor convolve_back(const loft_tensor *in, const lf_sliding *sliding) {
+    const lf_window *window = &sliding->window;
+    loft_tensor x = in[0];
+    loft_dims shape = loft_shape(x), filter = loft_shape(in[1]), result = shape;
+    if (!lf_check_image_shape(shape) ||
+        !check_channels(shape, filter, filter.at[0], window->groups))
+        return LOFT_NONE;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t reach = (int64_t)window->dilation[axis] * (window->size[axis] - 1) + 1;
+        result.at[2 + axis] = (shape.at[2 + axis] - 1) * window->stride[axis] + reach +
+                              sliding->output_pad[axis] - 2 * (int64_t)window->pad[axis];
+        if (result.at[2 + axis] < 1)
+            LF_FAIL(SHAPE, "the padding %d leaves nothing of the result for an input %s",
+                    window->pad[axis], lf_dims_text(shape).text);
+        /* x must have the pixels that convolving the result would give. */
+        int64_t missing = sliding->output_pad[axis] / window->stride[axis];
+        x = missing > 0 ? loft_pad(x, 2 + axis, 0, missing, 0) : x;
+    }
+    return LF_APPLY(&op_for[X], LF_BACK_ATTRS(*window, result), x, in[1], in[ADDEND]);
+}
+
+static loft_tensor slide(const char *function, lf_window_use use, int axes, loft_tensor x,
+                         loft_tensor weight, loft_tensor bias, const loft_window_options *options) {
+    LF_ENTER_AS(function);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    lf_sliding sliding;
+    if (!read_sliding(&sliding, use, axes, weight, bias, options))
+        return LOFT_NONE;
+    loft_tensor in[LF_MAX_INPUTS] = {lf_as_image(x, axes)};
+    in[1] = lf_as_image(weight, axes);
+    in[ADDEND] = bias.id ? lf_per_channel(bias, 4) : LOFT_NONE;
+    loft_tensor y =
+        use == LF_CONVOLVES ? convolve(in, &sliding.window) : convolve_back(in, &sliding);
+    return LF_RESULT(frame, lf_from_image(y, axes));
+}
+
+loft_tensor loft_conv1d(loft_tensor x, loft_tensor weight, loft_tensor bias,
+                        const loft_window_options *options) {
+    return slide(__func__, LF_CONVOLVES, 1, x, weight, bias, options);
+}
+
 loft_tensor loft_conv2d(loft_tensor x, loft_tensor weight, loft_tensor bias,
                         const loft_window_options *options) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    loft_dims filter = loft_shape(weight);
-    lf_window window = {0};
-    if (filter.count != 4)
-        LF_FAIL(SHAPE, "the weight %s is not [K, C, R, S]", lf_dims_text(filter).text);
-    else if (bias.id && !lf_dims_equal(loft_shape(bias), LOFT_DIMS(filter.at[0])))
-        LF_FAIL(SHAPE, "a bias %s does not fit a weight %s", lf_dims_text(loft_shape(bias)).text,
-                lf_dims_text(filter).text);
-    else
-        lf_read_window(&window, filter.at[2], filter.at[3], false, options);
-    loft_tensor addend = bias.id ? lf_per_channel(bias, 4) : LOFT_NONE;
-    const loft_tensor in[LF_MAX_INPUTS] = {x, weight, addend};
-    if (lf_could_be_stem(in, &window))
-        return LF_RESULT(frame, lf_defer((lf_waiting){lf_conv_op, {.window = window}}, in));
-    return LF_RESULT(frame, lf_apply(__func__, lf_conv_op, LF_WINDOW_ATTRS(window), in));
+    return slide(__func__, LF_CONVOLVES, 2, x, weight, bias, options);
+}
+
+loft_tensor loft_conv_transpose1d(loft_tensor x, loft_tensor weight, loft_tensor bias,
+                                  const loft_window_options *options) {
+    return slide(__func__, LF_CONVOLVES_BACK, 1, x, weight, bias, options);
+}
+
+loft_tensor loft_conv_transpose2d(loft_tensor x, loft_tensor weight, loft_tensor bias,
+                                  const loft_window_options *options) {
+    return slide(__func__, LF_CONVOLVES_BACK, 2, x, weight, bias, options);
 }

@@ -138,6 +138,10 @@ static loft_tensor safe_sqrt_vjp(point p) {
     return lf_div_or_zero(p.g, lf_affine(p.y, 2, 0));
 }
 
+static loft_tensor rsqrt_vjp(point p) {
+    return lf_mul(-0.5, lf_dying(loft_pow_scalar(p.y, 3)), p.g);
+}
+
 static loft_tensor exp_vjp(point p) {
     return loft_mul(p.g, p.y);
 }
@@ -166,6 +170,16 @@ static loft_tensor cos_vjp(point p) {
     return LF_APPLY(&times_sin_op, LF_MAP_ATTRS(.a = -1), lf_dying(p.g), p.x);
 }
 
+static loft_tensor bell(loft_tensor x);
+
+static loft_tensor erf_vjp(point p) {
+    return lf_mul(M_2_SQRTPI, lf_dying(bell(p.x)), p.g);
+}
+
+static loft_tensor bell_vjp(point p) {
+    return lf_mul(-2, lf_dying(lf_weigh(1, p.x, p.y)), p.g);
+}
+
 static loft_tensor abs_vjp(point p) {
     return loft_mul(p.g, loft_sign(loft_detach(p.x)));
 }
@@ -173,6 +187,10 @@ static loft_tensor abs_vjp(point p) {
 static loft_tensor sign_vjp(point p) {
     (void)p;
     return LOFT_NONE; /* zero */
+}
+
+static loft_tensor floor_vjp(point p) {
+    return sign_vjp(p);
 }
 
 static loft_tensor tanh_vjp(point p) {
@@ -215,6 +233,7 @@ FUNCTION(one_minus_power, LF_MAP_ONE_MINUS_POWER, IN(0));
 FUNCTION(clamp, LF_MAP_CLAMP, IN(0) | OUT(0));
 FUNCTION(sqrt, LF_MAP_SQRT, OUT(0));
 FUNCTION(safe_sqrt, LF_MAP_SQRT, OUT(0));
+FUNCTION(rsqrt, LF_MAP_RSQRT, OUT(0));
 FUNCTION(exp, LF_MAP_EXP, OUT(0));
 FUNCTION(elu, LF_MAP_ELU, IN(0));
 FUNCTION(silu, LF_MAP_SILU, IN(0));
@@ -222,6 +241,9 @@ FUNCTION(log, LF_MAP_LOG, IN(0));
 FUNCTION(log1p, LF_MAP_LOG1P, IN(0));
 FUNCTION(sin, LF_MAP_SIN, IN(0));
 FUNCTION(cos, LF_MAP_COS, IN(0));
+FUNCTION(erf, LF_MAP_ERF, IN(0));
+FUNCTION(bell, LF_MAP_BELL, IN(0) | OUT(0));
+FUNCTION(floor, LF_MAP_FLOOR, 0);
 FUNCTION(abs, LF_MAP_ABS, IN(0));
 FUNCTION(sign, LF_MAP_SIGN, 0);
 FUNCTION(tanh, LF_MAP_TANH, IN(0) | OUT(0));
@@ -251,6 +273,10 @@ loft_tensor lf_safe_sqrt(loft_tensor x) {
     return LF_APPLY(&safe_sqrt_op.op, LF_NO_ATTRS, x);
 }
 
+loft_tensor loft_rsqrt(loft_tensor x) {
+    return LF_APPLY(&rsqrt_op.op, LF_NO_ATTRS, x);
+}
+
 loft_tensor loft_exp(loft_tensor x) {
     return LF_APPLY(&exp_op.op, LF_NO_ATTRS, x);
 }
@@ -269,6 +295,18 @@ loft_tensor loft_sin(loft_tensor x) {
 
 loft_tensor loft_cos(loft_tensor x) {
     return LF_APPLY(&cos_op.op, LF_NO_ATTRS, x);
+}
+
+loft_tensor loft_erf(loft_tensor x) {
+    return LF_APPLY(&erf_op.op, LF_NO_ATTRS, x);
+}
+
+static loft_tensor bell(loft_tensor x) {
+    return LF_APPLY(&bell_op.op, LF_NO_ATTRS, x);
+}
+
+loft_tensor loft_floor(loft_tensor x) {
+    return LF_APPLY(&floor_op.op, LF_NO_ATTRS, x);
 }
 
 loft_tensor loft_abs(loft_tensor x) {

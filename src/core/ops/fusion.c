@@ -105,5 +105,5 @@ bool lf_is_tiling_pool(const lf_op_call *call, lf_kernel kind) {
     for (int axis = 0; axis < 2; axis++)
         if (window->stride[axis] != window->size[axis] || window->pad[axis] != 0)
             return false;
-    return true;
+    return !window->rounds_up && !window->adapts;
 }

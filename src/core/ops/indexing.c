@@ -123,11 +123,17 @@ static loft_tensor spread_list(loft_tensor x, int axis, loft_tensor index) {
     return loft_expand(loft_reshape(index, column), shape);
 }
 
-loft_tensor loft_index_select(loft_tensor x, int axis, loft_tensor index) {
+loft_tensor lf_select_by(loft_tensor x, int axis, loft_tensor index, const char *noun) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     loft_tensor spread = spread_list(x, axis, index);
     lf_attrs along = lf_along(x, axis);
+    along.along.noun = noun;
     return LF_RESULT(frame, LF_APPLY(&select_op, LF_ATTRS_OF(along), x, spread));
+}
+
+loft_tensor loft_index_select(loft_tensor x, int axis, loft_tensor index) {
+    LF_ENTER();
+    return lf_select_by(x, axis, index, NULL);
 }
 
 loft_tensor loft_flip(loft_tensor x, int axis) {

@@ -34,6 +34,9 @@ bool lf_have_same_elements(loft_tensor x, loft_tensor y);
 loft_tensor lf_scalar_like(loft_tensor x, double value);
 loft_tensor lf_zeros(const lf_tensor_desc *desc);
 
+/* How many elements an array has in memory: a repeated axis counts once. */
+int64_t lf_distinct_elements(const lf_array *array);
+
 /* The shape rule of elementwise ops, and of those that make a mask. */
 bool lf_elementwise_shape(lf_op_call *call);
 bool lf_mask_shape(lf_op_call *call);
@@ -71,6 +74,9 @@ loft_tensor lf_take(loft_tensor x, int axis, int64_t start, int64_t count, int64
 
 /* x y + addend, of matrices. The addend can be LOFT_NONE. */
 loft_tensor lf_add_matmul(loft_tensor addend, loft_tensor x, loft_tensor y, bool is_column_major);
+
+/* loft_index_select, whose error on the CPU calls a bad index by `noun`, a string constant. */
+loft_tensor lf_select_by(loft_tensor x, int axis, loft_tensor index, const char *noun);
 
 /* Fails unless `index` is int64. */
 bool lf_check_indices(const lf_array *index, const char *what);

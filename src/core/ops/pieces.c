@@ -111,6 +111,36 @@ loft_tensor loft_select(loft_tensor x, int axis, int64_t index) {
         frame, loft_squeeze(lf_take(x, axis, clip_position(index, shape.at[axis]), 1, 1), axis));
 }
 
+static bool check_sizes(const int64_t *sizes, int count, int axis, loft_dims shape) {
+    int64_t left = sizes ? shape.at[axis] : shape.at[axis] % count;
+    for (int i = 0; sizes && i < count && left >= 0; i++) {
+        if (sizes[i] < 0)
+            return LF_REFUSE(ARGUMENT, "the size %" PRId64 " is negative", sizes[i]);
+        left -= sizes[i];
+    }
+    if (left == 0)
+        return true;
+    return LF_REFUSE(SHAPE, "%d parts of %s do not make up axis %d of %s", count,
+                     sizes ? "these sizes" : "one size", axis, lf_dims_text(shape).text);
+}
+
+loft_status loft_split_along(loft_tensor x, int axis, const int64_t *sizes, int count,
+                             loft_tensor *parts) {
+    LF_ENTER();
+    if (count < 1 || !parts)
+        return LF_FAIL(ARGUMENT, "it needs room for at least one part");
+    loft_dims shape = loft_shape(x);
+    bool fits = lf_check_axis(&axis, shape) && check_sizes(sizes, count, axis, shape);
+    for (int64_t i = 0, start = 0; fits && i < count; i++) {
+        int64_t size = sizes ? sizes[i] : shape.at[axis] / count;
+        parts[i] = lf_take(x, axis, start, size, 1);
+        start += size;
+    }
+    for (int i = 0; lf_status() && i < count; i++)
+        parts[i] = LOFT_NONE;
+    return lf_status();
+}
+
 typedef struct concatenation {
     int axis;
     int64_t starts[MOST_PARTS + 1]; /* of each part, and then the end */
@@ -141,9 +171,14 @@ static piece place_of(const concatenation *c, int part) {
                    c->starts[MOST_PARTS]};
 }
 
+/* The result takes the memory order of its largest part, so padded images stay channels-last. */
 static bool concat_shape(lf_op_call *call) {
     const concatenation *c = call->attrs;
-    call->out[0] = lf_desc_of(call->in[0]);
+    const lf_array *leader = call->in[0];
+    for (int i = 1; i < MOST_PARTS && call->in[i]; i++)
+        if (lf_distinct_elements(call->in[i]) > lf_distinct_elements(leader))
+            leader = call->in[i];
+    call->out[0] = lf_desc_of(leader);
     call->out[0].shape.at[c->axis] = c->starts[MOST_PARTS];
     return true;
 }
@@ -217,5 +252,23 @@ loft_tensor loft_pad(loft_tensor x, int axis, int64_t before, int64_t after, dou
     tail.at[axis] = after;
     loft_tensor filler = lf_scalar_like(x, value);
     loft_tensor parts[] = {loft_expand(filler, head), x, loft_expand(filler, tail)};
+    return LF_RESULT(frame, loft_concat(parts, 3, axis));
+}
+
+loft_tensor loft_pad_reflect(loft_tensor x, int axis, int64_t before, int64_t after) {
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    loft_dims shape = loft_shape(x);
+    if (!lf_check_axis(&axis, shape))
+        return LOFT_NONE;
+    int64_t size = shape.at[axis];
+    if (before < 0 || after < 0)
+        LF_FAIL(ARGUMENT, "padding cannot be negative: use loft_slice");
+    else if (before >= size || after >= size)
+        LF_FAIL(SHAPE, "axis %d of %s is too short to reflect %" PRId64 " elements", axis,
+                lf_dims_text(shape).text, before > after ? before : after);
+    if (lf_status())
+        return LOFT_NONE;
+    loft_tensor parts[] = {loft_flip(lf_take(x, axis, 1, before, 1), axis), x,
+                           loft_flip(lf_take(x, axis, size - 1 - after, after, 1), axis)};
     return LF_RESULT(frame, loft_concat(parts, 3, axis));
 }

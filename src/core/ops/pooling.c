@@ -2,10 +2,14 @@
 #include "core/graph/scope.h"
 #include "core/ops/window.h"
 
+#include "loft/tensor.h"
+
 static bool pool_shape(lf_op_call *call) {
     const lf_array *x = call->in[0];
     const lf_window *window = lf_window_of(call->attrs);
-    if (!lf_check_image(x) || !lf_window_desc(&call->out[0], x, x->shape[1], window))
+    if (window->adapts)
+        call->out[0] = lf_back_desc(call, x->shape[1]);
+    else if (!lf_check_image(x) || !lf_window_desc(&call->out[0], x, x->shape[1], window))
         return false;
     call->out[1] = call->out[0];
     bool fits_bytes = (int64_t)window->size[0] * window->size[1] <= LF_NO_WINNER;
@@ -55,7 +59,10 @@ static const lf_op unpool_op = {"unpool",
                                 .needs = {IN(1)}};
 
 loft_tensor lf_pick(loft_tensor x, loft_tensor winners, const lf_window *window) {
-    return winners.id ? LF_APPLY(&pick_op, LF_WINDOW_ATTRS(*window), x, winners) : x;
+    if (!winners.id)
+        return x;
+    loft_dims pooled = loft_shape(winners);
+    return LF_APPLY(&pick_op, LF_BACK_ATTRS(*window, pooled), x, winners);
 }
 
 loft_tensor lf_unpool(loft_tensor g, loft_tensor winners, const lf_window *window,
@@ -65,14 +72,6 @@ loft_tensor lf_unpool(loft_tensor g, loft_tensor winners, const lf_window *windo
 
 loft_tensor lf_max_pool(loft_tensor x, const lf_window *window) {
     return LF_APPLY(&max_pool_op, LF_WINDOW_ATTRS(*window), x);
-}
-
-loft_tensor loft_max_pool2d(loft_tensor x, int kernel, const loft_window_options *options) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    lf_window window;
-    if (!lf_read_window(&window, kernel, kernel, true, options))
-        return LOFT_NONE;
-    return LF_RESULT(frame, lf_max_pool(x, &window));
 }
 
 static loft_tensor average_vjp(lf_vjp *vjp, int input);
@@ -101,9 +100,71 @@ loft_tensor lf_avg_unpool(loft_tensor g, const lf_window *window, loft_dims imag
     return LF_APPLY(&avg_unpool_op, LF_BACK_ATTRS(*window, image), g);
 }
 
+static const lf_op *op_for(lf_window_use use) {
+    return use == LF_MAXIMISES ? &max_pool_op : &avg_pool_op;
+}
+
+static loft_tensor pool(const char *function, lf_window_use use, loft_tensor x, loft_dims kernel,
+                        const loft_window_options *options) {
+    LF_ENTER_AS(function);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    lf_sliding sliding;
+    if (!lf_read_window(&sliding, use, kernel, options))
+        return LOFT_NONE;
+    loft_tensor pooled =
+        LF_APPLY(op_for(use), LF_WINDOW_ATTRS(sliding.window), lf_as_image(x, kernel.count));
+    return LF_RESULT(frame, lf_from_image(pooled, kernel.count));
+}
+
+loft_tensor loft_max_pool1d(loft_tensor x, int kernel, const loft_window_options *options) {
+    return pool(__func__, LF_MAXIMISES, x, LOFT_DIMS(kernel), options);
+}
+
+loft_tensor loft_max_pool2d(loft_tensor x, int kernel, const loft_window_options *options) {
+    return pool(__func__, LF_MAXIMISES, x, LOFT_DIMS(kernel, kernel), options);
+}
+
+loft_tensor loft_avg_pool1d(loft_tensor x, int kernel, const loft_window_options *options) {
+    return pool(__func__, LF_AVERAGES, x, LOFT_DIMS(kernel), options);
+}
+
 loft_tensor loft_avg_pool2d(loft_tensor x, int kernel, const loft_window_options *options) {
-    LF_ENTER();
-    lf_window window = {0};
-    lf_read_window(&window, kernel, kernel, true, options);
-    return lf_avg_pool(x, &window);
+    return pool(__func__, LF_AVERAGES, x, LOFT_DIMS(kernel, kernel), options);
+}
+
+/* Where the sizes divide, it is an ordinary window, which a norm can absorb. */
+static lf_window window_between(loft_dims image, loft_dims pooled) {
+    lf_window window = LF_NO_POOL;
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t pixels = image.at[2 + axis], windows = pooled.at[2 + axis];
+        bool divides = pixels % windows == 0;
+        int64_t most = pixels / windows + (divides ? 0 : 2);
+        if (most > INT32_MAX)
+            LF_FAIL(SHAPE, "a window of the input %s is 2^31 pixels or longer",
+                    lf_dims_text(image).text);
+        window.size[axis] = (int32_t)most;
+        window.stride[axis] = (int32_t)most;
+        window.adapts |= !divides;
+    }
+    return window;
+}
+
+static loft_tensor pool_to(const char *function, lf_window_use use, loft_tensor x, loft_dims size) {
+    LF_ENTER_AS(function);
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    loft_dims pooled;
+    loft_tensor image = lf_image_to_resize(x, size, &pooled);
+    if (lf_status())
+        return LOFT_NONE;
+    lf_window window = window_between(loft_shape(image), pooled);
+    loft_tensor result = LF_APPLY(op_for(use), LF_BACK_ATTRS(window, pooled), image);
+    return LF_RESULT(frame, lf_from_image(result, size.count));
+}
+
+loft_tensor loft_adaptive_max_pool(loft_tensor x, loft_dims size) {
+    return pool_to(__func__, LF_MAXIMISES, x, size);
+}
+
+loft_tensor loft_adaptive_avg_pool(loft_tensor x, loft_dims size) {
+    return pool_to(__func__, LF_AVERAGES, x, size);
 }

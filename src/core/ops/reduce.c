@@ -143,15 +143,15 @@ loft_tensor lf_length(double scale, loft_tensor x, int axes, double offset) {
 static bool check_not_empty(const lf_array *x, int axes) {
     if (reduced_count(lf_shape_of(x), axes) > 0)
         return true;
-    return LF_REFUSE(SHAPE, "an empty axis of %s has no maximum", LF_SHAPE_TEXT(x));
+    return LF_REFUSE(SHAPE, "an empty axis of %s has no maximum or minimum", LF_SHAPE_TEXT(x));
 }
 
-static bool max_shape(lf_op_call *call) {
+static bool extreme_shape(lf_op_call *call) {
     const reduction *r = call->attrs;
     return check_not_empty(call->in[0], r->axes) && reduction_shape(call);
 }
 
-static loft_tensor max_vjp(lf_vjp *vjp, int input) {
+static loft_tensor extreme_vjp(lf_vjp *vjp, int input) {
     const lf_tensor_desc *desc = lf_input_desc(vjp, input);
     loft_tensor top = with_axes(vjp, lf_saved_output(vjp, 0), desc->shape);
     loft_tensor wins = loft_cast(loft_equal(lf_saved_input(vjp, 0), top), desc->dtype);
@@ -163,10 +163,18 @@ static loft_tensor max_vjp(lf_vjp *vjp, int input) {
 static const lf_op max_op = {"max",
                              1,
                              .types = LF_NUMBERS,
-                             .shape = max_shape,
+                             .shape = extreme_shape,
                              .run = run_reduction,
                              .kernel = LF_KERNEL_MAX,
-                             .vjp = max_vjp,
+                             .vjp = extreme_vjp,
+                             .needs = {IN(0) | OUT(0)}};
+static const lf_op min_op = {"min",
+                             1,
+                             .types = LF_NUMBERS,
+                             .shape = extreme_shape,
+                             .run = run_reduction,
+                             .kernel = LF_KERNEL_MIN,
+                             .vjp = extreme_vjp,
                              .needs = {IN(0) | OUT(0)}};
 
 /* 0 with the error recorded, for which the op that follows does nothing. */
@@ -215,11 +223,36 @@ loft_tensor loft_var_over(loft_tensor x, loft_dims axes, int correction, bool ke
     return LF_RESULT(frame, lf_sum_axes(1 / divisor, deviation, deviation, set, keep_axes));
 }
 
-loft_tensor loft_max_over(loft_tensor x, loft_dims axes, bool keep_axes) {
-    LF_ENTER();
+loft_tensor loft_std_over(loft_tensor x, loft_dims axes, int correction, bool keep_axes) {
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    int set = axes_of(x, axes);
+    double divisor = fmax(0, reduced_count(loft_shape(x), set) - correction);
+    loft_tensor deviation = lf_length(1 / divisor, centre(x, axes), set, 0);
+    return LF_RESULT(frame,
+                     loft_reshape(deviation, lf_reduced_shape(loft_shape(x), set, keep_axes)));
+}
+
+static loft_tensor extreme_over(const lf_op *op, loft_tensor x, loft_dims axes, bool keep_axes) {
     int set = axes_of(x, axes);
     loft_dims shape = lf_reduced_shape(loft_shape(x), set, keep_axes);
-    return LF_APPLY(&max_op, LF_ATTRS(reduction, set, shape), x);
+    return LF_APPLY(op, LF_ATTRS(reduction, set, shape), x);
+}
+
+loft_tensor loft_max_over(loft_tensor x, loft_dims axes, bool keep_axes) {
+    LF_ENTER();
+    return extreme_over(&max_op, x, axes, keep_axes);
+}
+
+/* Numbers in the opposite order. Unlike -x, -x - 1 exists for every int64. */
+static loft_tensor mirrored(loft_tensor x) {
+    return lf_affine(x, -1, loft_dtype_of(x) == LOFT_I64 ? -1 : 0);
+}
+
+loft_tensor loft_min_over(loft_tensor x, loft_dims axes, bool keep_axes) {
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    if (loft_dtype_of(x) == LOFT_I64)
+        return LF_RESULT(frame, mirrored(loft_max_over(mirrored(x), axes, keep_axes)));
+    return LF_RESULT(frame, extreme_over(&min_op, x, axes, keep_axes));
 }
 
 loft_tensor loft_sum(loft_tensor x) {
@@ -235,6 +268,11 @@ loft_tensor loft_mean(loft_tensor x) {
 loft_tensor loft_max(loft_tensor x) {
     LF_ENTER();
     return loft_max_over(x, LOFT_ALL_AXES, false);
+}
+
+loft_tensor loft_min(loft_tensor x) {
+    LF_ENTER();
+    return loft_min_over(x, LOFT_ALL_AXES, false);
 }
 
 lf_attrs lf_along(loft_tensor x, int axis) {
@@ -257,6 +295,11 @@ loft_tensor loft_argmax(loft_tensor x, int axis) {
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
     lf_attrs along = lf_along(x, axis);
     return LF_RESULT(frame, loft_squeeze(LF_APPLY(&argmax_op, LF_ATTRS_OF(along), x), axis));
+}
+
+loft_tensor loft_argmin(loft_tensor x, int axis) {
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    return LF_RESULT(frame, loft_argmax(mirrored(loft_detach(x)), axis));
 }
 
 static bool cumsum_shape(lf_op_call *call) {

@@ -34,6 +34,8 @@ static inline lf_tensor_desc lf_desc_in(lf_layout layout, loft_dtype dtype, loft
         memcpy(desc.order, (uint8_t[]){0, 2, 3, 1}, 4);
     } else if (layout == LF_FILTER && rank == 4) {
         memcpy(desc.order, (uint8_t[]){2, 3, 1, 0}, 4);
+    } else if (layout == LF_FILTER && rank == 3) { /* a filter of one row */
+        memcpy(desc.order, (uint8_t[]){2, 1, 0}, 3);
     } else if (layout == LF_COLUMN_MAJOR && rank >= 2) {
         desc.order[rank - 2] = (uint8_t)(rank - 1);
         desc.order[rank - 1] = (uint8_t)(rank - 2);

@@ -8,9 +8,10 @@
 lf_cpu_kernel lf_reference_matmul, lf_reference_conv, lf_reference_conv_input,
     lf_reference_conv_weight;
 lf_cpu_kernel lf_reference_map, lf_reference_random, lf_reference_program;
-lf_cpu_kernel lf_reference_sum, lf_reference_length, lf_reference_max, lf_reference_argmax,
+lf_cpu_kernel lf_reference_sum, lf_reference_length, lf_reference_extreme, lf_reference_argmax,
     lf_reference_cumsum;
 lf_cpu_kernel lf_reference_gather, lf_reference_scatter_add;
+lf_cpu_kernel lf_reference_sort, lf_reference_lu, lf_reference_solve, lf_reference_sample;
 lf_cpu_kernel lf_reference_softmax, lf_reference_centre, lf_reference_balance,
     lf_reference_cross_entropy;
 lf_cpu_kernel lf_reference_max_pool, lf_reference_pool_pick, lf_reference_unpool,

@@ -23,11 +23,15 @@ double lf_reference_function(const lf_map_attrs *map, double x, double y, double
     case LF_MAP_ONE_MINUS_POWER: return lf_one_less_power(x, a);
     case LF_MAP_CLAMP:       return minimum(maximum(x, a), b);
     case LF_MAP_SQRT:        return sqrt(x);
+    case LF_MAP_RSQRT:       return 1 / sqrt(x);
     case LF_MAP_EXP:         return exp(x);
     case LF_MAP_LOG:         return log(x);
     case LF_MAP_LOG1P:       return log1p(x);
     case LF_MAP_SIN:         return sin(x);
     case LF_MAP_COS:         return cos(x);
+    case LF_MAP_ERF:         return erf(x);
+    case LF_MAP_BELL:        return exp(-x * x);
+    case LF_MAP_FLOOR:       return floor(x);
     case LF_MAP_ABS:         return fabs(x);
     case LF_MAP_SIGN:        return (x > 0) - (x < 0);
     case LF_MAP_TANH:        return tanh(x);

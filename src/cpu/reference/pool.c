@@ -1,19 +1,35 @@
 /* Max and average pools, and their transposes. */
+#include "core/backend/pixels.h"
 #include "cpu/reference/elements.h"
 #include "cpu/reference/kernels.h"
 
 #include <string.h>
 
-/* The offset in `image` of position r S + s in the window of `pooled`'s element `at`, or -1 if
- * that is padding. */
+/* Of the window of `pooled`'s element `at`. */
+static lf_reach reach_on(int axis, const lf_window *window, const lf_array *image,
+                         const lf_array *pooled, int64_t at) {
+    int64_t C = pooled->shape[1], P = pooled->shape[2], Q = pooled->shape[3];
+    return lf_reach_of(window, axis, axis == 0 ? at / (Q * C) % P : at / C % Q,
+                       image->shape[2 + axis], pooled->shape[2 + axis]);
+}
+
+/* The offset in `image` of position r S + s in that window, or -1 if it has no pixel there. */
 static int64_t window_offset(const lf_window *window, const lf_array *image, const lf_array *pooled,
                              int64_t at, int64_t position) {
     int64_t C = image->shape[1], H = image->shape[2], W = image->shape[3];
-    int64_t P = pooled->shape[2], Q = pooled->shape[3];
-    int64_t n = at / (P * Q * C), p = at / (Q * C) % P, q = at / C % Q, c = at % C;
-    int64_t h = p * window->stride[0] - window->pad[0] + position / window->size[1];
-    int64_t w = q * window->stride[1] - window->pad[1] + position % window->size[1];
-    return h >= 0 && h < H && w >= 0 && w < W ? ((n * H + h) * W + w) * C + c : -1;
+    int64_t n = at / (pooled->shape[2] * pooled->shape[3] * C), c = at % C;
+    int64_t r = position / window->size[1], s = position % window->size[1];
+    lf_reach down = reach_on(0, window, image, pooled, at);
+    lf_reach across = reach_on(1, window, image, pooled, at);
+    if (r < down.first || r >= down.end || s < across.first || s >= across.end)
+        return -1;
+    return ((n * H + down.origin + r) * W + across.origin + s) * C + c;
+}
+
+static double divisor_of(const lf_window *window, const lf_array *image, const lf_array *pooled,
+                         int64_t at) {
+    return (double)(reach_on(0, window, image, pooled, at).counted *
+                    reach_on(1, window, image, pooled, at).counted);
 }
 
 static int64_t window_area(const lf_window *window) {
@@ -84,7 +100,7 @@ loft_status lf_reference_avg_pool(const lf_launch *launch) {
             int64_t offset = window_offset(window, x, out, at, position);
             sum += offset < 0 ? 0 : lf_get(x, offset);
         }
-        lf_set(out, at, sum / (double)window_area(window));
+        lf_set(out, at, sum / divisor_of(window, x, out, at));
     }
     return LOFT_OK;
 }
@@ -94,7 +110,7 @@ loft_status lf_reference_avg_unpool(const lf_launch *launch) {
     const lf_array *g = launch->in[0], *out = launch->out[0];
     clear(out);
     for (int64_t at = 0, count = lf_array_count(g); at < count; at++) {
-        double share = lf_get(g, at) / (double)window_area(window);
+        double share = lf_get(g, at) / divisor_of(window, out, g, at);
         for (int64_t position = 0; position < window_area(window); position++) {
             int64_t offset = window_offset(window, out, g, at, position);
             if (offset >= 0)

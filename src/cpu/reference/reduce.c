@@ -1,4 +1,4 @@
-/* Sums, lengths and maxima over axes. */
+/* Sums, lengths and extremes over axes. */
 #include "cpu/reference/elements.h"
 #include "cpu/reference/kernels.h"
 
@@ -67,12 +67,13 @@ typedef struct place {
     int64_t position, offset; /* in logical order, and in memory */
 } place;
 
-static place find_first_maximum(const lf_array *x) {
+/* Of `sign` times x, where only floats can have the sign -1. */
+static place find_first_maximum(const lf_array *x, double sign) {
     place best = {0};
     lf_cursor at = lf_cursor_over(x);
     for (int64_t i = 0, count = lf_array_count(x); i < count; i++, lf_advance(&at)) {
         int64_t offset = lf_offset(x, &at);
-        if (lf_is_float(x) ? lf_beats(lf_get(x, offset), lf_get(x, best.offset))
+        if (lf_is_float(x) ? lf_beats(sign * lf_get(x, offset), sign * lf_get(x, best.offset))
                            : lf_get_whole(x, offset) > lf_get_whole(x, best.offset))
             best = (place){i, offset};
     }
@@ -80,15 +81,17 @@ static place find_first_maximum(const lf_array *x) {
 }
 
 /* The maximum of nothing is the lowest value of the type. */
-loft_status lf_reference_max(const lf_launch *launch) {
+loft_status lf_reference_extreme(const lf_launch *launch) {
+    double sign = launch->kernel == LF_KERNEL_MIN ? -1 : 1;
     const lf_array *out = launch->out[0];
     lf_cursor at = lf_cursor_over(out);
     for (int64_t left = lf_array_count(out); left > 0; left--, lf_advance(&at)) {
         lf_array part = part_for(launch->in[0], out, &at);
         if (lf_array_count(&part) > 0)
-            lf_copy_element(out, lf_offset(out, &at), &part, find_first_maximum(&part).offset);
+            lf_copy_element(out, lf_offset(out, &at), &part,
+                            find_first_maximum(&part, sign).offset);
         else
-            lf_set(out, lf_offset(out, &at), -INFINITY);
+            lf_set(out, lf_offset(out, &at), -sign * INFINITY);
     }
     return LOFT_OK;
 }
@@ -98,7 +101,7 @@ loft_status lf_reference_argmax(const lf_launch *launch) {
     lf_cursor at = lf_cursor_over(out);
     for (int64_t left = lf_array_count(out); left > 0; left--, lf_advance(&at)) {
         lf_array line = part_for(launch->in[0], out, &at);
-        lf_set_whole(out, lf_offset(out, &at), find_first_maximum(&line).position);
+        lf_set_whole(out, lf_offset(out, &at), find_first_maximum(&line, 1).position);
     }
     return LOFT_OK;
 }

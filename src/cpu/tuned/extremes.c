@@ -1,4 +1,5 @@
-/* Maxima and their places. A NaN beats every number. */
+/* Maxima and their places. A NaN beats every number. A minimum is the maximum under a `sign` of -1.
+ */
 #include "cpu/tuned/folds.h"
 
 enum {
@@ -6,9 +7,9 @@ enum {
     OUT
 };
 
-INLINE real row_maximum(const real *x, int64_t length) {
+INLINE real row_maximum(const real *x, int64_t length, real sign) {
     bool has_nan;
-    real top = scan_for_largest(x, length, &has_nan);
+    real top = scan_signed(x, length, sign, &has_nan);
     return has_nan ? NAN : top;
 }
 
@@ -16,42 +17,49 @@ INLINE bool beats(real x, real best) {
     return !(x <= best) && !isnan(best);
 }
 
-INLINE void raise_vector(real *out, const real *x, int count) {
-    vec next = load_some(x, count), top = vec_at_least(load_some(out, count), next);
+INLINE void raise_vector(real *out, const real *x, int count, real sign) {
+    vec next = load_some(x, count), top = load_some(out, count);
+    top = sign > 0 ? vec_at_least(top, next) : vec_at_most(top, next);
     store_some(out, vec_select(vec_is_nan(next), next, top), count);
 }
 
 /* Raises each element of `out` to those of a line of x that belong to it. */
-INLINE void raise_line(real *out, const real *x, const loop *line) {
+INLINE void raise_line(real *out, const real *x, const loop *line, real sign) {
     int64_t length = line->count, step = line->stride[X], out_step = line->stride[OUT], at = 0;
     if (step == 1 && out_step == 0) {
-        real top = row_maximum(x, length);
-        *out = beats(top, *out) ? top : *out;
+        real top = row_maximum(x, length, sign);
+        *out = beats(top, sign * *out) ? sign * top : *out;
     } else if (step == 1 && out_step == 1) {
         for (; at + VEC_SIZE <= length; at += VEC_SIZE)
-            raise_vector(out + at, x + at, VEC_SIZE);
+            raise_vector(out + at, x + at, VEC_SIZE, sign);
         if (at < length)
-            raise_vector(out + at, x + at, (int)(length - at));
+            raise_vector(out + at, x + at, (int)(length - at), sign);
     } else {
         for (; at < length; at++)
-            if (beats(x[at * step], out[at * out_step]))
+            if (beats(sign * x[at * step], sign * out[at * out_step]))
                 out[at * out_step] = x[at * step];
     }
 }
 
-loft_status TUNED(max)(const lf_launch *launch) {
-    const lf_array *x = launch->in[0], *out = launch->out[0];
-    if (HAS_WHOLES && !lf_is_float(x))
-        return TUNED(fold_wholes)(launch);
-    lf_attrs lowest = {.map = {LF_MAP_FILL, -INFINITY}};
+INLINE void find_extremes(const lf_array *x, const lf_array *out, real sign) {
+    lf_attrs lowest = {.map = {LF_MAP_FILL, -sign * INFINITY}};
     TUNED(map)(&(lf_launch){LF_KERNEL_MAP, 1, &lowest, .out = {out}});
     for (line_walk w = walk_lines((const lf_array *[MOST_OPERANDS]){x, out}); w.left; next_line(&w))
-        raise_line((real *)out->data + w.at[OUT], (const real *)x->data + w.at[X], w.loops);
+        raise_line((real *)out->data + w.at[OUT], (const real *)x->data + w.at[X], w.loops, sign);
+}
+
+loft_status TUNED(extreme)(const lf_launch *launch) {
+    if (HAS_WHOLES && !lf_is_float(launch->in[0]))
+        return TUNED(fold_wholes)(launch);
+    if (launch->kernel == LF_KERNEL_MIN)
+        find_extremes(launch->in[0], launch->out[0], -1);
+    else
+        find_extremes(launch->in[0], launch->out[0], 1);
     return LOFT_OK;
 }
 
 static int64_t place_in_row(const real *x, int64_t length) {
-    real top = row_maximum(x, length);
+    real top = row_maximum(x, length, 1);
     int64_t at = 0;
     while (at + VEC_SIZE < length &&
            !vec_any((vec_load(x + at) == top) | vec_is_nan(vec_load(x + at))))

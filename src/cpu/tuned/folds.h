@@ -40,19 +40,20 @@ INLINE real vec_largest(vec v) {
 #endif
 }
 
-/* The maximum of a row's numbers, or -inf. If `has_nan` is not null, it is set. */
-INLINE real scan_for_largest(const real *x, int64_t length, bool *has_nan) {
+/* The maximum of a row's numbers times `sign`, or -inf. If `has_nan` is not null, it is set. */
+INLINE real scan_signed(const real *x, int64_t length, real sign, bool *has_nan) {
     vec even = vec_splat(-INFINITY), odd = even;
     vec_mask nans = {0};
     int64_t at = 0;
     for (; at + VEC_SIZE + VEC_SIZE <= length; at += VEC_SIZE + VEC_SIZE) {
-        vec first = vec_load(x + at), second = vec_load(x + at + VEC_SIZE);
+        vec first = sign * vec_load(x + at), second = sign * vec_load(x + at + VEC_SIZE);
         even = vec_at_least(even, first);
         odd = vec_at_least(odd, second);
         nans |= vec_is_nan(first) | vec_is_nan(second);
     }
     for (; at < length; at += VEC_SIZE) {
-        vec last = load_padded(x + at, (int)smaller(VEC_SIZE, length - at), -INFINITY);
+        vec last =
+            sign * load_padded(x + at, (int)smaller(VEC_SIZE, length - at), -sign * INFINITY);
         even = vec_at_least(even, last);
         nans |= vec_is_nan(last);
     }
@@ -62,7 +63,7 @@ INLINE real scan_for_largest(const real *x, int64_t length, bool *has_nan) {
 }
 
 INLINE real largest_number(const real *x, int64_t length) {
-    return scan_for_largest(x, length, NULL);
+    return scan_signed(x, length, 1, NULL);
 }
 
 #endif

@@ -1,4 +1,5 @@
 /* The elementwise functions, on rows of `real`. */
+#include "cpu/tuned/erf.h"
 #include "cpu/tuned/gelu.h"
 #include "cpu/tuned/log.h"
 #include "cpu/tuned/sine.h"
@@ -59,6 +60,13 @@ INLINE vec root_of(vec x) {
     return vec_sqrt(vec_select(x == -(real)INFINITY, -x, x + 0));
 }
 
+/* From 2^FRACTION_BITS on, every number is whole. */
+INLINE vec vec_floor(vec x) {
+    const real whole = BY_TYPE(0x1p23F, 0x1p52);
+    vec size = vec_abs(x), nearest = vec_signed((size + whole) - whole, (vec_bits)x);
+    return vec_select(size < whole, nearest - truth(nearest > x), x);
+}
+
 /* A rounded exponent would cost log(x) units in the last place. */
 INLINE pair exponent_of(double a) {
     real high = (real)a;
@@ -78,6 +86,14 @@ INLINE vec evaluate(int map, vec x, vec y, vec z, lf_map_attrs constants) {
         return vec_clamp(x, a, b);
     case LF_MAP_SQRT:
         return vec_sqrt(x);
+    case LF_MAP_RSQRT:
+        return 1 / vec_sqrt(x);
+    case LF_MAP_ERF:
+        return vec_erf(x);
+    case LF_MAP_BELL:
+        return vec_bell(x);
+    case LF_MAP_FLOOR:
+        return vec_floor(x);
     case LF_MAP_EXP:
         return vec_exp(x);
     case LF_MAP_ABS:
@@ -270,11 +286,15 @@ void TUNED(map_patch)(const lf_map_attrs *map, const patch *p) {
         CASE(LF_MAP_ONE_MINUS_POWER, 1);
         CASE(LF_MAP_CLAMP, 1);
         CASE(LF_MAP_SQRT, 1);
+        CASE(LF_MAP_RSQRT, 1);
         CASE(LF_MAP_EXP, 1);
         CASE(LF_MAP_LOG, 1);
         CASE(LF_MAP_LOG1P, 1);
         CASE(LF_MAP_SIN, 1);
         CASE(LF_MAP_COS, 1);
+        CASE(LF_MAP_ERF, 1);
+        CASE(LF_MAP_BELL, 1);
+        CASE(LF_MAP_FLOOR, 1);
         CASE(LF_MAP_ABS, 1);
         CASE(LF_MAP_SIGN, 1);
         CASE(LF_MAP_TANH, 1);

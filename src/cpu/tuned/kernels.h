@@ -17,7 +17,9 @@ lf_cpu_kernel TUNED(patch_moments), TUNED(stem), TUNED(stem_weight);
 
 lf_cpu_kernel TUNED(row_norm), TUNED(attend);
 
-lf_cpu_kernel TUNED(max), TUNED(argmax), TUNED(cumsum), TUNED(random);
+lf_cpu_kernel TUNED(extreme), TUNED(argmax), TUNED(cumsum), TUNED(random);
+
+lf_cpu_kernel TUNED(sort), TUNED(lu), TUNED(solve), TUNED(sample);
 
 /* For int64 and bool, in the float64 variant alone: MAP; SUM and MAX; and CUMSUM and ARGMAX of an
  * axis that is not empty. */

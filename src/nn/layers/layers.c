@@ -1,7 +1,5 @@
-/* Layers with a weight matrix or filter, and the container. */
+/* The linear layer, the container, and what all layers share. */
 #include "loft/layers.h"
-#include "core/ops/window.h"
-#include "loft/init.h"
 #include "loft/scope.h"
 #include "loft/tensor.h"
 #include "nn/layers/layer.h"
@@ -106,81 +104,4 @@ loft_module lf_linear_with_zero_bias(int64_t in, int64_t out, bool no_bias) {
 loft_module loft_nn_linear(int64_t in, int64_t out, const loft_linear_options *options) {
     LF_LAYER_FRAME(loft_linear_options);
     return LF_MODULE_RESULT(frame, new_linear(in, out, given.no_bias, false));
-}
-
-typedef struct conv_settings {
-    double bound;
-    loft_window_options window;
-} conv_settings;
-
-static loft_tensor run_conv(loft_call *call, void *user) {
-    return loft_conv2d(loft_call_input(call, 0), loft_call_get(call, "weight"),
-                       lf_call_get_optional(call, "bias"), &((conv_settings *)user)->window);
-}
-
-static loft_tensor init_by_fan_out(const char *name, loft_tensor present, loft_key key,
-                                   void *user) {
-    (void)name, (void)user;
-    return loft_init_kaiming(key, present,
-                             LOFT_OPTIONS(loft_init_options, .normal = true, .fan_out = true));
-}
-
-static loft_module new_conv(int64_t in, int64_t out, int kernel, loft_conv_options given,
-                            bool for_resnet) {
-    conv_settings settings = {.window = {sizeof settings.window, given.stride, given.pad,
-                                         given.dilation, given.groups, given.stride_w,
-                                         given.dilation_w, given.pad_w}};
-    lf_window window;
-    if (!lf_check_size("in", in) || !lf_check_size("out", out) ||
-        !lf_read_window(&window, kernel, given.kernel_w ? given.kernel_w : kernel, false,
-                        &settings.window))
-        return LF_NO_MODULE;
-    if (in % window.groups != 0 || out % window.groups != 0)
-        LF_FAIL(ARGUMENT, "%d groups do not divide %" PRId64 " and %" PRId64 " channels",
-                window.groups, in, out);
-    loft_dims shape = LOFT_DIMS(out, in / window.groups, window.size[0], window.size[1]);
-    settings.bound = 1 / sqrt((double)shape.at[1] * window.size[0] * window.size[1]);
-    loft_module layer =
-        LF_LAYER("conv2d", run_conv, for_resnet ? init_by_fan_out : lf_init_within_bound, settings);
-    lf_module_add_weight(layer, "weight", LF_FILTER, shape);
-    if (!given.no_bias)
-        lf_module_add_weight(layer, "bias", LF_DENSE, LOFT_DIMS(out));
-    return layer;
-}
-
-loft_module lf_resnet_conv(int64_t in, int64_t out, int kernel, int stride) {
-    return new_conv(in, out, kernel,
-                    (loft_conv_options){.stride = stride, .pad = kernel / 2, .no_bias = true},
-                    true);
-}
-
-loft_module loft_nn_conv2d(int64_t in, int64_t out, int kernel, const loft_conv_options *options) {
-    LF_LAYER_FRAME(loft_conv_options);
-    return LF_MODULE_RESULT(frame, new_conv(in, out, kernel, given, false));
-}
-
-static loft_tensor run_embedding(loft_call *call, void *user) {
-    (void)user;
-    loft_tensor indices = loft_call_input(call, 0), weight = loft_call_get(call, "weight");
-    loft_dims shape = loft_shape(indices);
-    if (!lf_check_rank(shape.count + 1))
-        return LOFT_NONE;
-    shape.at[shape.count++] = loft_size(weight, 1);
-    return loft_reshape(loft_index_select(weight, 0, loft_flatten(indices, 0)), shape);
-}
-
-static loft_tensor init_embedding(const char *name, loft_tensor present, loft_key key, void *user) {
-    (void)name, (void)user;
-    return loft_normal(key, loft_dtype_of(present), loft_shape(present), 0, 1);
-}
-
-loft_module loft_nn_embedding(int64_t count, int64_t features) {
-    LF_FRAME_OR_RETURN(frame, LF_NO_MODULE);
-    if (!lf_check_size("count", count) || !lf_check_size("features", features))
-        return LF_NO_MODULE;
-    loft_module layer = lf_layer_new(LOFT_OPTIONS(loft_module_def, .kind = "embedding",
-                                                  .forward = run_embedding, .init = init_embedding),
-                                     1);
-    lf_module_add_weight(layer, "weight", LF_DENSE, LOFT_DIMS(count, features));
-    return LF_MODULE_RESULT(frame, layer);
 }

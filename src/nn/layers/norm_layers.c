@@ -126,7 +126,7 @@ static loft_tensor run_batch_norm(loft_call *call, void *user) {
                                   lf_call_get_optional(call, "bias"), settings->eps, &stats);
     if (mode == LOFT_NORM_SUPPORT && !lf_status())
         remember_statistics(call, x, settings->eps);
-    if (tracks)
+    if (tracks && mode != LOFT_NORM_UNTRACKED)
         update_running(call, stats, (double)loft_numel(x) / (double)settings->channels,
                        settings->momentum);
     return y;

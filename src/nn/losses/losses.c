@@ -23,17 +23,73 @@ static loft_tensor per_example(double scale, loft_tensor x, loft_tensor y, bool 
     return lf_sum_axes(scale, x, y, (1 << shape.count) - 2, false);
 }
 
-static loft_tensor log_probabilities(loft_tensor logits) {
-    if (loft_shape(logits).count != 2)
-        LF_FAIL(SHAPE, "the logits %s are not [N, C]", lf_dims_text(loft_shape(logits)).text);
-    return loft_log_softmax(logits, 1);
+/* Losses over classes take them as the columns of a matrix. */
+static loft_tensor as_rows(loft_tensor x) {
+    loft_dims shape = loft_shape(x);
+    int last = shape.count - 1;
+    return loft_reshape(x, LOFT_DIMS(lf_dims_count(lf_dims_without(shape, last)), shape.at[last]));
 }
 
-static loft_tensor weigh_classes(loft_tensor x, loft_tensor weights) {
-    if (weights.id && !lf_dims_equal(loft_shape(weights), LOFT_DIMS(loft_size(x, 1))))
+static void check_classes(loft_tensor logits, loft_tensor target, loft_tensor weights) {
+    loft_dims shape = loft_shape(logits), labels = loft_shape(target);
+    int last = shape.count - 1;
+    if (last < 0)
+        LF_FAIL(SHAPE, "the logits are a scalar, not [..., C]");
+    else if (lf_is_float_type(loft_dtype_of(target)))
+        check_same_shape(logits, target);
+    else if (shape.at[last] == 0 || !lf_dims_equal(lf_dims_without(shape, last), labels))
+        LF_FAIL(SHAPE, "logits %s and labels %s are not [..., C] and [...]",
+                lf_dims_text(shape).text, lf_dims_text(labels).text);
+    if (last >= 0 && weights.id && !lf_dims_equal(loft_shape(weights), LOFT_DIMS(shape.at[last])))
         LF_FAIL(SHAPE, "class weights %s do not fit logits %s",
-                lf_dims_text(loft_shape(weights)).text, lf_dims_text(loft_shape(x)).text);
-    return weights.id ? lf_weigh(1, x, weights) : x;
+                lf_dims_text(loft_shape(weights)).text, lf_dims_text(shape).text);
+}
+
+static void check_class_options(const loft_cross_entropy_options *given, loft_tensor target) {
+    if (!(given->label_smoothing >= 0 && given->label_smoothing <= 1))
+        LF_FAIL(ARGUMENT, "the label smoothing %g is outside 0 to 1", given->label_smoothing);
+    if (given->ignored_label != 0 && !given->has_ignored_label)
+        LF_FAIL(ARGUMENT, "`ignored_label` needs `has_ignored_label`");
+    if (given->has_ignored_label && loft_dtype_of(target) != LOFT_I64)
+        LF_FAIL(DTYPE, "only int64 labels can be ignored, and the target is %s",
+                lf_dtype_name(loft_dtype_of(target)));
+}
+
+/* Vectors with an element for each row. The mean divides by the shares' sum, if there are any. */
+typedef struct row_losses {
+    loft_tensor each, shares;
+} row_losses;
+
+static row_losses losses_of_rows(loft_tensor logits, loft_tensor target,
+                                 const loft_cross_entropy_options *given) {
+    double smoothing = given->label_smoothing;
+    loft_tensor weights = given->class_weights, logs = LOFT_NONE;
+    bool is_soft = lf_is_float_type(loft_dtype_of(target));
+    if (is_soft || smoothing > 0) {
+        logs = loft_log_softmax(logits, 1);
+        logs = weights.id ? lf_weigh(1, logs, weights) : logs;
+    }
+    row_losses rows = {is_soft ? per_example(-1, lf_weigh(1, logs, target), LOFT_NONE, false)
+                               : lf_cross_entropy_rows(logits, target)};
+    if (!is_soft && weights.id) {
+        rows.shares = loft_index_select(weights, 0, target);
+        rows.each = lf_weigh(1, rows.each, rows.shares);
+    }
+    if (smoothing > 0)
+        rows.each =
+            lf_add(rows.each, 1 - smoothing, per_example(-1, logs, LOFT_NONE, true), smoothing);
+    return rows;
+}
+
+/* An ignored row is computed for the first class, and then dropped. */
+static row_losses losses_of_kept_rows(loft_tensor logits, loft_tensor labels,
+                                      const loft_cross_entropy_options *given) {
+    loft_tensor kept = loft_not_equal(labels, lf_scalar_like(labels, (double)given->ignored_label));
+    row_losses rows =
+        losses_of_rows(logits, loft_where(kept, labels, lf_scalar_like(labels, 0)), given);
+    loft_tensor zero = lf_scalar_like(logits, 0);
+    loft_tensor shares = rows.shares.id ? rows.shares : lf_scalar_like(logits, 1);
+    return (row_losses){loft_where(kept, rows.each, zero), loft_where(kept, shares, zero)};
 }
 
 loft_tensor loft_cross_entropy_with(loft_tensor logits, loft_tensor target,
@@ -42,27 +98,24 @@ loft_tensor loft_cross_entropy_with(loft_tensor logits, loft_tensor target,
     loft_cross_entropy_options given;
     if (!lf_read_options(&given, sizeof given, options, __func__))
         return LOFT_NONE;
-    double smoothing = given.label_smoothing;
-    if (!(smoothing >= 0 && smoothing <= 1))
-        LF_FAIL(ARGUMENT, "the label smoothing %g is outside 0 to 1", smoothing);
-    bool is_soft = lf_is_float_type(loft_dtype_of(target)), is_weighted = given.class_weights.id;
-    loft_tensor each, shares = LOFT_NONE, logs = LOFT_NONE;
-    if (is_soft || is_weighted || smoothing > 0)
-        logs = weigh_classes(log_probabilities(logits), given.class_weights);
-    if (is_soft) {
-        check_same_shape(logits, target);
-        each = per_example(-1, lf_weigh(1, logs, target), LOFT_NONE, false);
-    } else {
-        each = lf_cross_entropy_rows(logits, target);
-        shares = is_weighted ? loft_index_select(given.class_weights, 0, target) : shares;
-        each = is_weighted ? lf_weigh(1, each, shares) : each;
+    check_class_options(&given, target);
+    check_classes(logits, target, given.class_weights);
+    if (lf_status())
+        return LOFT_NONE;
+    loft_dims shape = loft_shape(logits);
+    if (shape.count != 2) {
+        logits = as_rows(logits);
+        target =
+            lf_is_float_type(loft_dtype_of(target)) ? as_rows(target) : loft_flatten(target, 0);
     }
-    if (smoothing > 0)
-        each = lf_add(each, 1 - smoothing, per_example(-1, logs, LOFT_NONE, true), smoothing);
-    if (given.each)
-        return LF_RESULT(frame, each);
-    return LF_RESULT(frame,
-                     shares.id ? loft_div(loft_sum(each), loft_sum(shares)) : loft_mean(each));
+    row_losses rows = given.has_ignored_label ? losses_of_kept_rows(logits, target, &given)
+                                              : losses_of_rows(logits, target, &given);
+    if (!given.each)
+        return LF_RESULT(frame, rows.shares.id
+                                    ? loft_div(loft_sum(rows.each), loft_sum(rows.shares))
+                                    : loft_mean(rows.each));
+    shape.count--;
+    return LF_RESULT(frame, shape.count == 1 ? rows.each : loft_reshape(rows.each, shape));
 }
 
 loft_tensor loft_cross_entropy_each(loft_tensor logits, loft_tensor target) {

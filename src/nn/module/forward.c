@@ -73,7 +73,7 @@ static loft_tensor run_tapped(loft_call call, const char *pattern, loft_params *
 }
 
 bool lf_check_modes(loft_norm_mode norm, loft_dropout_mode dropout) {
-    if ((unsigned)norm > LOFT_NORM_FROZEN)
+    if ((unsigned)norm > LOFT_NORM_UNTRACKED)
         return LF_REFUSE(ARGUMENT, "%d is not a loft_norm_mode", (int)norm);
     if ((unsigned)dropout <= LOFT_DROPOUT_OFF)
         return true;
@@ -123,7 +123,8 @@ loft_tensor lf_run_forward(lf_forward *forward, lf_module *module, const loft_te
         return LOFT_NONE;
     forward->norm = given.norm ? given.norm : forward->norm;
     forward->dropout = given.dropout ? given.dropout : forward->dropout;
-    if (forward->norm >= LOFT_NORM_SUPPORT && !forward->in_context)
+    bool needs_context = forward->norm == LOFT_NORM_SUPPORT || forward->norm == LOFT_NORM_FROZEN;
+    if (needs_context && !forward->in_context)
         LF_FAIL(ARGUMENT, "only a context has statistics of a support set");
 
     LF_PIN_MODULE(module);

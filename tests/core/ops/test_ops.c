@@ -10,7 +10,7 @@ static bool is_float(loft_tensor x) {
 static bool gives_floats(const op_row *r) {
     static const char *const others[] = {"equal",   "not_equal",     "less",     "less_equal",
                                          "greater", "greater_equal", "isfinite", "cast",
-                                         "argmax",  "one_hot"};
+                                         "argmax",  "argmin",        "one_hot"};
     for (int i = 0; i < COUNT(others); i++)
         if (strcmp(r->name, others[i]) == 0)
             return false;
