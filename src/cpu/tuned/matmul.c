@@ -1,6 +1,8 @@
-/* GEMM. x is always read in place, and y too unless its rows are scattered or far apart. */
+/* GEMM. x is always read in place, and y too unless its rows are scattered or far apart.
+ * matmul_large.c has the products that outgrow the caches. */
 #include "core/backend/scratch.h"
 #include "core/base/threads.h"
+#include "cpu/tuned/matmul_large.h"
 #include "cpu/tuned/streams.h"
 #include "cpu/tuned/tile.h"
 
@@ -187,6 +189,17 @@ INLINE void run_small(const gemm *g, int lanes) {
         }
 }
 
+static loft_status run_large(const gemm *g, int lanes) {
+    loft_status status = LOFT_OK;
+    for (int64_t i = 0; i < lanes * g->batch && status == LOFT_OK; i++) {
+        operands at = operands_of(g, i / g->batch, i % g->batch);
+        status = TUNED(multiply_large)(&(large_product){at.x, at.y, at.addend, at.out, g->M, g->L,
+                                                        g->N, g->x_row, g->x_step, g->y_step,
+                                                        g->y_column, g->addend_row, g->N});
+    }
+    return status;
+}
+
 /* One column of output is also one row, y^T x^T, whose vectors lie along the columns of x. */
 INLINE void turn_column_into_row(gemm *g) {
     const lf_array *x = g->x;
@@ -241,6 +254,8 @@ loft_status TUNED(matmul)(const lf_launch *launch) {
         g.M *= lanes;
         lanes = 1;
     }
+    if (is_large_product(g.M, g.L, g.N))
+        return run_large(&g, lanes);
     bool dots = g.x_step == 1 && g.y_step == 1 && suits_dots(smaller(g.M, g.N), g.L);
     bool scattered = g.N > 1 && g.y_column != 1;
     g.form = dots ? TILE_DOT : TILE_OUTER;
