@@ -15,7 +15,7 @@ UNDER_BACK_ENDS = ["core/base", "core/backend"]
 LIBLOFT = [
     *UNDER_BACK_ENDS,
     *("core/device", "core/value", "core/graph", "core/ops", "core/formula"),
-    *("core/autodiff", "core/params", "core/trace", "core/inspect"),
+    *("core/autodiff", "core/recompute", "core/params", "core/trace", "core/inspect"),
     *("nn/module", "nn/losses", "nn/layers", "nn/language", "nn/optim"),
     *("mpi", "meta/context", "meta/tasks", "meta/unroll", "meta/implicit", "meta/algorithms"),
 ]

@@ -24,6 +24,7 @@
 #include "loft/params.h"
 #include "loft/random.h"
 #include "loft/ranks.h"
+#include "loft/recompute.h"
 #include "loft/reweight.h"
 #include "loft/scope.h"
 #include "loft/tasks.h"

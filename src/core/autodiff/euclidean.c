@@ -62,7 +62,13 @@ static void norm_vjp(lf_vjp *vjp) {
     }
 }
 
-static const lf_op norm_op = {"euclidean_norm", .vjp_all = norm_vjp};
+static bool has_zero(const lf_node *node) {
+    LF_FRAME_OR_RETURN(frame, false);
+    loft_tensor y = lf_share_value(node->outputs[0].saved);
+    return y.id && may_be_true(loft_equal(y, lf_scalar_like(y, 0)));
+}
+
+static const lf_op norm_op = {"euclidean_norm", .vjp_all = norm_vjp, .needs_whole_grad = has_zero};
 
 /* Puts a norm that has no graph under a node of its parts, to each of which it broadcasts. */
 static loft_tensor as_norm_of(loft_tensor norm, const loft_tensor *parts, int count) {

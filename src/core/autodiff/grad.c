@@ -100,8 +100,8 @@ static bool check_target(lf_ref input, const char *const *names, int i) {
                          input_name(names, i).text);
     if (input.node->bypassed)
         return LF_REFUSE(GRADIENT,
-                         "%s was fused into the op after it: pass it through loft_watch "
-                         "first",
+                         "%s was fused into the op after it, or is recomputed with that: pass it "
+                         "through loft_watch first",
                          input_name(names, i).text);
     return true;
 }
@@ -119,7 +119,8 @@ loft_status lf_grad(loft_tensor output, const lf_ref *inputs, const char *const 
     for (int i = 0; i < count; i++)
         if (!check_target(inputs[i], names, i) || !lf_pin(inputs[i]))
             return lf_status();
-    lf_pass pass = {&root, 1, given.seed, given.create_graph, given.consume};
+    lf_pass pass = {&root, 1, given.seed.id ? &given.seed : NULL, given.create_graph,
+                    given.consume};
     lf_pass_to_targets(&pass, inputs, count, grads);
     for (int i = 0; i < count && !lf_status(); i++) {
         if (!grads[i].id && given.allow_unused)

@@ -128,8 +128,8 @@ static bool check_hookable(lf_ref tensor) {
     if (!tensor.node)
         return LF_REFUSE(GRADIENT, "the tensor is in no graph, so it has no gradient to hook");
     if (tensor.node->bypassed)
-        return LF_REFUSE(GRADIENT,
-                         "the tensor was fused into the op after it: hook it before using it");
+        return LF_REFUSE(GRADIENT, "the tensor was fused into the op after it, or is recomputed "
+                                   "with that: hook it before using it");
     return lf_check_inside(tensor.node->origin, "the hooks of a tensor");
 }
 

@@ -72,8 +72,10 @@ static bool ask_for_leaves(lf_tape *tape, leaf_list *leaves) {
         if (!is_leaf(node))
             continue;
         if (lf_is_journaled(lf_realm_here(), node->origin))
-            return LF_REFUSE(SCOPE, "a step that is run again cannot store gradients outside "
-                                    "itself: return its loss, or use loft_grad");
+            return LF_REFUSE(
+                SCOPE,
+                "%s cannot store gradients outside itself: return its loss, or use loft_grad",
+                lf_journaled_code());
         for (int output = 0; output < node->output_count; output++) {
             if (!LF_PUSH(*leaves, (lf_ref){NULL, node, output}))
                 return false;

@@ -67,8 +67,9 @@ static void seed_roots(const lf_tape *tape) {
         if (!output)
             continue;
         output->is_reached = true;
-        accumulate(&output->grad,
-                   pass->seed.id ? lf_share(lf_resolve(pass->seed)) : lf_share_value(root->grad));
+        accumulate(&output->grad, pass->seeds
+                                      ? lf_share(lf_resolve(pass->seeds[root - pass->roots]))
+                                      : lf_share_value(root->grad));
     }
 }
 

@@ -12,10 +12,10 @@
 typedef struct lf_pass {
     const lf_cotangent *roots;
     size_t root_count;
-    loft_tensor seed; /* if not null, the one root's gradient, which can have a graph */
+    const loft_tensor *seeds; /* if not null, the roots' gradients, which can have graphs */
     bool create_graph;
     bool consume; /* free what was saved by the nodes of the innermost scope */
-    /* With create_graph: the gradients are functions of the seed alone, and take the values that
+    /* With create_graph: the gradients are functions of the seeds alone, and take the values that
      * the nodes saved as constants. Their graph then saves far less. */
     bool is_linear;
     lf_origin boundary; /* gradients stop at the nodes beyond it, and run no hooks there */

@@ -45,8 +45,8 @@ loft_status lf_adopt_error(const loft_error *error) {
     return error->status;
 }
 
-/* As "layer1.0.conv2". Of a path that is too long, the end says the most. */
-static lf_text path_text(const lf_module_path *module) {
+/* Of a path that is too long, the end says the most. */
+lf_text lf_path_text(const lf_module_path *module) {
     lf_text path = {""};
     for (const char *joint = ""; module; module = module->outer) {
         lf_text longer;
@@ -68,7 +68,7 @@ raise_error(loft_status status, const char *function, const char *format, va_lis
              lf_thread.now.scope_name ? lf_thread.now.scope_name : "");
     if (lf_thread.now.module)
         snprintf(error.message, sizeof error.message,
-                 "in \"%s\": ", path_text(lf_thread.now.module).text);
+                 "in \"%s\": ", lf_path_text(lf_thread.now.module).text);
     size_t length = strlen(error.message);
     if (format)
         vsnprintf(error.message + length, sizeof error.message - length, format, arguments);

@@ -37,6 +37,9 @@ typedef struct lf_text {
 
 lf_text lf_dims_text(loft_dims dims);
 
+/* As "layer1.0.conv2"; empty for null. */
+lf_text lf_path_text(const lf_module_path *module);
+
 /* Appends ", name" to a list, or "..." when it is full. */
 void lf_text_append(lf_text *list, const char *name);
 

@@ -22,6 +22,7 @@ typedef struct lf_execution {
     const char *scope_name;       /* of the innermost named scope, if any */
     const lf_module_path *module; /* the innermost, if any */
     const char *differentiating; /* the user's function or op whose derivative is running, if any */
+    const void *block;           /* tells apart the innermost run of a recomputed block, if any */
     uint64_t scope_start;  /* nodes with a greater seq were made in the user's innermost scope */
     uint64_t frozen_below; /* variables with a lower seq cannot be written */
     int owner;             /* the number that the memory report counts new buffers under */

@@ -1,12 +1,13 @@
 /* A journal is an overlay that lets code be run again as it first was, whatever has changed since,
  * and without changing anything. It copies each older variable and word when the code first uses
- * it. Other changes of older objects are refused: see lf_may_change. */
+ * it. Other changes of older objects are refused: see lf_may_change. Journals nest, and an inner
+ * one takes its copies from the outer. */
 #ifndef LF_JOURNAL_H
 #define LF_JOURNAL_H
 
 #include "core/graph/realm.h"
 
-/* Puts this realm under the journal, and takes it out again. */
+/* Puts this realm under a journal, and takes it out of its innermost one again. */
 void lf_journal_enter(lf_overlay *journal);
 void lf_journal_leave(void);
 

@@ -56,17 +56,32 @@ lf_note *lf_note_variable(lf_overlay *overlay, lf_node *variable, lf_value *valu
     return note;
 }
 
-lf_note *lf_note_word(lf_overlay *overlay, lf_word *word, void *holder) {
+lf_note *lf_note_word(lf_overlay *overlay, lf_word *address, void *holder, lf_word *source) {
     pthread_mutex_lock(&overlay->lock);
-    lf_note *note = find_or_add(overlay, word);
+    lf_note *note = find_or_add(overlay, address);
     if (note && !note->holder) {
         note->holder = lf_object_retain(holder);
-        note->original = word;
-        note->first_word = *word;
+        note->address = address;
+        note->source = source;
+        note->first_word = *source;
         note->word = note->first_word;
     }
     pthread_mutex_unlock(&overlay->lock);
     return note;
+}
+
+void lf_overlay_copy_start(lf_overlay *copy, const lf_overlay *original) {
+    for (size_t i = 0; i < original->notes.count; i++) {
+        const lf_note *note = original->notes.items[i];
+        lf_word first = note->first_word;
+        if (note->variable) {
+            lf_note_variable(copy, note->variable, note->first);
+            continue;
+        }
+        lf_note *added = lf_note_word(copy, note->address, note->holder, &first);
+        if (added)
+            added->source = note->address;
+    }
 }
 
 void lf_overlay_rewind(const lf_overlay *overlay) {

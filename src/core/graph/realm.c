@@ -37,6 +37,6 @@ bool lf_may_change(lf_origin origin, const char *what) {
     if (!lf_check_inside(origin, what))
         return false;
     if (lf_is_journaled(lf_realm_here(), origin))
-        return LF_REFUSE(SCOPE, "a step that is run again cannot change %s from outside it", what);
+        return LF_REFUSE(SCOPE, "%s cannot change %s from outside it", lf_journaled_code(), what);
     return true;
 }

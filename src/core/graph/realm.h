@@ -26,10 +26,9 @@ typedef struct lf_realm {
     lf_overlay *private_buffers;
     struct lf_deposits *deposits;
 
-    /* If not null, it stands before everything that the realm did not make after `journal_start`:
-     * see journal.h. */
+    /* The innermost, if any. It stands before everything that the realm has not made since its
+     * start: see journal.h. */
     lf_overlay *journal;
-    lf_origin journal_start;
 } lf_realm;
 
 /* Ids are never used twice. */
@@ -70,11 +69,16 @@ static inline bool lf_is_outside(lf_origin origin) {
 
 /* Whether `realm` sees the thing with this origin through its journal. */
 static inline bool lf_is_journaled(const lf_realm *realm, lf_origin origin) {
-    return realm->journal && !lf_is_after(origin, realm->journal_start);
+    return realm->journal && !lf_is_after(origin, realm->journal->start);
 }
 
 /* Whether this realm or one that launched it has a journal. */
 bool lf_in_journal(void);
+
+/* What the innermost journal is for, as the subject of a message. */
+static inline const char *lf_journaled_code(void) {
+    return lf_thread.now.block ? "a recomputed block" : "a step that is run again";
+}
 
 /* The check before any change of a lasting object. It fails in a task for what is from outside it,
  * and under a journal for what is older than that. `what` names the object. */

@@ -15,7 +15,7 @@ lf_node *lf_variable_new(lf_value *value, const lf_tensor_desc *desc, loft_memor
 
 static lf_value *value_in(const lf_realm *realm, lf_node *variable);
 
-/* A variable as a realm would see it without its journal: a task's private copy if it has one, and
+/* A variable as a realm would see it without its journals: a task's private copy if it has one, and
  * otherwise what its launcher sees. */
 static lf_value *value_behind_journal(const lf_realm *realm, lf_node *variable) {
     if (!realm->launcher || realm->id == variable->origin.realm)
@@ -24,12 +24,17 @@ static lf_value *value_behind_journal(const lf_realm *realm, lf_node *variable) 
     return copy ? copy->value : value_in(realm->launcher, variable);
 }
 
-static lf_value *value_in(const lf_realm *realm, lf_node *variable) {
-    lf_value *value = value_behind_journal(realm, variable);
-    if (!lf_is_journaled(realm, variable->origin))
-        return value;
-    const lf_note *note = lf_note_variable(realm->journal, variable, value);
+/* The same through `journal`, which can be null, and those around it. */
+static lf_value *value_through(const lf_realm *realm, lf_overlay *journal, lf_node *variable) {
+    if (!journal || lf_is_after(variable->origin, journal->start))
+        return value_behind_journal(realm, variable);
+    lf_value *value = value_through(realm, journal->outer, variable);
+    const lf_note *note = lf_note_variable(journal, variable, value);
     return note ? note->value : value;
+}
+
+static lf_value *value_in(const lf_realm *realm, lf_node *variable) {
+    return value_through(realm, realm->journal, variable);
 }
 
 lf_value *lf_variable_value(const lf_node *variable) {

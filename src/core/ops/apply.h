@@ -92,6 +92,9 @@ struct lf_op {
     /* Its rule gives float64 gradients, whatever its inputs' types. A pass adds up all such terms
      * of a tensor before it rounds them, since they can cancel. */
     bool has_wide_grads;
+    /* If not null, whether the node's rule must see its whole gradient at once, with the graph that
+     * made it. A recomputed block would show it in parts, and so keeps a graph with such a node. */
+    bool (*needs_whole_grad)(const lf_node *node);
     /* If not null, it names a node in place of `name`. */
     const char *(*name_of)(const lf_node *node);
 };

@@ -68,6 +68,12 @@ const lf_context *lf_context_of(const lf_scope *scope) {
 
 lf_context *lf_use_context(loft_inner inner) {
     lf_context *context = lf_status() ? NULL : find_context(inner);
+    if (context && lf_thread.now.block && lf_is_journaled(lf_realm_here(), context->origin)) {
+        LF_FAIL(SCOPE,
+                "a recomputed function cannot use a context from outside it, which will have moved "
+                "on when it runs again: mark the model with loft_module_set_recompute");
+        return NULL;
+    }
     if (!context || !context->model)
         return context;
     return lf_check_unedited(context->model, context->model_edits, "the context") ? context : NULL;

@@ -180,7 +180,7 @@ loft_status lf_inner_step_weighted(loft_inner inner, loft_tensor losses, loft_te
     lf_cotangent root = {each.node, each.output};
     find_grads(
         context, changes,
-        &(lf_pass){&root, 1, weights, .create_graph = true, .consume = true, .is_linear = true});
+        &(lf_pass){&root, 1, &weights, .create_graph = true, .consume = true, .is_linear = true});
     return descend(context, changes);
 }
 loft_status loft_inner_step_from(loft_inner inner, loft_params grads) {

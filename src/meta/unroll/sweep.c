@@ -138,8 +138,11 @@ lf_snapshot *lf_reach(lf_unroll *unroll, int64_t index, lf_step_watcher *watch) 
 
 bool lf_enter_steps(lf_unroll *unroll) {
     if (lf_in_journal())
-        return LF_REFUSE(SCOPE, "the step of an unroll under a budget cannot run or differentiate "
-                                "another");
+        return LF_REFUSE(
+            SCOPE, "%s",
+            lf_thread.now.block
+                ? "a recomputed block cannot run or differentiate an unroll under a budget"
+                : "the step of an unroll under a budget cannot run or differentiate another");
     lf_journal_enter(&unroll->stage.journal);
     unroll->stage.context->is_unrolling = true;
     return true;

@@ -5,6 +5,7 @@
 #include "core/ops/ops.h"
 #include "core/ops/random.h"
 #include "nn/module/hooks.h"
+#include "nn/module/recomputed.h"
 
 #include "loft/device.h"
 #include "loft/ops.h"
@@ -25,6 +26,11 @@ static loft_tensor call_forward(loft_call *call) {
     return LF_RESULT(frame, output);
 }
 
+static loft_tensor call_as_marked(loft_call *call) {
+    bool recomputes = lf_is_recording() && *lf_module_word(call->module, &call->module->recomputes);
+    return recomputes ? lf_call_recomputed(call, call_forward) : call_forward(call);
+}
+
 static bool check_inputs(const lf_module *module, const loft_tensor *inputs, int count) {
     if (count < 0 || (count > 0 && !inputs))
         return LF_REFUSE(ARGUMENT, "it needs an array of %d inputs", count);
@@ -42,10 +48,10 @@ static bool check_inputs(const lf_module *module, const loft_tensor *inputs, int
 static bool check_same_hooks(const lf_module *module) {
     if (*lf_module_word(module, &module->hook_marks) == module->hook_marks)
         return true;
-    return LF_REFUSE(SCOPE,
-                     "the hooks of the %s have changed since an unroll under a budget ran "
-                     "it: keep them until the last backward pass",
-                     module->def.kind);
+    return LF_REFUSE(
+        SCOPE,
+        "the hooks of the %s have changed since %s ran it: keep them until the last backward pass",
+        module->def.kind, lf_thread.now.block ? "a recomputed block" : "an unroll under a budget");
 }
 
 static loft_tensor run_call(loft_call call) {
@@ -53,8 +59,9 @@ static loft_tensor run_call(loft_call call) {
     if (lf_status() || !check_inputs(call.module, call.inputs, call.input_count) ||
         !check_same_hooks(call.module))
         return LOFT_NONE;
+    call.block = lf_thread.now.block;
     bool hooked = call.module->forward_hooks || call.module->backward_hooks;
-    loft_tensor output = hooked ? lf_call_hooked(&call, call_forward) : call_forward(&call);
+    loft_tensor output = hooked ? lf_call_hooked(&call, call_as_marked) : call_as_marked(&call);
     if (call.taps)
         lf_offer(call.taps, &call.forward->tapped, NULL, output);
     return output;
@@ -177,9 +184,13 @@ loft_tensor loft_forward(loft_module module, loft_tensor x) {
 }
 
 static bool check_call(const loft_call *call) {
-    if (call)
+    if (!call)
+        return LF_REFUSE(ARGUMENT, "the call is null");
+    if (call->block == lf_thread.now.block)
         return true;
-    return LF_REFUSE(ARGUMENT, "the call is null");
+    return LF_REFUSE(SCOPE,
+                     "a recomputed block cannot use the call around it, which will have ended when "
+                     "it runs again: mark a module with loft_module_set_recompute");
 }
 
 loft_tensor loft_call_input(loft_call *call, int index) {
@@ -219,12 +230,13 @@ loft_tensor lf_call_get_optional(loft_call *call, const char *name) {
 }
 
 /* `name` is the child's own, or a path to it. */
-static loft_tensor run_child(loft_call *call, const char *name, const lf_member *child, const loft_tensor *inputs,
-                             int count, const char *tap, loft_params *taps) {
+static loft_tensor run_child(loft_call *call, const char *name, const lf_member *child,
+                             const loft_tensor *inputs, int count, const char *tap,
+                             loft_params *taps) {
     lf_module_path path = {child->name, call->path == 0, lf_thread.now.module};
     lf_thread.now.module = &path;
-    loft_call below = {call->forward, child->child, lf_hash_text(call->path, child->name), inputs,
-                       count, lf_taps_below(call->taps, name)};
+    loft_call below = {call->forward, child->child, lf_hash_text(call->path, child->name),
+                       inputs,        count,        lf_taps_below(call->taps, name)};
     loft_tensor output = run_tapped(below, tap, taps);
     lf_object_release(below.taps);
     lf_thread.now.module = path.outer;

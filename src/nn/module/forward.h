@@ -27,7 +27,8 @@ struct loft_call {
     uint64_t path; /* a hash */
     const loft_tensor *inputs;
     int input_count;
-    lf_tap *taps; /* null if nobody has asked for tensors from inside it */
+    lf_tap *taps;      /* null if nobody has asked for tensors from inside it */
+    const void *block; /* the run of a recomputed block that it is in, if any */
 };
 
 /* The options override what `forward` has. The caller releases forward->found. */

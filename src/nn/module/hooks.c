@@ -42,8 +42,13 @@ static void exit_vjp(lf_vjp *vjp) {
         run_backward_hooks(vjp->node->object, LOFT_NONE, vjp->g);
 }
 
+static bool always(const lf_node *node) {
+    (void)node;
+    return true;
+}
+
 static const lf_op entry_op = {.name = "hook entry", .vjp_all = entry_vjp};
-static const lf_op exit_op = {.name = "hook exit", .vjp_all = exit_vjp};
+static const lf_op exit_op = {.name = "hook exit", .vjp_all = exit_vjp, .needs_whole_grad = always};
 
 /* x under an entry node, which `*entry` then owns, if x has a graph to record. */
 static loft_tensor enter(lf_node **entry, const lf_module *module, loft_tensor x) {

@@ -38,11 +38,11 @@ typedef struct lf_module {
     uint64_t edits;  /* of its members */
     bool sealed;     /* it is a child, so its members are fixed, and no tree can contain itself */
     atomic_int parents; /* how many members of living modules it is */
-    atomic_int pins; /* while it has any, its members are fixed too */
+    atomic_int pins;    /* while it has any, its members are fixed too */
     lf_hook *forward_hooks, *backward_hooks;
     loft_key seed;
     /* These are used through lf_module_word. The last is the sum of its hooks' marks. */
-    lf_word training, keys_drawn, hook_marks;
+    lf_word training, recomputes, keys_drawn, hook_marks;
 } lf_module;
 
 static inline lf_word *lf_module_word(const lf_module *module, const lf_word *word) {

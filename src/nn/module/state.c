@@ -150,6 +150,7 @@ static lf_module *clone_tree(cloning *c, const lf_module *original) {
     if (!copy)
         return NULL;
     copy->training = lf_is_training(original);
+    copy->recomputes = *lf_module_word(original, &original->recomputes);
     copy->most_inputs = original->most_inputs;
     copy->seed = original->seed;
     c->key = loft_key_fold(c->key, 0);
