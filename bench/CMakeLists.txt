@@ -1,4 +1,4 @@
-add_executable(loft-bench main.c workloads.c peak.c)
+add_executable(loft-bench main.c workloads.c language.c peak.c)
 target_link_libraries(loft-bench PRIVATE example_common)
 
 add_executable(loft-bench-ops ops.c)

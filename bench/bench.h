@@ -12,7 +12,8 @@ typedef enum net {
     POOLED4,
     RESNET8,
     SIREN,
-    CONVNET
+    CONVNET,
+    GPT2
 } net;
 
 typedef struct workload {
@@ -26,9 +27,14 @@ typedef struct workload {
 } workload;
 
 enum {
-    WORKLOADS = 8
+    WORKLOADS = 9
 };
 extern const workload workloads[WORKLOADS];
+
+enum {
+    LANGUAGE_LAYERS = 4,
+    LANGUAGE_CONTEXT = 256
+};
 
 enum {
     XS,
@@ -41,8 +47,10 @@ enum {
 typedef struct job {
     const workload *workload;
     int64_t tasks, steps, lanes, states;
+    int64_t layers, context; /* of a language model */
+    bool recomputes;         /* its blocks */
     loft_module model, weigher;
-    loft_optim sgd;
+    loft_optim optim;
     loft_tensor lr, inputs[INPUTS];
     loft_device device;
     loft_replay replay; /* if the job has been recorded */
@@ -58,6 +66,10 @@ void record_job(job *j);
 
 /* One exact meta-gradient. */
 loft_params run_job(const job *j);
+
+/* Their parts for the workload `language`. */
+void prepare_language(job *j, loft_dtype dtype);
+loft_params run_language(const job *j);
 
 /* GFLOP/s of one core in a loop of nothing but float32 multiply-adds. */
 double measure_peak(void);

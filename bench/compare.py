@@ -6,6 +6,7 @@ bench/compare ops [OP...]               time each op, forward and backward, besi
 """
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -20,7 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from peer_bench import PEERS
+from peer_bench import LANGUAGE_PEERS, PEERS
 from problems import WORKLOADS, gradient_error, read_dump
 
 HERE = Path(__file__).resolve().parent
@@ -34,11 +35,14 @@ LONG_RUN_MS = 3000  # a longer run is timed once, and not three times
 SAME_GRADIENT = {"float32": 0.1, "float64": 1e-8}
 
 Figures = dict[str, float]
+NO_FIGURES = dict.fromkeys(("ms", "idle_mib", "peak_mib"), math.nan)
 
 
 def peers_of(workload: str) -> list[str]:
     """Leaves out those that would run the same code as another."""
     w = WORKLOADS[workload]
+    if w.kind == "language":
+        return list(LANGUAGE_PEERS)
     repeats = {
         "higher-nhwc": len(w.shape) < 3,
         "jax-vmap": w.tasks == 1,
@@ -185,7 +189,34 @@ class Contest:
             winner = fastest("") or winner
         return {who: medians(rows) for who, rows in runs.items()}
 
+    def hold_language(self, peers: list[str]) -> None:
+        """Memory matters as much as time here, so each peer has a row, frugal or fast."""
+        self.check_loft()
+        lofts = (LOFT, f"{LOFT} --recompute")
+        counts = sorted({1, len(CORES)})
+        runs: dict[tuple[str, int], list[Figures]] = {}
+        for peer in peers:
+            for count in counts:
+                if row := self.time_peer(f"{peer} --threads {count}", self.args.limit * 1e3):
+                    runs[peer, count] = [row]
+            for who, count in itertools.product(lofts, counts if peer in peers[::2] else ()):
+                runs.setdefault((who, count), []).append(self.time_loft(f"{who} --threads {count}"))
+        rows = []
+        for who in (*lofts, *peers):
+            found = [medians(runs.get((who, count), [NO_FIGURES])) for count in counts]
+            cells = [*(short(row["ms"]) for row in found), short(found[0]["mib"])]
+            rows.append(" | ".join([f"`{who}`", *cells]))
+        times = " | ".join(f"ms, {count} thread{'s' * (count > 1)}" for count in counts)
+        print_table(f"`language` | {times} | MiB, 1 thread", rows)
+
     def check_in_float64(self, peers: list[str]) -> None:
+        if self.workload == "language":
+            run_loft(
+                self.args, "language", "--recompute", "--dtype", "f64", "--dump", self.dump + "r"
+            )
+            error = gradient_error(read_dump(self.dump + "r", "grad/"), self.dump)
+            self.check(f"{LOFT} --recompute", error, "float64")
+            self.say(f"the recomputed gradient is {error:.0e} from the stored one")
         for peer in peers:
             flags = f"--dtype float64 --runs 0 --seconds 0 --first-within {self.args.limit}"
             if row := self.run_peer(peer, flags):
@@ -244,7 +275,7 @@ def main() -> None:
     )
     add = parser.add_argument
     add("names", nargs="*", help=f"default: all. The workloads are {', '.join(WORKLOADS)}")
-    add("--peer", action="append", choices=PEERS, help="try only these; it can be repeated")
+    add("--peer", action="append", choices=sorted({*PEERS, *LANGUAGE_PEERS}), help="try only these")
     add("--limit", type=float, default=40, help="seconds for a peer's first result; default 40")
     add("--seconds", type=float, default=1, help="for each timing; default 1")
     add("--repeat", type=float, default=10, help="seconds to time the winner again; default 10")
@@ -263,9 +294,12 @@ def main() -> None:
         for workload in args.names or WORKLOADS:
             contest = Contest(args, workload, f"{folder}/dump", faults)
             run_loft(args, workload, "--dtype", "f64", "--dump", contest.dump)
-            peers = [peer for peer in peers_of(workload) if peer in (args.peer or PEERS)]
+            peers = [peer for peer in peers_of(workload) if not args.peer or peer in args.peer]
             if mode == "gradients":
                 contest.check_in_float64(peers)
+                continue
+            if workload == "language":
+                contest.hold_language(peers)
                 continue
             peak = max(peak, json.loads(run_loft(args, "--peak"))["peak_gflops"])
             results[workload] = contest.hold(peers)

@@ -29,6 +29,17 @@ static double peak_mib(void) {
     return kib / 1024;
 }
 
+/* Starts that peak again from what is in use now, so that making the model hides none of the run.
+ */
+static void reset_peak(void) {
+    loft_memory_trim();
+    FILE *control = fopen("/proc/self/clear_refs", "we");
+    if (!control)
+        return;
+    fputs("5", control);
+    fclose(control);
+}
+
 /* Arithmetic on NaN takes another time than the workload's, and its result is of no use. */
 static loft_params run_and_check(const job *j) {
     loft_params gradient = run_job(j);
@@ -64,7 +75,7 @@ static void print_figures(const job *j, figures f) {
     json_t *line = json_pack("{s:s, s:s, s:i}", "workload", w->name, "peer", "loft", "threads",
                              loft_threads());
     json_object_set_new(line, "ms", with_decimals(1e3 * f.median_seconds, 4));
-    if (j->steps == w->steps) {
+    if (j->steps == w->steps && j->layers == LANGUAGE_LAYERS && j->context == LANGUAGE_CONTEXT) {
         double gflop = w->gflop * (double)j->tasks / (double)w->tasks;
         json_object_set_new(line, "gflops", with_decimals(gflop / f.median_seconds, 1));
     }
@@ -82,7 +93,7 @@ static void print_figures(const job *j, figures f) {
 
 static void measure(const job *j, double seconds) {
     static double times[MOST_RUNS];
-    loft_memory_trim();
+    reset_peak();
     figures f = {.idle_mib = peak_mib()};
     f.first_seconds = time_one_run(j, run_and_check); /* every run computes the same */
     loft_device_counts before = loft_device_counts_of(j->device);
@@ -139,6 +150,10 @@ int main(int argc, char **argv) {
          .most = 1e6},
         {"--states", "N", "checkpoints long-unroll, with N stored states", .whole = &j.states,
          .most = 1e6},
+        {"--recompute", NULL, "recomputes the blocks of language", .on = &j.recomputes},
+        {"--layers", "N", "of language; default 4", .whole = &j.layers, .least = 1, .most = 64},
+        {"--context", "N", "tokens in a sequence of language; default 256", .whole = &j.context,
+         .least = 1, .most = 1 << 16},
         {"--lanes", "N", "tasks to run at once; default: all on a GPU, else 13 for sine and 1",
          .whole = &j.lanes, .least = 1, .most = 1024},
         {"--device", "NAME", "cpu, the default, cuda or cuda:N", .text = &device},
@@ -153,7 +168,7 @@ int main(int argc, char **argv) {
     int count = read_flags(&(command){"loft-bench", "WORKLOAD",
                                       "Times one exact meta-gradient of sine, omniglot-paper, "
                                       "omniglot-higher, mini-imagenet,\nreweight, long-unroll, "
-                                      "siren or distill, and prints a line of JSON.",
+                                      "siren, distill or language, and prints a line of JSON.",
                                       flags},
                            argc, argv);
     refuse_ranks();
@@ -174,6 +189,10 @@ int main(int argc, char **argv) {
                      w->net == RESNET8 ? " of a single step" : "");
     if (j.states && (w->net != MLP || replay))
         refuse_usage("--states is for long-unroll, without --replay");
+    if ((j.recomputes || j.layers || j.context) && w->net != GPT2)
+        refuse_usage("--recompute, --layers and --context are for language");
+    j.layers = j.layers ? j.layers : LANGUAGE_LAYERS;
+    j.context = j.context ? j.context : LANGUAGE_CONTEXT;
     j.tasks = j.tasks ? j.tasks : w->tasks;
     j.steps = j.steps ? j.steps : w->steps;
     j.device = loft_device_open(device);

@@ -9,9 +9,9 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Workload:
-    kind: str  # maml | reweight | unroll | distill
+    kind: str  # maml | reweight | unroll | distill | language
     net: str
-    shape: tuple[int, ...]  # one example: features, or channels, height, width
+    shape: tuple[int, ...]  # one example: features or tokens, or channels, height, width
     outputs: int
     support: int
     query: int
@@ -33,6 +33,7 @@ WORKLOADS = {
     "long-unroll": Workload("unroll", "mlp", (784,), 10, 64, 256, 500, 0.01),
     "siren": Workload("maml", "siren", (2,), 1, 784, 784, 3, 0.01, tasks=16),
     "distill": Workload("distill", "convnet", (3, 32, 32), 10, 10, 100, 10, 0.01),
+    "language": Workload("language", "gpt2", (256,), 2048, 4, 4, 2, 0.001),
 }
 MOMENTUM = 0.9  # long-unroll only
 BATCHES = 16  # long-unroll cycles through this many support batches
@@ -56,6 +57,8 @@ class Peer:
 
 
 def random_problem(w: Workload, dtype: str) -> Problem:
+    if w.kind == "language":
+        raise SystemExit("language needs the weights and text of loft-bench --dump: see --given")
     rng = np.random.default_rng(0)
 
     def draw(count: int, rows: int) -> Any:

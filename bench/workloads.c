@@ -15,6 +15,7 @@ const workload workloads[WORKLOADS] = {
     {"long-unroll", MLP, {1, {784}}, 10, 64, 256, 500, 0.01, 1, 26.5},
     {"siren", SIREN, {1, {2}}, 1, 784, 784, 3, 0.01, 16, 34.7},
     {"distill", CONVNET, {3, {3, 32, 32}}, 10, 10, 100, 10, 0.01, 1, 117},
+    {"language", GPT2, {0}, 2048, 4, 4, 2, 0.001, 1, 146},
 };
 
 static const double SIREN_FREQUENCY = 30;
@@ -101,20 +102,24 @@ static void draw_set(loft_tensor *set, const workload *w, loft_dtype dtype, int6
 
 void prepare_job(job *j, loft_dtype dtype) {
     const workload *w = j->workload;
-    j->model = make_model(w);
     j->weigher =
         LOFT_SEQUENTIAL(loft_model_mlp((int64_t[]){1, 100, 1}, 3, loft_nn_relu), loft_nn_sigmoid());
-    loft_module_init(j->model, loft_key_from(0));
     loft_module_init(j->weigher, loft_key_from(1));
+    loft_module_cast(j->weigher, dtype);
+    j->lr = loft_parameter(loft_scalar(dtype, w->lr));
+    if (w->net == GPT2) {
+        prepare_language(j, dtype);
+        return;
+    }
+    j->model = make_model(w);
+    loft_module_init(j->model, loft_key_from(0));
     if (w->net == SIREN)
         draw_siren_weights(j->model, loft_key_from(4));
     loft_module_cast(j->model, dtype);
-    loft_module_cast(j->weigher, dtype);
-    j->sgd = loft_sgd(loft_module_params(j->model), w->lr);
-    j->lr = loft_parameter(loft_scalar(dtype, w->lr));
+    j->optim = loft_sgd(loft_module_params(j->model), w->lr);
     if (w->net == MLP) {
-        loft_optim_set(j->sgd, NULL, "momentum", 0.9);
-        loft_optim_set_tensor(j->sgd, NULL, "lr", j->lr);
+        loft_optim_set(j->optim, NULL, "momentum", 0.9);
+        loft_optim_set_tensor(j->optim, NULL, "lr", j->lr);
     }
     draw_set(&j->inputs[XS], w, dtype, w->net == MLP ? UNROLL_BATCHES : j->tasks, w->support,
              loft_key_from(2));
@@ -128,7 +133,7 @@ static loft_tensor maml_task(loft_task *task, void *user) {
     loft_tensor (*loss)(loft_tensor, loft_tensor) =
         is_siren || j->workload->net == SINE ? loft_mse : loft_cross_entropy;
     loft_tensor xs = loft_task_input(task, XS), ys = loft_task_input(task, YS);
-    LOFT_INNER_WITH(inner, j->model, j->sgd, .adapt = is_siren ? "*.shift" : NULL);
+    LOFT_INNER_WITH(inner, j->model, j->optim, .adapt = is_siren ? "*.shift" : NULL);
     for (int64_t step = 0; step < j->steps; step++)
         loft_inner_step(inner, loss(loft_inner_forward(inner, xs), ys));
     loft_backward(
@@ -155,7 +160,7 @@ static loft_tensor weigh_losses(loft_tensor x, loft_tensor each, void *user) {
 }
 
 static loft_params run_reweight(const job *j) {
-    return loft_reweight_grads(LOFT_OPTIONS(loft_reweighting, .model = j->model, .optim = j->sgd,
+    return loft_reweight_grads(LOFT_OPTIONS(loft_reweighting, .model = j->model, .optim = j->optim,
                                             .x = input(j, XS, 0), .y = input(j, YS, 0),
                                             .x_clean = input(j, XQ, 0), .y_clean = input(j, YQ, 0)),
                                weigh_losses, (void *)j, loft_module_params(j->weigher));
@@ -169,7 +174,7 @@ static loft_tensor unroll_step(loft_inner inner, int64_t step, void *user) {
 }
 
 static loft_params run_unroll(const job *j) {
-    LOFT_INNER(inner, j->model, j->sgd);
+    LOFT_INNER(inner, j->model, j->optim);
     loft_inner_unroll(inner, LOFT_OPTIONS(loft_unroll, .step = unroll_step, .user = (void *)j,
                                           .steps = j->steps, .states = j->states));
     loft_tensor loss =
@@ -181,7 +186,7 @@ static loft_params run_unroll(const job *j) {
 
 static loft_params run_distill(const job *j) {
     loft_tensor images = loft_watch(input(j, XS, 0)), labels = input(j, YS, 0);
-    LOFT_INNER_WITH(inner, j->model, j->sgd, .start = LOFT_START_DETACHED);
+    LOFT_INNER_WITH(inner, j->model, j->optim, .start = LOFT_START_DETACHED);
     for (int64_t step = 0; step < j->steps; step++)
         loft_inner_step(inner, loft_cross_entropy(loft_inner_forward(inner, images), labels));
     loft_tensor loss =
@@ -220,6 +225,7 @@ loft_params run_job(const job *j) {
         return loft_replay_run(j->replay, all_inputs(j));
     return j->workload->net == RESNET8   ? run_reweight(j)
            : j->workload->net == MLP     ? run_unroll(j)
+           : j->workload->net == GPT2    ? run_language(j)
            : j->workload->net == CONVNET ? run_distill(j)
                                          : run_maml(j);
 }
