@@ -237,6 +237,11 @@ loft_tensor loft_grid_sample(loft_tensor x, loft_tensor grid, const loft_grid_op
 /* theta [N,2,3] -> [N,height,width,2]: the grid of theta (horizontal, vertical, 1). */
 loft_tensor loft_affine_grid(loft_tensor theta, int64_t height, int64_t width, bool align_corners);
 
+/* x [N,C,...], normalised over each example's groups of channels. `groups` divides C, and with C
+ * groups it is an instance norm. weight and bias are [C] or LOFT_NONE. */
+loft_tensor loft_group_norm(loft_tensor x, int64_t groups, loft_tensor weight, loft_tensor bias,
+                            double eps);
+
 /* x [N,C], [N,C,L] or [N,C,H,W], normalised with the batch's own statistics, which are functions
  * of x in every derivative. weight and bias are [C] or LOFT_NONE. Fails for one value a channel. */
 loft_tensor loft_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, double eps);

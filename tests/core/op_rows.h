@@ -178,3 +178,5 @@ ROW(kink_min_ties, loft_add(loft_min(x), loft_sort(x, 0, true, NULL)))
 ROW(kink_std, loft_std_over(x, LOFT_ALL_AXES, 1, false))
 ROW(kink_grid_border, loft_grid_sample(y, loft_reshape(x, LOFT_DIMS(1, 1, -1, 2)),
                                        GRID(.align_corners = true, .outside = LOFT_OUTSIDE_BORDER)))
+ROW(group_norm, loft_group_norm(x, 2, y, z, 1e-5))
+ROW(group_norm_plain, loft_group_norm(x, 1, LOFT_NONE, LOFT_NONE, 0.1))

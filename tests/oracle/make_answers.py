@@ -319,6 +319,8 @@ def further_op_rows():
             [exactly(-1, -1, 1, 1, 0, 0), n(1, 2, 3, 3)],
             lambda x, y: F.grid_sample(y, x.view(1, 1, -1, 2), "bilinear", "border", True),
         ),
+        "group_norm": ([n(1, 4, 4, 4), n(4), n(4)], lambda x, y, z: F.group_norm(x, 2, y, z)),
+        "group_norm_plain": ([n(3, 4)], lambda x: F.group_norm(x, 1, eps=0.1)),
     }
 
 

@@ -92,7 +92,7 @@ PROBLEM(layer_norm_without_eps, "xxxxoo",
         plus(times(standardised(x, 4, 0), x[4]), x[5]))
 PROBLEM(rms_norm, "xxxooo", loft_rms_norm(PACK(x, 3), PACK(x + 3, 3), 1e-5),
         times(over(x[0], sqrt_of(plus(scaled(1.0L / 3, dot_of(x, x, 3)), constant(1e-5)))), x[3]))
-PROBLEM(group_norm, "xxxx", loft_forward(loft_nn_group_norm(1, 2, NULL), PACK(x, 1, 2, 2)),
+PROBLEM(group_norm, "xxxx", loft_group_norm(PACK(x, 1, 2, 2), 1, LOFT_NONE, LOFT_NONE, 1e-5),
         standardised(x, 4, 1e-5))
 PROBLEM(instance_norm, "xxxx", loft_forward(loft_nn_instance_norm(1, NULL), PACK(x, 1, 1, 2, 2)),
         standardised(x, 4, 1e-5))

@@ -11,6 +11,8 @@
 #include "loft/ops.h"
 #include "loft/tensor.h"
 
+#include <inttypes.h>
+
 enum {
     FEWEST_PIXELS = 16 /* of an image that is worth a pass of its own */
 };
@@ -136,4 +138,20 @@ loft_tensor lf_group_norm(loft_tensor x, int64_t groups, loft_tensor weight, lof
     else
         lf_norm_op.composite(in, &(lf_op_call){&lf_norm_op, &attrs}, &y);
     return shape.count == 4 ? y : loft_reshape(y, shape);
+}
+
+loft_tensor loft_group_norm(loft_tensor x, int64_t groups, loft_tensor weight, loft_tensor bias,
+                            double eps) {
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    loft_dims shape = loft_shape(x);
+    if (shape.count < 2)
+        LF_FAIL(SHAPE, "the input %s is not [N, C, ...]", lf_dims_text(shape).text);
+    else if (groups < 1 || groups > shape.at[1] || groups > INT32_MAX || shape.at[1] % groups != 0)
+        LF_FAIL(ARGUMENT, "%" PRId64 " groups do not divide %" PRId64 " channels", groups,
+                shape.at[1]);
+    else if (!(eps >= 0))
+        LF_FAIL(ARGUMENT, "eps is %g, not 0 or more", eps);
+    else
+        return LF_RESULT(frame, lf_group_norm(x, groups, weight, bias, eps));
+    return LOFT_NONE;
 }

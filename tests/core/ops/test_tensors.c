@@ -17,6 +17,11 @@ START_TEST(a_wrong_shape_names_both_shapes) {
     EXPECT_ERROR(loft_conv2d(image, randn(4, LOFT_DIMS(1, 3, 1, 1)), LOFT_NONE, NULL), SHAPE,
                  "[1, 2, 3, 3] does not fit a weight [1, 3, 1, 1]");
     EXPECT_ERROR(loft_max_pool2d(image, 4, NULL), SHAPE, "smaller than the 4 x 4");
+    EXPECT_ERROR(loft_group_norm(x, 0, LOFT_NONE, LOFT_NONE, 0), ARGUMENT,
+                 "0 groups do not divide");
+    EXPECT_ERROR(loft_group_norm(x, 2, LOFT_NONE, LOFT_NONE, 0), ARGUMENT, "divide 3 channels");
+    EXPECT_ERROR(loft_group_norm(x, 1, LOFT_NONE, LOFT_NONE, -1), ARGUMENT, "eps is -1");
+    EXPECT_ERROR(loft_group_norm(loft_sum(x), 1, LOFT_NONE, LOFT_NONE, 0), SHAPE, "[N, C, ...]");
     EXPECT_ERROR(loft_batch_norm(loft_slice(x, 0, 0, 1, 1), LOFT_NONE, LOFT_NONE, 0), SHAPE,
                  "two values");
     EXPECT_ERROR(loft_sum_over(x, LOFT_DIMS(2), false), SHAPE, "no axis 2");
