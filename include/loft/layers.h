@@ -117,9 +117,12 @@ typedef struct loft_recurrent_options {
     double dropout; /* between layers */
 } loft_recurrent_options;
 
-/* Batch first: [N,T,in] -> [N,T,directions hidden]. Further inputs are the initial h, and an
- * LSTM's c, each [layers directions,N,hidden]. weight_ih_l0, weight_hh_l0, bias_ih_l0, ... To carry
- * an LSTM's c from one call to the next, use its cell. */
+/* Batch first: [N,T,in] -> [N,T,directions hidden]. weight_ih_l0, weight_hh_l0, bias_ih_l0, ...
+ *
+ * The further inputs are optional: the initial h and an LSTM's c, each [layers
+ * directions,N,hidden], and then int64 lengths [N], from 0 to T. As in a packed sequence, the steps
+ * beyond a length give zeros and leave the state alone. The final states are the outputs "h" and
+ * "c", for a tap. */
 loft_module loft_nn_lstm(int64_t in, int64_t hidden, const loft_recurrent_options *options);
 loft_module loft_nn_gru(int64_t in, int64_t hidden, const loft_recurrent_options *options);
 

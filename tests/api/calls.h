@@ -37,6 +37,13 @@ GIVES(TENSOR, loft_max_over(T, SHAPE, FLAG))
 GIVES(TENSOR, loft_conv2d(T, T, T, SOME_WINDOW))
 GIVES(TENSOR, loft_max_pool2d(T, AXIS, SOME_WINDOW))
 GIVES(TENSOR, loft_avg_pool2d(T, AXIS, SOME_WINDOW))
+GIVES(TENSOR, loft_conv_transpose1d(T, T, T, SOME_WINDOW))
+GIVES(TENSOR, loft_adaptive_max_pool(T, SHAPE))
+GIVES(TENSOR, FLAG ? loft_resize(T, SHAPE, NULL) : loft_upsample(T, REAL, NULL))
+GIVES(TENSOR, FLAG ? loft_tril(T, SIZE) : loft_eye(DTYPE, SIZE))
+GIVES(TENSOR, loft_pad_reflect(T, AXIS, SIZE, SIZE))
+GIVES(TENSOR, loft_topk(T, SIZE, AXIS, FLAG, OR_NULL(&(loft_tensor){0})))
+DOES(loft_split_along(T, AXIS, OR_NULL(((int64_t[]){SIZE, SIZE, SIZE})), COUNT_OF_THEM, TENSORS))
 
 GIVES(SCOPE, loft_scope_open(NAME))
 GIVES(SCOPE, loft_scope_open_no_grad(NAME))
@@ -103,6 +110,12 @@ GIVES(MODULE, loft_nn_group_norm(SIZE, SIZE, NULL))
 GIVES(MODULE, loft_nn_layer_norm(SIZE, NULL))
 GIVES(MODULE, loft_nn_instance_norm(SIZE, NULL))
 GIVES(MODULE, loft_nn_embedding(SIZE, SIZE))
+GIVES(MODULE, loft_nn_embedding_with(SIZE, SIZE,
+                                     OPTIONS(loft_embedding_options, .has_padding_row = FLAG,
+                                             .padding_row = SIZE)))
+GIVES(MODULE,
+      loft_nn_conv_transpose1d(SIZE, SIZE, AXIS, OPTIONS(loft_conv_options, .output_pad = SIZE)))
+GIVES(MODULE, FLAG ? loft_nn_upsample(REAL, NULL) : loft_nn_reflection_pad(SIZE))
 GIVES(MODULE, loft_nn_lstm(SIZE, SIZE,
                            OPTIONS(loft_recurrent_options, .layers = AXIS, .bidirectional = FLAG)))
 GIVES(MODULE, loft_nn_gru(SIZE, SIZE, NULL))

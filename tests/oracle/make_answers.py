@@ -338,6 +338,16 @@ def op_answers(rows):
             )
 
 
+def packed(module, x, *rest):
+    """The outputs of sequences of these lengths, and then the final states, in one vector."""
+    *start, lengths = rest
+    sequences = nn.utils.rnn.pack_padded_sequence(x, lengths, True, enforce_sorted=False)
+    is_lstm = len(start) == 2
+    out, last = module(sequences, tuple(start) if is_lstm else start[0])
+    out = nn.utils.rnn.pad_packed_sequence(out, True, total_length=x.shape[1])[0]
+    return torch.cat([t.flatten() for t in (out, *(last if is_lstm else [last]))])
+
+
 def layer_answers():
     hidden = torch.ones(4, 4).triu(1) > 0
     deep = {"num_layers": 2, "bidirectional": True, "batch_first": True}
@@ -372,6 +382,35 @@ def layer_answers():
         "group_norm": (nn.GroupNorm(2, 4, 1e-3, affine=False), [n(2, 4, 3)], None),
         "batch_norm": (nn.BatchNorm1d(3, momentum=0.3), [n(2, 3, 4)], None),
         "conv": (nn.Conv2d(2, 3, (3, 1), (1, 2), (1, 0)), [n(1, 2, 4, 5)], None),
+        "conv1d": (nn.Conv1d(2, 3, 3, 2, 2, padding_mode="reflect"), [n(2, 2, 5)], None),
+        "conv_transpose1d": (nn.ConvTranspose1d(2, 3, 3, 2, 1, 1), [n(1, 2, 3)], None),
+        "conv_transpose2d": (nn.ConvTranspose2d(4, 2, 2, 2, groups=2), [n(1, 4, 2, 2)], None),
+        "sequence_pools": (
+            nn.Sequential(
+                nn.MaxPool1d(2, ceil_mode=True), nn.AvgPool1d(2, 1), nn.AdaptiveMaxPool1d(2)
+            ),
+            [n(1, 2, 11)],
+            None,
+        ),
+        "resizing": (
+            nn.Sequential(
+                nn.ReflectionPad2d(1),
+                nn.Upsample(None, 2, "bilinear"),
+                nn.AdaptiveAvgPool2d((3, 2)),
+            ),
+            [n(1, 2, 2, 3)],
+            None,
+        ),
+        "lstm_lengths": (
+            nn.LSTM(3, 2, **deep),
+            [n(3, 4, 3), n(4, 3, 2), n(4, 3, 2), torch.tensor([1, 4, 2])],
+            packed,
+        ),
+        "gru_lengths": (
+            nn.GRU(3, 2, bias=False, **deep),
+            [n(2, 4, 3), n(4, 2, 2), torch.tensor([3, 2])],
+            packed,
+        ),
     }
     for name, (module, inputs, call) in rows.items():
         for parameter in module.parameters():

@@ -103,9 +103,41 @@ static loft_tensor run_cell(loft_call *call, void *user) {
     return loft_stack((loft_tensor[]){next.h, next.c}, 2, 0);
 }
 
-/* x [N,T,in] -> [N,T,H]. */
-static loft_tensor run_through_time(loft_call *call, const recurrent *r, int cell, loft_tensor x) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+/* bool [N,T,1]: whether each step lies within its sequence. LOFT_NONE if no lengths are given. */
+static loft_tensor steps_within(loft_tensor lengths, loft_dims shape) {
+    if (!lengths.id)
+        return LOFT_NONE;
+    if (loft_dtype_of(lengths) != LOFT_I64)
+        LF_FAIL(DTYPE, "the lengths are %s, not int64", lf_dtype_name(loft_dtype_of(lengths)));
+    if (!lf_dims_equal(loft_shape(lengths), LOFT_DIMS(shape.at[0])))
+        LF_FAIL(SHAPE, "the lengths %s do not fit an input %s",
+                lf_dims_text(loft_shape(lengths)).text, lf_dims_text(shape).text);
+    /* Looking them up checks their range, in lanes and on any device. */
+    loft_tensor checked = lf_select_by(loft_arange(shape.at[1] + 1), 0, lengths, "length");
+    loft_tensor steps = loft_unsqueeze(loft_arange(shape.at[1]), 1);
+    return loft_less(steps, loft_reshape(checked, LOFT_DIMS(shape.at[0], 1, 1)));
+}
+
+static loft_tensor zero_beyond(loft_tensor within, loft_tensor x) {
+    return within.id ? loft_where(within, x, lf_scalar_like(x, 0)) : x;
+}
+
+/* Beyond its length a sequence keeps its state, so a backward cell starts at its last true step. */
+static state choose_state(loft_tensor is_within, state next, state kept) {
+    state chosen = {loft_where(is_within, next.h, kept.h)};
+    chosen.c = next.c.id ? loft_where(is_within, next.c, kept.c) : LOFT_NONE;
+    return chosen;
+}
+
+/* What a cell makes of x [N,T,in]. */
+typedef struct unrolled {
+    loft_tensor outputs; /* [N,T,H] */
+    state last;
+} unrolled;
+
+static unrolled run_through_time(loft_call *call, const recurrent *r, int cell, loft_tensor x,
+                                 loft_tensor within) {
+    LF_FRAME_OR_RETURN(frame, (unrolled){0});
     int64_t T = loft_size(x, 1);
     loft_dims states = LOFT_DIMS((int64_t)r->layers * r->directions, loft_size(x, 0), r->hidden);
     state s = {loft_select(initial(call, 1, states), 0, cell),
@@ -114,24 +146,41 @@ static loft_tensor run_through_time(loft_call *call, const recurrent *r, int cel
     loft_tensor *outputs = lf_check_size("T", T) ? LF_SCOPED_ARRAY(loft_tensor, T) : NULL;
     for (int64_t i = 0; outputs && i < T; i++) {
         int64_t t = cell % r->directions ? T - 1 - i : i;
-        s = advance(call, r, cell, loft_select(from_input, 1, t), s);
-        outputs[t] = s.h;
+        state next = advance(call, r, cell, loft_select(from_input, 1, t), s);
+        s = within.id ? choose_state(loft_select(within, 1, t), next, s) : next;
+        outputs[t] = next.h;
     }
-    return LF_RESULT(frame, loft_stack(outputs, (int)T, 1));
+    unrolled result = {LF_RESULT(frame, zero_beyond(within, loft_stack(outputs, (int)T, 1)))};
+    result.last.h = LF_RESULT(frame, s.h);
+    result.last.c = r->is_lstm ? LF_RESULT(frame, s.c) : LOFT_NONE;
+    return result;
 }
 
+/* The padding is zeroed first, so that not even a NaN in it reaches a gradient. */
 static loft_tensor run_layers(loft_call *call, void *user) {
     LF_ENTER_AS("loft_forward");
     const recurrent *r = user;
     loft_tensor x = loft_call_input(call, 0);
-    if (!check_input(call, r, loft_shape(x)))
+    int cells = r->layers * r->directions;
+    loft_tensor *last_h = LF_SCOPED_ARRAY(loft_tensor, cells);
+    loft_tensor *last_c = LF_SCOPED_ARRAY(loft_tensor, cells);
+    if (!last_h || !last_c || !check_input(call, r, loft_shape(x)))
         return LOFT_NONE;
-    for (int layer = 0; layer < r->layers; layer++) {
+    loft_tensor within = steps_within(loft_call_input(call, r->is_lstm ? 3 : 2), loft_shape(x));
+    x = zero_beyond(within, x);
+    for (int layer = 0, cell = 0; layer < r->layers; layer++) {
         loft_tensor both[2] = {{0}}, input = layer > 0 ? loft_call_dropout(call, x, r->dropout) : x;
-        for (int way = 0; way < r->directions; way++)
-            both[way] = run_through_time(call, r, layer * r->directions + way, input);
+        for (int way = 0; way < r->directions; way++, cell++) {
+            unrolled run = run_through_time(call, r, cell, input, within);
+            both[way] = run.outputs;
+            last_h[cell] = run.last.h;
+            last_c[cell] = run.last.c;
+        }
         x = r->directions == 2 ? loft_concat(both, 2, 2) : both[0];
     }
+    loft_call_output(call, "h", loft_stack(last_h, cells, 0));
+    if (r->is_lstm)
+        loft_call_output(call, "c", loft_stack(last_c, cells, 0));
     return x;
 }
 
@@ -164,7 +213,8 @@ static loft_module new_recurrent(recurrent r, const loft_recurrent_options *opti
     r.layers = given.layers ? given.layers : 1;
     r.directions = given.bidirectional ? 2 : 1;
     r.dropout = given.dropout;
-    loft_module layer = LF_LAYER_OF(r.is_lstm && !r.is_cell ? 3 : 2, r.is_lstm ? "LSTM" : "GRU",
+    int inputs = r.is_cell ? 2 : r.is_lstm ? 4 : 3;
+    loft_module layer = LF_LAYER_OF(inputs, r.is_lstm ? "LSTM" : "GRU",
                                     r.is_cell ? run_cell : run_layers, lf_init_within_bound, r);
     for (int cell = 0; cell < r.layers * r.directions; cell++)
         add_cell(layer, &r, cell, given.no_bias);
