@@ -18,6 +18,7 @@ LIBLOFT = [
     *("core/autodiff", "core/recompute", "core/params", "core/trace", "core/inspect"),
     *("nn/module", "nn/losses", "nn/layers", "nn/language", "nn/optim"),
     *("mpi", "meta/context", "meta/tasks", "meta/unroll", "meta/implicit", "meta/algorithms"),
+    "meta/attribution",
 ]
 ORDERS = [
     [*UNDER_BACK_ENDS, "cpu"],

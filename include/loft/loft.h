@@ -4,6 +4,7 @@
 #define LOFT_H
 
 #include "loft/algorithms.h"
+#include "loft/attribution.h"
 #include "loft/base.h"
 #include "loft/custom.h"
 #include "loft/debug.h"

@@ -64,6 +64,16 @@ static void measure(lf_unroll *unroll, const lf_step_run *run) {
     lf_dict_free(&seen);
 }
 
+/* A further row of a Jacobian holds a state's gradients, and a further pass the next ones and its
+ * temporaries. They get up to a half and a quarter of the spare bytes. Returns what they take. */
+static int64_t fit_rows(lf_unroll *unroll, int64_t spare) {
+    int64_t row = unroll->largest_state.all, pass = 2 * row + unroll->largest_graph.all;
+    unroll->more_rows = smaller(unroll->more_rows, spare / 2 / row);
+    unroll->more_passes =
+        smaller(smaller(unroll->more_passes, unroll->more_rows), spare / 4 / pass);
+    return unroll->more_rows * row + unroll->more_passes * pass;
+}
+
 void lf_fit_budget(lf_unroll *unroll, const lf_step_run *run) {
     measure(unroll, run);
     lf_footprint state = unroll->largest_state, graph = unroll->largest_graph;
@@ -82,7 +92,8 @@ void lf_fit_budget(lf_unroll *unroll, const lf_step_run *run) {
                 bytes, needed, state.all);
         return;
     }
-    int64_t fitting = 1 + larger(bytes - (is_first ? needed : needed - needed / 4), 0) / state.all;
+    int64_t spare = larger(bytes - (is_first ? needed : needed - needed / 4), 0);
+    int64_t fitting = 1 + (spare - fit_rows(unroll, spare)) / state.all;
     if (fitting >= unroll->options.states)
         return;
     unroll->options.states = fitting;

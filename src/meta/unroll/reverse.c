@@ -6,7 +6,6 @@
 #include "meta/unroll/reverse.h"
 
 #include "core/autodiff/pass.h"
-#include "meta/unroll/sweep.h"
 
 #include "loft/ops.h"
 #include "loft/tensor.h"
@@ -15,12 +14,19 @@
 
 typedef struct reversal {
     lf_unroll *unroll;
-    const lf_vjp *vjp;
-    lf_snapshot *expected;     /* the state after the next step to reverse */
-    LF_LIST(lf_value *) grads; /* for each of its cut tensors; null for none */
+    lf_step_reverser *reverse;
+    void *user;
+    lf_snapshot *expected; /* the state after the next step to reverse */
     /* float64: 1 + the earliest step whose elements have differed, or 0. It is read only once. */
     lf_value *culprit;
 } reversal;
+
+/* A turn of the unroll's node. */
+typedef struct turn {
+    lf_unroll *unroll;
+    const lf_vjp *vjp;
+    lf_adjoint adjoint;
+} turn;
 
 static void refuse_step(int64_t index) {
     LF_FAIL(GRADIENT,
@@ -29,14 +35,27 @@ static void refuse_step(int64_t index) {
             index);
 }
 
-static void set_grads(reversal *r, const loft_tensor *grads, size_t count) {
-    for (size_t i = 0; i < r->grads.count; i++)
-        lf_value_release(r->grads.items[i]);
-    r->grads.count = 0;
-    if (lf_status() || !LF_RESERVE(r->grads, count))
+void lf_adjoint_set(lf_adjoint *adjoint, const loft_tensor *grads, size_t count) {
+    for (size_t i = 0; i < adjoint->count; i++)
+        lf_value_release(adjoint->items[i]);
+    adjoint->count = 0;
+    if (count == 0)
+        LF_LIST_FREE(*adjoint);
+    if (lf_status() || !LF_RESERVE(*adjoint, count))
         return;
     for (size_t i = 0; i < count; i++)
-        LF_APPEND(r->grads, grads[i].id ? lf_value_retain(lf_resolve(grads[i]).value) : NULL);
+        LF_APPEND(*adjoint, grads[i].id ? lf_value_retain(lf_resolve(grads[i]).value) : NULL);
+}
+
+size_t lf_adjoint_roots(const lf_adjoint *adjoint, const lf_step_run *run, lf_cotangent *roots) {
+    assert(adjoint->count == run->results.count);
+    size_t count = 0;
+    for (size_t i = 0; i < run->results.count; i++) {
+        lf_ref result = run->results.items[i];
+        if (adjoint->items[i])
+            roots[count++] = (lf_cotangent){result.node, result.output, adjoint->items[i]};
+    }
+    return count;
 }
 
 static bool compare(reversal *r, const lf_snapshot *after) {
@@ -65,53 +84,43 @@ static void check_culprit(lf_value *culprit) {
         refuse_step((int64_t)worst - 1);
 }
 
-/* Lists the step's results that have a gradient, and counts them. */
-static size_t list_roots(const reversal *r, const lf_step_run *run, lf_cotangent *roots) {
-    assert(r->grads.count == run->results.count);
-    size_t count = 0;
-    for (size_t i = 0; i < run->results.count; i++) {
-        lf_ref result = run->results.items[i];
-        if (r->grads.items[i])
-            roots[count++] = (lf_cotangent){result.node, result.output, r->grads.items[i]};
-    }
-    return count;
-}
-
 /* Lists the step's leaves and then the inputs that it has read and the pass wants, and counts them.
  */
-static size_t list_targets(const reversal *r, const lf_step_run *run, lf_ref *targets) {
+static size_t list_targets(const turn *t, const lf_step_run *run, lf_ref *targets) {
     size_t count = 0;
     for (size_t i = 0; i < run->leaves.count; i++)
         targets[count++] = run->leaves.items[i];
     for (size_t i = 0; i < run->reads.list.count; i++) {
         lf_ref read = lf_primal_of(&run->reads.list.items[i]);
-        int64_t input = lf_deposit_place(&r->unroll->inputs, read);
+        int64_t input = lf_deposit_place(&t->unroll->inputs, read);
         if (input < 0) /* the first sweep never read it */
             refuse_step(run->after->index - 1);
-        else if (lf_wants(r->vjp, (int)input))
+        else if (lf_wants(t->vjp, (int)input))
             targets[count++] = read;
     }
     return count;
 }
 
-static void differentiate(reversal *r, const lf_step_run *run) {
+static void differentiate(const lf_step_run *run, void *user) {
+    turn *t = user;
     size_t most_targets = run->leaves.count + run->reads.list.count;
     lf_cotangent *roots = LF_SCOPED_ARRAY(lf_cotangent, run->results.count);
     lf_ref *targets = LF_SCOPED_ARRAY(lf_ref, most_targets);
     loft_tensor *grads = LF_SCOPED_ARRAY(loft_tensor, most_targets);
     if (!roots || !targets || !grads)
         return;
-    lf_pass pass = {roots, list_roots(r, run, roots), .consume = true, .boundary = run->boundary};
-    size_t count = list_targets(r, run, targets);
+    lf_pass pass = {roots, lf_adjoint_roots(&t->adjoint, run, roots), .consume = true,
+                    .boundary = run->boundary};
+    size_t count = list_targets(t, run, targets);
     /* This pass is no part of the step: its hooks see and change the present, as in a plain loop.
      */
     lf_overlay *journal = lf_journal_suspend();
     lf_pass_to_targets(&pass, targets, (int)count, grads);
     lf_journal_resume(journal);
-    set_grads(r, grads, run->leaves.count);
+    lf_adjoint_set(&t->adjoint, grads, run->leaves.count);
     for (size_t i = run->leaves.count; i < count && !lf_status(); i++)
         if (grads[i].id)
-            lf_value_accumulate(&lf_deposit_for(&r->unroll->inputs, targets[i])->grad,
+            lf_value_accumulate(&lf_deposit_for(&t->unroll->inputs, targets[i])->grad,
                                 lf_resolve(grads[i]).value, LOFT_MEMORY_GRADIENTS);
 }
 
@@ -123,19 +132,22 @@ static void reverse_step(reversal *r, lf_snapshot *from) {
     lf_object_release(r->expected);
     r->expected = lf_object_retain(from);
     if (repeats)
-        differentiate(r, &run);
+        r->reverse(&run, r->user);
     lf_free_run(&run);
 }
 
-static void reverse_all(reversal *r) {
-    for (int64_t index = r->expected->index - 1; index >= 0 && !lf_status(); index--) {
-        lf_snapshot *from = lf_reach(r->unroll, index, NULL);
+void lf_reverse_steps(lf_unroll *unroll, lf_snapshot *last, lf_step_reverser *reverse, void *user) {
+    reversal r = {unroll, reverse, user, lf_object_retain(last)};
+    for (int64_t index = last->index - 1; index >= 0 && !lf_status(); index--) {
+        lf_snapshot *from = lf_reach(unroll, index, NULL);
         if (from)
-            reverse_step(r, from);
+            reverse_step(&r, from);
         lf_object_release(from);
     }
-    if (r->culprit && !lf_status())
-        check_culprit(r->culprit);
+    if (r.culprit && !lf_status())
+        check_culprit(r.culprit);
+    lf_object_release(r.expected);
+    lf_value_release(r.culprit);
 }
 
 static void swap_past(lf_unroll *unroll) {
@@ -163,18 +175,15 @@ static void unroll_vjp(lf_vjp *vjp) {
     lf_set_device(unroll->device);
     lf_snapshot *present = lf_snapshot_take(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
     if (present && lf_enter_steps(unroll)) {
-        reversal r = {unroll, vjp, lf_object_retain(unroll->last)};
-        set_grads(&r, vjp->grad_out, unroll->last->cuts);
+        turn t = {unroll, vjp};
+        lf_adjoint_set(&t.adjoint, vjp->grad_out, unroll->last->cuts);
         swap_past(unroll);
-        reverse_all(&r);
+        lf_reverse_steps(unroll, unroll->last, differentiate, &t);
         swap_past(unroll);
         lf_snapshot_restore(&unroll->stage, present, (lf_stored_state){0}, NULL);
         lf_leave_steps(unroll);
         lf_drop_after(unroll, 0);
-        set_grads(&r, NULL, 0);
-        LF_LIST_FREE(r.grads);
-        lf_object_release(r.expected);
-        lf_value_release(r.culprit);
+        lf_adjoint_set(&t.adjoint, NULL, 0);
     }
     lf_object_release(present);
     for (int i = 0; i < vjp->node->input_count; i++) {

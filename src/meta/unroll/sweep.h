@@ -16,6 +16,9 @@ typedef struct lf_unroll {
     lf_object object;
     loft_unroll options;                       /* the first sweep lowers `states` to fit `bytes` */
     lf_footprint largest_state, largest_graph; /* so far, if there are `bytes` */
+    /* For a Jacobian: the further rows that share a reverse sweep, and the further passes that run
+     * at once. The first sweep lowers these too. */
+    int64_t more_rows, more_passes;
     loft_inner inner;
     int device;
     lf_stage stage;

@@ -1,4 +1,5 @@
 /* An unroll's first sweep, which finds what its steps read and leaves them in the graph. */
+#include "meta/unroll/unroll.h"
 
 #include "core/base/options.h"
 #include "core/device/device.h"
@@ -23,12 +24,16 @@ static void destroy_unroll(void *object) {
     lf_pool_give(unroll, sizeof *unroll);
 }
 
-static void watch_step(lf_unroll *unroll, const lf_step_run *run) {
+void lf_watch_step(lf_unroll *unroll, const lf_step_run *run) {
     for (size_t i = 0; i < run->reads.list.count && !lf_status(); i++)
         lf_deposit_for(&unroll->inputs, lf_primal_of(&run->reads.list.items[i]));
-    lf_note_shortcuts(&unroll->shortcuts, unroll->stage.context, run->since, run->boundary);
     if (unroll->options.bytes > 0 && !lf_status())
         lf_fit_budget(unroll, run);
+}
+
+static void watch_step(lf_unroll *unroll, const lf_step_run *run) {
+    lf_note_shortcuts(&unroll->shortcuts, unroll->stage.context, run->since, run->boundary);
+    lf_watch_step(unroll, run);
 }
 
 /* Puts the state before the last step on the stage, as the outputs of the unroll's node. */
@@ -71,16 +76,19 @@ static void hold_past(lf_unroll *unroll) {
     lf_past_add(&unroll->past, past->weights.items, past->weights.count);
 }
 
+bool lf_start_steps(lf_unroll *unroll) {
+    hold_past(unroll);
+    lf_snapshot *first = lf_snapshot_take(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
+    if (first && LF_PUSH(unroll->stored, first))
+        return lf_enter_steps(unroll);
+    lf_object_release(first);
+    return false;
+}
+
 static loft_tensor run_under_budget(lf_unroll *unroll) {
     lf_context *context = unroll->stage.context;
     bool had_past = context->past.weights.count > 0;
-    hold_past(unroll);
-    lf_snapshot *first = lf_snapshot_take(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
-    if (!first || !LF_PUSH(unroll->stored, first)) {
-        lf_object_release(first);
-        return LOFT_NONE;
-    }
-    if (!lf_enter_steps(unroll))
+    if (!lf_start_steps(unroll))
         return LOFT_NONE;
     if (unroll->options.steps == 1 && unroll->options.bytes > 0) /* only to measure the step */
         lf_object_release(lf_reach(unroll, 1, lf_fit_budget));
@@ -90,7 +98,7 @@ static loft_tensor run_under_budget(lf_unroll *unroll) {
     lf_leave_steps(unroll);
     if (lf_journal_commit(&unroll->stage.journal) == LOFT_OK)
         return sum;
-    lf_snapshot_restore(&unroll->stage, first, (lf_stored_state){0}, NULL);
+    lf_snapshot_restore(&unroll->stage, unroll->stored.items[0], (lf_stored_state){0}, NULL);
     if (!had_past)
         lf_past_forget(&context->past, context->steps);
     return LOFT_NONE;
@@ -113,8 +121,7 @@ static bool read_unroll(loft_unroll *given, const loft_unroll *unroll, const lf_
     return !lf_status();
 }
 
-loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll) {
-    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+lf_unroll *lf_unroll_new(loft_inner inner, const loft_unroll *unroll) {
     lf_force_all();
     lf_context *context = lf_own_context(inner);
     loft_unroll given;
@@ -122,7 +129,7 @@ loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll) {
                          ? lf_object_new(sizeof *own, destroy_unroll)
                          : NULL;
     if (!own)
-        return LOFT_NONE;
+        return NULL;
     lf_overlay_init(&own->stage.journal, LOFT_MEMORY_SAVED);
     own->stage.context = context;
     own->options = given;
@@ -130,11 +137,21 @@ loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll) {
         own->options.user = lf_new_copy(given.user, given.user_size);
     own->inner = inner;
     own->device = lf_device_here();
+    return own;
+}
+
+loft_tensor loft_inner_unroll(loft_inner inner, const loft_unroll *unroll) {
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    lf_unroll *own = lf_unroll_new(inner, unroll);
+    if (!own)
+        return LOFT_NONE;
+    int64_t steps = own->options.steps;
     loft_tensor sum;
-    if (given.states > 0 && given.steps > 0 && context->options.mode != LOFT_ADAPT_ONLY) {
+    if (own->options.states > 0 && steps > 0 &&
+        own->stage.context->options.mode != LOFT_ADAPT_ONLY) {
         sum = run_under_budget(own);
     } else {
-        for (int64_t index = 0; index < given.steps && !lf_status(); index++)
+        for (int64_t index = 0; index < steps && !lf_status(); index++)
             lf_call_step(own, index);
         sum = lf_share(own->stage.sum);
     }

@@ -90,6 +90,27 @@ static void long_unroll(const world *w) {
                                                         .user = &x, .steps = 3, .bytes = 9999)));
 }
 
+static loft_tensor losses_of_rows(loft_inner inner, int64_t step, loft_tensor rows, void *user) {
+    (void)step, (void)user;
+    return loft_mul(fast(inner), loft_cast(rows, LOFT_F64));
+}
+
+static loft_tensor measure_miss(loft_inner inner, int64_t index, void *user) {
+    (void)user;
+    return miss(fast(inner), (double)index);
+}
+
+static void attribution(const world *w) {
+    const loft_attribution *run = LOFT_OPTIONS(
+        loft_attribution, .params = table_of_one("w", loft_scalar(LOFT_F64, 1)), .optim = w->inner,
+        .losses = losses_of_rows, .measure = measure_miss, .examples = 3, .measurements = 2,
+        .steps = 3, .batch = 2, .window = 2, .bytes = 9999);
+    loft_scores scores = loft_attribute(run);
+    loft_attribution_review(run, scores);
+    loft_attribution_lds(
+        loft_attribution_check(run, scores, LOFT_OPTIONS(loft_retrainings, .count = 1)));
+}
+
 /* Between them, these two use all that the other algorithms do, and the solver. */
 static void algorithms(const world *w) {
     loft_tensor x = loft_cast(loft_unsqueeze(w->y, 1), LOFT_F32);
@@ -144,6 +165,7 @@ static const struct {
                 {"housekeeping, once", housekeeping, false},
                 {"housekeeping, for good", housekeeping, true},
                 {"a long unroll, once", long_unroll, false},
+                {"attribution, once", attribution, false},
                 {"algorithms, once", algorithms, false}};
 
 ROW_TEST(every_allocation_can_fail, failures) {

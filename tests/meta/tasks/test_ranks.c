@@ -1,4 +1,5 @@
 /* Spread batches. It runs alone, and on each of four ranks: see tests/mpi. */
+#include "meta/attribution/problem.h"
 #include "meta/cases.h"
 
 typedef struct learner {
@@ -163,6 +164,27 @@ START_TEST(default_keys_stay_in_step_after_a_failure_or_tell_of_it) {
 }
 END_TEST
 
+/* There are more ranks than measurements. */
+START_TEST(the_ranks_give_the_attribution_of_one_process) {
+    loft_ranks ranks = loft_ranks_open();
+    LOFT_SCOPE(scope);
+    problem p = make_problem("adam", 0.01);
+    loft_attribution alone = run_of(&p), spread = alone;
+    spread.spread = true;
+    loft_scores scores = loft_attribute(&alone), shared = loft_attribute(&spread);
+    EXPECT_CLOSE(shared.scores, scores.scores, 0);
+    EXPECT_CLOSE(shared.values, scores.values, 0);
+    ck_assert_double_eq(loft_attribution_review(&spread, scores).smoothness,
+                        loft_attribution_review(&alone, scores).smoothness);
+    const loft_retrainings *five = LOFT_OPTIONS(loft_retrainings, .count = 5);
+    EXPECT_CLOSE(loft_attribution_check(&spread, scores, five).actual,
+                 loft_attribution_check(&alone, scores, five).actual, 0);
+    spread.steps = ranks.rank == ranks.count - 1 ? 0 : spread.steps;
+    EXPECT_ERROR(loft_attribute(&spread), ARGUMENT, "`steps` is 0");
+    EXPECT_ERROR(loft_attribution_review(&spread, scores), ARGUMENT, "`steps` is 0");
+}
+END_TEST
+
 START_TEST(no_rank_waits_for_one_that_has_ended) {
     loft_ranks ranks = loft_ranks_open();
     int64_t number = -5 - ranks.rank % 2;
@@ -180,5 +202,6 @@ void add_tests(TCase *tests) {
     ADD_ROWS(tests, the_ranks_give_the_meta_gradient_of_one_process);
     tcase_add_test(tests, every_rank_hears_of_a_failure_and_stores_nothing);
     tcase_add_test(tests, default_keys_stay_in_step_after_a_failure_or_tell_of_it);
+    tcase_add_test(tests, the_ranks_give_the_attribution_of_one_process);
     tcase_add_test(tests, no_rank_waits_for_one_that_has_ended);
 }
