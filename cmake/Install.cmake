@@ -44,7 +44,7 @@ install(FILES ${loft_documents} DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/loft)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/loft)
 
 if(LOFT_DATA AND LOFT_PROGRAMS)
-  set(loft_programs loft-maml loft-reweight loft-bench)
+  set(loft_programs loft-maml loft-reweight loft-attribute loft-bench)
   set_property(TARGET ${loft_programs} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${loft_bin_to_lib})
   install(TARGETS ${loft_programs})
 endif()

@@ -1,5 +1,6 @@
-# The programs, of which loft-maml and loft-reweight are installed, and smaller examples. They use the
-# public API alone, and compile their own copy of libloft-data's way to replace a file.
+# The programs, of which loft-maml, loft-reweight and loft-attribute are installed, and smaller
+# examples. They use the public API alone, and compile their own copy of libloft-data's way to
+# replace a file.
 pkg_check_modules(LOFT_JANSSON REQUIRED IMPORTED_TARGET GLOBAL jansson)
 pkg_check_modules(LOFT_UTF8PROC REQUIRED IMPORTED_TARGET GLOBAL libutf8proc)
 pkg_check_modules(PNG REQUIRED IMPORTED_TARGET GLOBAL libpng)
@@ -16,7 +17,9 @@ add_executable(loft-reweight reweight/main.c reweight/settings.c reweight/preset
                reweight/problem.c reweight/methods.c reweight/weights.c reweight/own/run.c
                reweight/own/networks.c reweight/own/screen.c reweight/own/noise.c
                reweight/own/train.c reweight/own/report.c reweight/own/predict.c)
-foreach(program loft-maml loft-reweight)
+add_executable(loft-attribute attribute/main.c attribute/settings.c attribute/examples.c
+               attribute/training.c attribute/scoring.c attribute/results.c attribute/report.c)
+foreach(program loft-maml loft-reweight loft-attribute)
   target_link_libraries(${program} PRIVATE example_common)
 endforeach()
 

@@ -6,8 +6,6 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#define DEBIAN_FOLDER "/usr/share/datasets/fashion-mnist"
-
 static path find_file(const char *folder, const char *part, const char *kind) {
     char name[64];
     path found;
@@ -28,7 +26,7 @@ static path find_file(const char *folder, const char *part, const char *kind) {
 
 labelled load_fashion(const char *folder, const char *part, int64_t fewest) {
     labelled all;
-    folder = folder ? folder : DEBIAN_FOLDER;
+    folder = folder ? folder : FASHION_FOLDER;
     path images = find_file(folder, part, "images");
     loft_idx_load(images.text, find_file(folder, part, "labels").text, &all.pixels, &all.labels);
     if (loft_size(all.pixels, 2) != FASHION_SIDE || loft_size(all.pixels, 3) != FASHION_SIDE)

@@ -4,6 +4,8 @@
 
 #include "loft/loft.h"
 
+#define FASHION_FOLDER "/usr/share/datasets/fashion-mnist" /* of Debian's package */
+
 enum {
     FASHION_SIDE = 28,
     FASHION_PIXELS = FASHION_SIDE * FASHION_SIDE,

@@ -2,8 +2,10 @@
 
 #include "common/columns.h"
 #include "common/finite.h"
+#include "common/job.h"
 #include "common/pixels.h"
 #include "common/progress.h"
+#include "loft/data.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -14,10 +16,12 @@ enum {
     IMAGES_AT_ONCE = 16,
     ENCODER_FEATURES = 512,
     USUAL_SIDE = 32,
+    LOADED_SIDE = 96, /* of large image files: enough to show them in a report */
+    LOADED_ENCODER_SIDE = 160,
     LARGEST_SIDE = 1024
 };
 
-static int64_t size_of(const inputs *x) {
+int64_t input_size(const inputs *x) {
     return x->shape.count == 3 ? x->shape.at[0] * x->shape.at[1] * x->shape.at[2] : x->shape.at[0];
 }
 
@@ -28,6 +32,22 @@ loft_module make_encoder(loft_params weights) {
     loft_module_load(encoder, weights, NULL, NULL);
     loft_module_set_training(encoder, false);
     return encoder;
+}
+
+int side_to_load(input_settings s) {
+    int usual = s.encoder ? LOADED_ENCODER_SIDE : LOADED_SIDE;
+    return s.size > usual ? (int)s.size : usual;
+}
+
+recipe start_recipe(input_settings s, const example_set *data, bool needs_images) {
+    if (loft_error_status())
+        return (recipe){0};
+    if (!has_images(data) && (s.encoder || s.size || needs_images))
+        loft_fail(LOFT_ERROR_ARGUMENT, "--data",
+                  "%s has features, and --encoder, --size and this --model are for images",
+                  data->path);
+    return s.encoder ? (recipe){.encoder = make_encoder(loft_safetensors_load(s.encoder))}
+                     : (recipe){0};
 }
 
 /* A network that starts from nothing learns quickest from small images. One that was trained on
@@ -80,7 +100,7 @@ static loft_tensor encode(const recipe *r, loft_tensor images) {
 
 /* Writes a set's images, or the encoder's features of them, from the row `start` on. */
 static void write_images(const recipe *r, const example_set *set, const inputs *x, int64_t start) {
-    int64_t size = size_of(x);
+    int64_t size = input_size(x);
     float *chunk = allocate(IMAGES_AT_ONCE * size, sizeof *chunk);
     pixel_range range = range_for(r, set);
     double last_shown = seconds_now();
@@ -104,9 +124,9 @@ static inputs image_inputs(const recipe *r, const example_set *const *sets, int 
     inputs x = {total, r->encoder.id ? LOFT_DIMS(ENCODER_FEATURES) : image_shape(r),
                 .deviation = 1};
     if (sets[0]->source->bytes && !r->encoder.id)
-        x.bytes = allocate(total * size_of(&x), 1);
+        x.bytes = allocate(total * input_size(&x), 1);
     else
-        x.numbers = allocate(total * size_of(&x), sizeof *x.numbers);
+        x.numbers = allocate(total * input_size(&x), sizeof *x.numbers);
     int64_t start = 0;
     for (int k = 0; k < count && (x.bytes || x.numbers); start += sets[k++]->count)
         if (sets[k]->count > 0)
@@ -122,8 +142,8 @@ static void standardise_pixels(const recipe *r, inputs *x, int64_t data_count, b
     if (loft_error_status() || (!x->bytes && !x->numbers))
         return;
     if (fits) {
-        double sum = 0, squares = 0, count = (double)(data_count * size_of(x));
-        for (int64_t i = 0; i < data_count * size_of(x); i++) {
+        double sum = 0, squares = 0, count = (double)(data_count * input_size(x));
+        for (int64_t i = 0; i < data_count * input_size(x); i++) {
             sum += input_at(x, i);
             squares += (double)input_at(x, i) * input_at(x, i);
         }
@@ -141,10 +161,10 @@ static inputs column_inputs(const recipe *r, const example_set *const *sets, int
         json_object_set_new(r->json, "columns", fit_columns(sets[0]));
     const json_t *columns = json_object_get(r->json, "columns");
     inputs x = {total, LOFT_DIMS(count_inputs(columns)), .deviation = 1};
-    x.numbers = allocate(total * size_of(&x), sizeof *x.numbers);
+    x.numbers = allocate(total * input_size(&x), sizeof *x.numbers);
     int64_t start = 0;
     for (int k = 0; k < count && x.numbers; start += sets[k++]->count)
-        write_inputs(columns, sets[k], x.numbers + start * size_of(&x));
+        write_inputs(columns, sets[k], x.numbers + start * input_size(&x));
     return x;
 }
 
@@ -194,7 +214,7 @@ void free_inputs(const inputs *x) {
 inputs_text describe_inputs(const recipe *r, const inputs *x) {
     inputs_text words;
     if (!json_object_get(r->json, "image")) {
-        snprintf(words.text, sizeof words.text, "%" PRId64 " features", size_of(x));
+        snprintf(words.text, sizeof words.text, "%" PRId64 " features", input_size(x));
         return words;
     }
     loft_dims shape = image_shape(r);
@@ -205,7 +225,7 @@ inputs_text describe_inputs(const recipe *r, const inputs *x) {
 }
 
 loft_tensor take_inputs(const inputs *x, const int64_t *rows, int64_t first, int64_t count) {
-    int64_t size = size_of(x);
+    int64_t size = input_size(x);
     float *taken = allocate(count * size, sizeof *taken);
     if (!taken)
         return LOFT_NONE;
@@ -226,11 +246,18 @@ loft_tensor take_inputs(const inputs *x, const int64_t *rows, int64_t first, int
 
 /* FNV-1a. */
 uint64_t hash_of_row(const inputs *x, int64_t row) {
-    int64_t size = size_of(x) * (x->bytes ? 1 : (int64_t)sizeof(float));
+    int64_t size = input_size(x) * (x->bytes ? 1 : (int64_t)sizeof(float));
     const uint8_t *bytes = (x->bytes ? x->bytes : (const uint8_t *)x->numbers) + row * size;
     uint64_t hash = UINT64_C(0xcbf29ce484222325);
     for (int64_t i = 0; i < size; i++)
         hash = (hash ^ bytes[i]) * UINT64_C(0x100000001b3);
+    return hash;
+}
+
+uint64_t hash_of_examples(const inputs *x, loft_tensor labels) {
+    uint64_t hash = fingerprint(0, labels);
+    for (int64_t row = 0; !loft_error_status() && row < loft_numel(labels); row++)
+        hash = 31 * hash + hash_of_row(x, row);
     return hash;
 }
 

@@ -219,12 +219,18 @@ static void load(job *j, const char *file) {
                   file, entry.text);
 }
 
+static const char *part_name(const job *j) {
+    return j->part_name ? j->part_name : "iteration";
+}
+
 static void resume(job *j, const char *name, int64_t iterations) {
     path file = path_in(j->settings.out, name);
     load(j, file.text);
     if (loft_error_status())
         return;
     int64_t planned = j->log.total;
+    if (j->part_name && j->log.done > iterations)
+        iterations = j->log.done;
     if (j->log.done > iterations)
         loft_fail(LOFT_ERROR_ARGUMENT, "--iterations",
                   "%s is at iteration %" PRId64 ", which is past %" PRId64, file.text, j->log.done,
@@ -235,8 +241,8 @@ static void resume(job *j, const char *name, int64_t iterations) {
         return;
     j->saved_iteration = has_new_rates(j, file.text) ? -1 : j->log.done;
     j->on_trial = j->log.done;
-    fprintf(stderr, "resuming after iteration %" PRId64, j->log.done);
-    if (planned != iterations)
+    fprintf(stderr, "resuming after %s %" PRId64, part_name(j), j->log.done);
+    if (planned != iterations && !j->part_name)
         fprintf(stderr, "; --iterations was %" PRId64 " and is now %" PRId64, planned, iterations);
     report_new_rates(j, file.text);
     fputc('\n', stderr);
@@ -301,8 +307,15 @@ static void check_and_save(job *j) {
     j->saved_at = seconds_now();
 }
 
+void job_heed_signals(void) {
+    if (caught)
+        loft_fail(LOFT_ERROR_IO, INTERRUPTION, "a signal has come");
+}
+
 /* The ranks stop together, at whichever iteration the first of them gets a signal. */
 bool job_continues(job *j) {
+    if (loft_error_status() && !strcmp(loft_last_error()->function, INTERRUPTION))
+        loft_clear_error();
     int64_t number = caught;
     loft_ranks_agree(&number);
     j->stopped_by = (int)number;
@@ -313,8 +326,8 @@ bool job_continues(job *j) {
     if (is_due && ranks.rank == 0 && !loft_error_status())
         check_and_save(j);
     if (j->stopped_by && !loft_error_status())
-        fprintf(stderr, "%sstopped after iteration %" PRId64 ": continue with --resume\n",
-                isatty(STDERR_FILENO) ? "\n" : "", j->log.done);
+        fprintf(stderr, "%sstopped after %s %" PRId64 ": continue with --resume\n",
+                isatty(STDERR_FILENO) ? "\n" : "", part_name(j), j->log.done);
     if (!goes_on && !j->stopped_by && j->settings.out) { /* there is nothing more to lose */
         on_stop_signals(SIG_DFL);
         if (caught)

@@ -67,6 +67,9 @@ typedef struct job {
     int learned_count, rate_count;
     progress log;
     const char *validation_name; /* set it before job_start, if the run is validated */
+    /* Set it before job_start, if the run counts j.log.done itself, in parts that it names so. A
+     * resumed run can then have more of them or fewer. */
+    const char *part_name;
     claim claim;
     int64_t saved_iteration;
     int64_t on_trial; /* the checkpoint's iteration until another has followed it, and then -1 */
@@ -105,6 +108,10 @@ void job_start(job *j, int64_t iterations, bool has_accuracy);
  * SIGINT, SIGTERM or SIGHUP, which stop the run. If the run has diverged by then, it fails
  * instead. */
 bool job_continues(job *j);
+
+/* For within a long iteration, on any thread: fails if a signal has come that stops the run.
+ * job_continues clears that error. */
+void job_heed_signals(void);
 
 bool job_is_done(const job *j);
 

@@ -39,6 +39,32 @@ void write_model(const char *folder, const char *program, int64_t iterations, lo
                           LOFT_OPTIONS(loft_save_options, .metadata = all));
 }
 
+void write_own_model(const char *folder, const char *program, int64_t iterations, own_model model,
+                     const char *const *metadata) {
+    LOFT_SCOPE(saving);
+    loft_module encoder = model.recipe->encoder;
+    if (encoder.id)
+        model.state = loft_params_merge(
+            model.state, loft_params_rename(loft_module_state(encoder), "", ENCODER_PREFIX));
+    char *classes = json_dumps(model.classes, JSON_COMPACT);
+    char *recipe_text = json_dumps(model.recipe->json, JSON_COMPACT);
+    if (!classes || !recipe_text)
+        loft_fail(LOFT_ERROR_MEMORY, "cannot write", "the model's inputs cannot be made into JSON");
+    char side[32];
+    snprintf(side, sizeof side, "%d", model.loaded_side);
+    const char *own[] = {"classes", classes, "inputs", recipe_text, "loaded-side", side};
+    const char *all[MOST_WORDS + 1] = {0};
+    int count = 0;
+    for (; metadata[count]; count++) {
+        assert(count + sizeof own / sizeof *own < MOST_WORDS);
+        all[count] = metadata[count];
+    }
+    memcpy(all + count, own, sizeof own);
+    write_model(folder, program, iterations, model.state, all);
+    free(classes);
+    free(recipe_text);
+}
+
 int64_t check_model(const char *file, const char *program) {
     char text[256], *end;
     if (loft_safetensors_metadata(file, "loft.checkpoint", text, sizeof text) == LOFT_OK && *text)

@@ -119,7 +119,8 @@ void write_line(FILE *file, const char *prefix, const char *text) {
 
 static void print_error(const loft_error *error, void *user) {
     (void)user;
-    fprintf(stderr, "%s: %s\n", error->function, error->message);
+    if (strcmp(error->function, INTERRUPTION) != 0)
+        fprintf(stderr, "%s: %s\n", error->function, error->message);
 }
 
 void print_errors_plainly(void) {

@@ -39,6 +39,9 @@ void write_csv_path(FILE *file, const char *name);
 /* A line for a terminal, without the text's control characters. */
 void write_line(FILE *file, const char *prefix, const char *text);
 
+/* The function of an error that only ends some work early, and is not printed. */
+#define INTERRUPTION "interruption"
+
 /* Without their scopes, which are places in the source. */
 void print_errors_plainly(void);
 

@@ -24,6 +24,10 @@ static const char style[] =
     ".cards{display:grid;grid-template-columns:repeat(auto-fill,minmax(140px,1fr));gap:12px}\n"
     "figure{margin:0;padding:8px;border:1px solid #e1e5ea;border-radius:6px;font-size:13px}\n"
     "img{display:block;width:100%;aspect-ratio:1;object-fit:contain;margin-bottom:6px}\n"
+    ".strip{display:grid;grid-template-columns:repeat(auto-fill,minmax(88px,1fr));gap:6px}\n"
+    ".strip figure{padding:5px;font-size:12px;line-height:1.3}\n"
+    ".good{color:#0072b2}.bad{color:#b34700}\n"
+    ".warning{padding:.6em 1em;background:#fff3e6;border-left:4px solid #d55e00}\n"
     ".bar{display:inline-block;width:60px;height:8px;background:#e1e5ea;margin-left:6px}\n"
     ".bar span{display:block;height:100%;background:#d55e00}\n";
 
@@ -78,6 +82,15 @@ void write_example_title(FILE *file, const example_set *set, int64_t example) {
         write_html_text(file, set->source->paths[set->members[example]]);
     else
         fprintf(file, "row %" PRId64, set->source->rows[set->members[example]]);
+}
+
+void write_example_cell(FILE *file, const example_set *set, int64_t example) {
+    fputs("<td>", file);
+    write_example_title(file, set, example);
+    if (set->source->lines)
+        fprintf(file, " <span class=\"faint\">line %d</span>",
+                set->source->lines[set->members[example]]);
+    fputs("</td>", file);
 }
 
 static void write_base64(FILE *file, const uint8_t *bytes, size_t size) {

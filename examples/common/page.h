@@ -6,7 +6,8 @@
 #include "common/plot.h"
 
 /* Writes all up to the first heading, and all after the last element. The style has these classes:
- * `cards` for a grid of figures, `wide` for a box that scrolls, `number` and `faint`. */
+ * `cards` for a grid of figures, `strip` for a row of small ones, `wide` for a box that scrolls,
+ * `number`, `faint`, `warning`, and `good` and `bad` for a colour. */
 void start_page(FILE *file, const char *title);
 void end_page(FILE *file);
 
@@ -21,6 +22,9 @@ void write_bar(FILE *file, double share);
 
 /* An example's name: its path, or its row's index. */
 void write_example_title(FILE *file, const example_set *set, int64_t example);
+
+/* That as a <td>, with its line if it is a table's. */
+void write_example_cell(FILE *file, const example_set *set, int64_t example);
 
 /* An <img> of an example of a set of images. */
 void write_picture(FILE *file, const example_set *set, int64_t example, pixel_range range);

@@ -219,16 +219,28 @@ static void find_classes(labelled_sets *sets, const set_settings *s) {
         json_decref(labels[k]);
 }
 
+static bool has_labels(const example_set *set) {
+    for (int64_t i = 0; i < set->count; i++)
+        if (*label_of(set, i))
+            return true;
+    return false;
+}
+
 void load_sets(labelled_sets *sets, const set_settings *s, reading *r) {
     *sets = (labelled_sets){0};
     const char *paths[] = {s->data, s->clean, s->test};
     for (int k = 0; k < 3; k++)
-        sets->sources[k] = read_source(paths[k], s, r, false);
+        sets->sources[k] = read_source(paths[k], s, r, k == 2 && s->test_labels != LABELS_NEEDED);
     settle_faults(r);
     if (!loft_error_status())
         divide(sets, s);
-    if (!loft_error_status())
-        find_classes(sets, s);
+    if (loft_error_status())
+        return;
+    int64_t tested = sets->test.count;
+    sets->is_test_unlabelled = s->test_labels == LABELS_IGNORED || !has_labels(&sets->test);
+    sets->test.count = sets->is_test_unlabelled ? 0 : tested;
+    find_classes(sets, s);
+    sets->test.count = tested;
 }
 
 void load_unlabelled(labelled_sets *sets, const set_settings *s, reading *r) {

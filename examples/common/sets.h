@@ -28,12 +28,28 @@ typedef struct set_settings {
     int largest_side; /* of images from files */
     bool allows_mismatch;
     reading_settings reading;
+    enum {
+        LABELS_NEEDED,
+        LABELS_OPTIONAL,
+        LABELS_IGNORED
+    } test_labels;
 } set_settings;
+
+/* clang-format off */
+#define LABEL_FLAGS(s)                                                                             \
+    {"--label", "NAME", "the labels' column, by its heading or its number from 1",                 \
+     .text = &(s)->label},                                                                         \
+    READING_FLAGS(&(s)->reading, "bad images, and rows that have no label")
+/* clang-format on */
+
+#define KINDS_OF_DATA                                                                              \
+    "image folders, lists or archives, .npz,\nIDX, CIFAR's binary files, or a CSV table"
 
 typedef struct labelled_sets {
     example_set data, clean, test;
     json_t *classes; /* their names, with numbers in their order and then texts in theirs */
     loft_labelled *sources[3];
+    bool is_test_unlabelled; /* its labels' numbers are then 0 */
 } labelled_sets;
 
 /* The data's own test split, or else its val split, is the test set unless another is given. Fails
@@ -59,6 +75,10 @@ static inline const char *class_name(const json_t *classes, int64_t number) {
 
 static inline bool has_images(const example_set *set) {
     return set->source->shape.count == 3;
+}
+
+static inline loft_tensor labels_of(const example_set *set) {
+    return loft_from_data(LOFT_I64, LOFT_DIMS(set->count), set->labels);
 }
 
 /* The elements of an example, and one of them. */

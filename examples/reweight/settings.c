@@ -7,8 +7,8 @@ const char *const network_names[] = {"linear", "mlp", "conv", "resnet8", NULL};
 
 /* Of those that shape the training on a user's own data. */
 static bool has_own_flags(const settings *s) {
-    return s->sets.clean || s->sets.test || s->encoder || s->network >= 0 || s->size || s->folds ||
-           s->sets.allows_mismatch;
+    return s->sets.clean || s->sets.test || s->inputs.encoder || s->network >= 0 ||
+           s->inputs.size || s->folds || s->sets.allows_mismatch;
 }
 
 static void check_preset(const settings *s) {
@@ -49,24 +49,16 @@ settings read_settings(int argc, char **argv) {
                   .lr = -1,
                   .job = DEFAULT_JOB};
     const flag flags[] = {
-        {"--data", "PATH",
-         "the examples to check: image folders, lists or archives, .npz,\nIDX, CIFAR's binary "
-         "files, or a CSV table",
-         .text = &s.sets.data},
+        {"--data", "PATH", "the examples to check: " KINDS_OF_DATA, .text = &s.sets.data},
         {"--clean", "PATH", "a few other examples, whose labels are right", .text = &s.sets.clean},
         {"--test-data", "PATH", "to score the model on; default: the test split of --data",
          .text = &s.sets.test},
-        {"--label", "NAME", "the labels' column, by its heading or its number from 1",
-         .text = &s.sets.label},
-        READING_FLAGS(&s.sets.reading, "bad images, and rows that have no label"),
+        LABEL_FLAGS(&s.sets),
         {"--allow-mismatch", NULL, "goes on if the sets differ in their labels, or share examples",
          .on = &s.sets.allows_mismatch},
         {"--model", "NAME", "default: as suits the data", .choice = &s.network,
          .choices = network_names},
-        {"--size", "N", "the images' longer side, to resize to", .whole = &s.size, .least = 1,
-         .most = 1024},
-        {"--encoder", "FILE", "a pretrained ResNet-18's safetensors, to learn from its features",
-         .text = &s.encoder},
+        INPUT_FLAGS(&s.inputs),
         {"--folds", "N", "of the cross-validation; default 4 for images, 5 for features",
          .whole = &s.folds, .least = 2, .most = 100},
         {"--method", "NAME", "how the model is trained; default correct, or for a preset ren",

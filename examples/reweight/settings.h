@@ -2,8 +2,8 @@
 #ifndef EXAMPLES_REWEIGHT_SETTINGS_H
 #define EXAMPLES_REWEIGHT_SETTINGS_H
 
+#include "common/inputs.h"
 #include "common/job.h"
-#include "common/sets.h"
 
 typedef enum method {
     PLAIN,
@@ -27,9 +27,10 @@ extern const char *const preset_names[], *const method_names[], *const network_n
 typedef struct settings {
     int preset, method, network;
     set_settings sets;
-    const char *encoder, *load, *query;
+    input_settings inputs;
+    const char *load, *query;
     job_settings job;
-    int64_t iterations, seed, size, folds;
+    int64_t iterations, seed, folds;
     double lr;
     bool json, memory;
 } settings;

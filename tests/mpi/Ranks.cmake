@@ -2,7 +2,7 @@
 loft_test_folder(mpi programs_helpers)
 add_executable(loft-thread-level mpi/programs/thread_level.c)
 target_link_libraries(loft-thread-level PRIVATE loft MPI::MPI_C)
-add_dependencies(mpi_programs loft-mpi loft-maml loft-reweight loft-clean loft-thread-level)
+add_dependencies(mpi_programs loft-mpi loft-maml loft-reweight loft-attribute loft-clean loft-thread-level)
 add_dependencies(meta_ranks loft-mpi)
 target_compile_definitions(mpi_programs PRIVATE MPIRUN="${MPIEXEC_EXECUTABLE}")
 add_test(NAME mpi_ranks

@@ -1,4 +1,4 @@
-/* loft-maml under mpirun. */
+/* The programs under mpirun. */
 #include "loft/data.h"
 #include "programs/inputs.h"
 #include "programs/run.h"
@@ -41,6 +41,18 @@ ROW_TEST(four_ranks_give_the_meta_gradient_of_one_and_print_once, programs) {
     loft_tensor gradient = gradient_in("one/checkpoint.safetensors");
     ck_assert_double_gt(loft_item(loft_max(gradient)), 0.01);
     EXPECT_CLOSE(gradient_in("four/checkpoint.safetensors"), gradient, 1e-5);
+}
+END_TEST
+
+START_TEST(two_ranks_give_the_scores_of_one) {
+    enter_scratch_folder();
+    write_table("t.csv", 0, 60, false);
+    write_table("q.csv", 1000, 3, false);
+#define ATTRIBUTE "loft-attribute --data t.csv --query q.csv --epochs 20 --check 5 --out "
+    run_ok(ATTRIBUTE "one");
+    ck_assert_int_eq(occurrences(run_ok(RANKS(2) ATTRIBUTE "two"), "examples scored"), 1);
+    expect_same_files("one/scores.npy", "two/scores.npy");
+    expect_same_files("one/report.html", "two/report.html");
 }
 END_TEST
 
@@ -132,6 +144,7 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_test(tests, srun_without_pmi_and_a_low_thread_level_are_refused);
     ADD_ROWS(tests, four_ranks_give_the_meta_gradient_of_one_and_print_once);
+    tcase_add_test(tests, two_ranks_give_the_scores_of_one);
     tcase_add_test(tests, a_signal_to_one_rank_stops_all_and_they_resume);
     ADD_ROWS(tests, an_error_on_one_rank_ends_all);
     ADD_ROWS(tests, a_divergence_ends_all_ranks_and_they_resume_at_a_lower_rate);

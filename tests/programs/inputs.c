@@ -1,5 +1,6 @@
 #include "programs/inputs.h"
 
+#include "programs/run.h"
 #include "support/files.h"
 #include "support/pictures.h"
 
@@ -39,4 +40,30 @@ void write_idx(const char *part, int count) {
     write_bytes(path, labels, 8 + (size_t)count);
     free(images);
     free(labels);
+}
+
+static double draw(int row, int use) {
+    return loft_key_uniform(loft_key_fold(loft_key_from((uint64_t)row), (uint64_t)use));
+}
+
+void write_table(const char *path, int first, int count, bool spoils) {
+    FILE *file = fopen(path, "we");
+    fputs("id,u,v,sign of v,label\n", file);
+    for (int row = first; row < first + count; row++) {
+        double u = (0.3 + draw(row, 0)) * (draw(row, 1) < 0.5 ? -1 : 1);
+        bool is_up = draw(row, 2) < 0.5, is_wrong = spoils && row % 5 == 0;
+        fprintf(file, "r%d,%.4f,%.4f,%s,%s\n", row, u, draw(row, 3), is_up ? "up" : "down",
+                ((u > 0) == is_up) != is_wrong ? "=same" : "<b>apart");
+    }
+    fclose(file);
+}
+
+void write_images(const char *folder, int first, int count) {
+    for (int i = first; i < first + 2 * count; i++) {
+        uint8_t pixels[64];
+        for (int p = 0; p < 64; p++)
+            pixels[p] = (uint8_t)(150 * ((p < 32) == (i % 2 == 0)) + 100 * draw(i, p));
+        write_png(formatted("%s/%c/%d.png", folder, (i % 2 == 0) != (i < 2) ? 'a' : 'b', i / 2),
+                  PNG_FORMAT_GRAY, 8, 8, pixels);
+    }
 }

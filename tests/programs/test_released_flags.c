@@ -36,6 +36,12 @@ static const struct {
     {"loft-reweight --folds 2 --method", "correct"},
     {"loft-maml --size 16 --channels 1 --encoding e --exact-labels --skip-bad --preset", "photos"},
     {"loft-maml --model", "conv4 conv4-strided conv3 resnet8 resnet12"},
+    {"loft-attribute" COMMON " --data d --query q --out o --seed 1 --resume --checkpoint-every 1"},
+    {"loft-attribute --queries 1 --predicted --check 2 --drop 0.1 --json --memory --size 1"},
+    {"loft-attribute --label l --encoding e --exact-labels --skip-bad --allow-mismatch --encoder "
+     "e"},
+    {"loft-attribute --epochs 1 --batch 1 --lr 1 --logit-scale 1 --window 1 --budget 1"},
+    {"loft-attribute --preset fashion --model", "linear mlp conv"},
 };
 
 /* Flags are read in order, so a last --version ends the program once it has taken the others. */

@@ -1,27 +1,9 @@
 /* loft-reweight on a user's own data. */
+#include "programs/inputs.h"
 #include "programs/run.h"
-#include "support/pictures.h"
 
 #define TABLE "loft-reweight --threads 1 --data t.csv --clean c.csv --folds 2 --model mlp"
 #define QUICK TABLE " --iterations 2"
-
-static double draw(int row, int use) {
-    return loft_key_uniform(loft_key_fold(loft_key_from((uint64_t)row), (uint64_t)use));
-}
-
-/* The class is whether u and v have one sign, which no line can tell. With `spoils`, every fifth
- * label is wrong. */
-static void write_table(const char *path, int first, int count, bool spoils) {
-    FILE *file = fopen(path, "we");
-    fputs("id,u,v,sign of v,label\n", file);
-    for (int row = first; row < first + count; row++) {
-        double u = (0.3 + draw(row, 0)) * (draw(row, 1) < 0.5 ? -1 : 1);
-        bool is_up = draw(row, 2) < 0.5, is_wrong = spoils && row % 5 == 0;
-        fprintf(file, "r%d,%.4f,%.4f,%s,%s\n", row, u, draw(row, 3), is_up ? "up" : "down",
-                ((u > 0) == is_up) != is_wrong ? "=same" : "<b>apart");
-    }
-    fclose(file);
-}
 
 static void write_tables(void) {
     enter_scratch_folder();
@@ -71,17 +53,6 @@ START_TEST(a_table_saved_otherwise_and_a_resumed_run_give_the_same_suspects) {
     expect_same_files("first", "b/suspects.csv");
 }
 END_TEST
-
-/* Class a is bright above, and b below. The image 0.png of each is in the other's folder. */
-static void write_images(const char *folder, int first, int count) {
-    for (int i = first; i < first + 2 * count; i++) {
-        uint8_t pixels[64];
-        for (int p = 0; p < 64; p++)
-            pixels[p] = (uint8_t)(150 * ((p < 32) == (i % 2 == 0)) + 100 * draw(i, p));
-        write_png(formatted("%s/%c/%d.png", folder, (i % 2 == 0) != (i < 2) ? 'a' : 'b', i / 2),
-                  PNG_FORMAT_GRAY, 8, 8, pixels);
-    }
-}
 
 START_TEST(misfiled_images_come_first_without_a_clean_set) {
     enter_scratch_folder();

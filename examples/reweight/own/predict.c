@@ -7,29 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ENCODER_PREFIX "encoder."
-
 void save_own_model(const study *s, loft_module model) {
-    LOFT_SCOPE(saving);
-    loft_params state = loft_module_state(model);
-    if (s->recipe.encoder.id)
-        state = loft_params_merge(
-            state, loft_params_rename(loft_module_state(s->recipe.encoder), "", ENCODER_PREFIX));
-    char *classes = json_dumps(s->sets.classes, JSON_COMPACT);
-    char *recipe_text = json_dumps(s->recipe.json, JSON_COMPACT);
-    if (!classes || !recipe_text)
-        loft_fail(LOFT_ERROR_MEMORY, "cannot write", "the model's inputs cannot be made into JSON");
-    char seed[32], side[32];
+    char seed[32];
     snprintf(seed, sizeof seed, "%" PRId64, s->settings->seed);
-    snprintf(side, sizeof side, "%d", s->loaded_side);
     number_text lr = describe_number(s->plan.lr);
-    write_model(s->settings->job.out, "loft-reweight", s->plan.iterations, state,
-                (const char *[]){"method", method_names[method_of(s)], "model",
-                                 network_names[s->plan.network], "seed", seed, "lr", lr.text,
-                                 "classes", classes, "inputs", recipe_text, "loaded-side", side,
-                                 NULL});
-    free(classes);
-    free(recipe_text);
+    write_own_model(
+        s->settings->job.out, "loft-reweight", s->plan.iterations,
+        (own_model){loft_module_state(model), s->sets.classes, &s->recipe, s->loaded_side},
+        (const char *[]){"method", method_names[method_of(s)], "model",
+                         network_names[s->plan.network], "seed", seed, "lr", lr.text, NULL});
 }
 
 typedef struct stored_model {

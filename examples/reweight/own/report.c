@@ -51,12 +51,8 @@ static void write_card(FILE *file, const labelled_sets *sets, const suspect *eac
 
 static void write_row(FILE *file, const labelled_sets *sets, const suspect *each) {
     const example_set *data = &sets->data;
-    fputs("<tr><td>", file);
-    write_example_title(file, data, each->example);
-    if (data->source->lines)
-        fprintf(file, " <span class=\"faint\">line %d</span>",
-                data->source->lines[data->members[each->example]]);
-    fputs("</td>", file);
+    fputs("<tr>", file);
+    write_example_cell(file, data, each->example);
     write_element(file, "td", class_name(sets->classes, data->labels[each->example]));
     write_element(file, "td", class_name(sets->classes, each->suggested));
     fprintf(file, "<td>%.3f", each->suspicion);

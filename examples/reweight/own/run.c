@@ -6,33 +6,15 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum {
-    LOADED_SIDE = 96, /* of large image files: enough to show them in the report */
-    LOADED_ENCODER_SIDE = 160
-};
-
-static loft_tensor labels_of(const example_set *set) {
-    return loft_from_data(LOFT_I64, LOFT_DIMS(set->count), set->labels);
-}
-
 /* Nothing is printed of sound data, and no folder made, until all of it has been accepted. */
 static void read_study(study *s, reading *r) {
     const settings *given = s->settings;
     set_settings sets = given->sets;
-    sets.largest_side = given->encoder ? LOADED_ENCODER_SIDE : LOADED_SIDE;
-    sets.largest_side = given->size > sets.largest_side ? (int)given->size : sets.largest_side;
-    s->loaded_side = sets.largest_side;
-    if (given->encoder)
-        s->recipe.encoder = make_encoder(loft_safetensors_load(given->encoder));
+    s->loaded_side = sets.largest_side = side_to_load(given->inputs);
     load_sets(&s->sets, &sets, r);
-    if (loft_error_status())
-        return;
-    if (!has_images(&s->sets.data) && (given->encoder || given->size || given->network >= CONV))
-        loft_fail(LOFT_ERROR_ARGUMENT, "--data",
-                  "%s has features, and --encoder, --size and this --model are for images",
-                  sets.data);
+    s->recipe = start_recipe(given->inputs, &s->sets.data, given->network >= CONV);
     const example_set *all[] = {&s->sets.data, &s->sets.clean, &s->sets.test};
-    s->x = make_inputs(&s->recipe, all, 3, given->size);
+    s->x = make_inputs(&s->recipe, all, 3, given->inputs.size);
     check_overlap(&s->x, &s->sets, &sets);
     s->N = s->sets.data.count;
     s->M = s->sets.clean.count;

@@ -121,12 +121,9 @@ static void start_correcting(trainer *t) {
 
 static void list_settings(const trainer *t, job *j) {
     const study *s = t->study;
-    uint64_t hash = fingerprint(0, s->labels);
-    for (int64_t row = 0; row < s->N + s->M && !loft_error_status(); row++)
-        hash = 31 * hash + hash_of_row(&s->x, row);
     job_setting(j, "program", "loft-reweight");
     job_setting(j, "--data", "%" PRId64 " examples and %" PRId64 " clean ones (%016" PRIx64 ")",
-                s->N, s->M, hash);
+                s->N, s->M, hash_of_examples(&s->x, s->labels));
     job_setting(j, "--method", "%s", method_names[t->method]);
     job_setting(j, "--model", "%s", network_names[s->plan.network]);
     job_setting(j, "--seed", "%" PRId64, s->settings->seed);
