@@ -125,6 +125,9 @@ START_TEST(the_bits_depend_on_the_key_and_not_on_threads_or_the_budget) {
     loft_set_threads(3);
     for (run.bytes = 0; run.bytes < 200000; run.bytes = 2 * run.bytes + 15000)
         EXPECT_CLOSE(loft_attribute(&run).scores, alone, 0);
+    loft_module_set_recompute(p.model, NULL, true);
+    EXPECT_CLOSE(loft_attribute(&run).scores, alone, 1e-12);
+    loft_module_set_recompute(p.model, NULL, false);
     run.key = loft_key_from(1);
     EXPECT_APART(loft_attribute(&run).scores, alone, 1e-3);
 }
