@@ -5,9 +5,17 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME loft)
 set(loft_config_dir ${CMAKE_INSTALL_LIBDIR}/cmake/loft)
 file(RELATIVE_PATH loft_bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 
+# A file is built with the run path that it is installed with. Otherwise CMake leaves room for that
+# with empty entries, which make it load libraries from the working directory. It keeps the paths to
+# the libraries that it was built with.
+function(loft_set_run_path target)
+  set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH ${ARGN})
+  set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH_USE_LINK_PATH ON)
+endfunction()
+
 # Installs the library with its CMake targets, and a pkg-config file that names what it needs.
 function(loft_install_library name description requires libs)
-  set_property(TARGET ${name} APPEND PROPERTY INSTALL_RPATH $ORIGIN)
+  loft_set_run_path(${name} $ORIGIN)
   install(TARGETS ${name} EXPORT ${name}-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(EXPORT ${name}-targets NAMESPACE loft:: DESTINATION ${loft_config_dir})
   file(RELATIVE_PATH to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
@@ -45,17 +53,18 @@ install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/loft)
 
 if(LOFT_DATA AND LOFT_PROGRAMS)
   set(loft_programs loft-maml loft-reweight loft-attribute loft-bench)
-  set_property(TARGET ${loft_programs} APPEND PROPERTY INSTALL_RPATH $ORIGIN/${loft_bin_to_lib})
+  foreach(program ${loft_programs})
+    loft_set_run_path(${program} $ORIGIN/${loft_bin_to_lib} $ORIGIN/../lib)
+  endforeach()
   install(TARGETS ${loft_programs})
 endif()
 
-# A plug-in keeps the path to the libraries that it was built with.
 foreach(plugin cuda mpi)
   if(TARGET loft-${plugin})
-    set_target_properties(loft-${plugin} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    loft_set_run_path(loft-${plugin})
     install(TARGETS loft-${plugin} DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT ${plugin})
   endif()
 endforeach()
 if(TARGET loft-cuda) # CMake counts nvcc's own folder as one of the system's, and leaves it out
-  set_property(TARGET loft-cuda APPEND PROPERTY INSTALL_RPATH ${CUDAToolkit_LIBRARY_DIR})
+  loft_set_run_path(loft-cuda ${CUDAToolkit_LIBRARY_DIR})
 endif()

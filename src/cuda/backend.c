@@ -1,117 +1,57 @@
-/* The plug-in's entry points: opening a GPU, errors, copies, dispatch and graphs. */
+/* The plug-in's entry points: opening a GPU, memory, copies and dispatch. */
 #include "cuda/gpu.h"
 
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-static _Thread_local char cause[256];
-
-static const char *explain(void) {
-    return cause;
-}
-
-void lf_gpu_fail(lf_gpu *gpu, loft_status status, const char *format, ...) {
-    if (gpu->status != LOFT_OK)
-        return;
-    gpu->status = status;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
-    va_end(arguments);
-}
-
-/* After these, the driver refuses all work until the process ends. */
-static bool is_sticky(cudaError_t error) {
-    return error == cudaErrorContained || error == cudaErrorIllegalAddress ||
-           error == cudaErrorLaunchTimeout || error == cudaErrorAssert ||
-           (error >= cudaErrorHardwareStackError && error <= cudaErrorLaunchFailure) ||
-           error == cudaErrorTensorMemoryLeak || error == cudaErrorMpsClientTerminated ||
-           error == cudaErrorExternalDevice || error == cudaErrorECCUncorrectable;
-}
-
-bool lf_gpu_check(lf_gpu *gpu, cudaError_t result, const char *what) {
-    if (is_sticky(result) && gpu->usage.health == LOFT_OK) {
-        snprintf(gpu->last_words, sizeof gpu->last_words,
-                 "the device has failed, until the program restarts: %s",
-                 cudaGetErrorString(result));
-        gpu->usage.health = LOFT_ERROR_DEVICE;
-        lf_gpu_fail(gpu, LOFT_ERROR_DEVICE, "%s", gpu->last_words);
-    } else if (result != cudaSuccess) {
-        lf_gpu_fail(gpu,
-                    result == cudaErrorMemoryAllocation ? LOFT_ERROR_MEMORY : LOFT_ERROR_DEVICE,
-                    "%s: %s", what, cudaGetErrorString(result));
-        cudaGetLastError();
-    }
-    return gpu->status == LOFT_OK;
-}
-
-bool lf_gpu_launched(lf_gpu *gpu, cudaError_t result, const char *what) {
-    gpu->usage.launches++;
-    return lf_gpu_check(gpu, result, what);
-}
-
-static lf_gpu *enter(lf_backend *self) {
-    lf_gpu *gpu = (lf_gpu *)self;
-    pthread_mutex_lock(&gpu->lock);
-    gpu->status = LOFT_OK;
-    if (gpu->usage.health != LOFT_OK)
-        lf_gpu_fail(gpu, gpu->usage.health, "%s", gpu->last_words);
-    else
-        lf_gpu_check(gpu, cudaSetDevice(gpu->ordinal), "choosing the device");
-    return gpu;
-}
-
-static loft_status leave(lf_gpu *gpu) {
-    loft_status status = gpu->status;
-    pthread_mutex_unlock(&gpu->lock);
-    return status;
-}
-
-static bool may(lf_gpu *gpu, const char *what) {
-    if (gpu->is_recording)
-        lf_gpu_fail(gpu, LOFT_ERROR_SCOPE,
-                    "a replay cannot %s: do that outside, and pass it as an input or a result",
-                    what);
-    return gpu->status == LOFT_OK;
-}
-
 static void *allocate(lf_backend *self, size_t bytes) {
-    lf_gpu *gpu = enter(self);
+    lf_gpu *gpu = lf_gpu_enter(self);
     void *memory = lf_gpu_take(gpu, bytes);
-    leave(gpu);
+    lf_gpu_leave(gpu);
     return memory;
 }
 
 static void release(lf_backend *self, void *memory, size_t bytes) {
-    lf_gpu *gpu = enter(self);
-    lf_gpu_give(gpu, memory, bytes);
-    leave(gpu);
+    (void)bytes;
+    lf_gpu *gpu = lf_gpu_enter(self);
+    lf_gpu_give(gpu, memory);
+    lf_gpu_leave(gpu);
 }
 
 static void trim(lf_backend *self) {
-    lf_gpu *gpu = enter(self);
+    lf_gpu *gpu = lf_gpu_enter(self);
     lf_gpu_trim(gpu);
-    leave(gpu);
+    lf_gpu_leave(gpu);
 }
 
 static lf_usage usage(lf_backend *self) {
-    lf_gpu *gpu = enter(self);
+    lf_gpu *gpu = lf_gpu_enter(self);
     lf_usage now = gpu->usage;
-    leave(gpu);
+    lf_gpu_leave(gpu);
     return now;
 }
 
-/* From pageable memory, the runtime has staged the bytes when the call returns. */
+/* From pageable memory, the runtime has staged the bytes when the call returns. Pinned memory is
+ * read only when the stream comes to it. */
+static void copy_from_host(lf_gpu *gpu, void *device, const void *host, size_t bytes) {
+    struct cudaPointerAttributes source;
+    if (!lf_gpu_check(gpu, cudaPointerGetAttributes(&source, host), "an upload") ||
+        !lf_gpu_launched(gpu,
+                         cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, gpu->stream),
+                         "an upload") ||
+        source.type == cudaMemoryTypeUnregistered)
+        return;
+    gpu->usage.synchronizations++;
+    lf_gpu_check(gpu, cudaStreamSynchronize(gpu->stream), "an upload");
+}
+
 static loft_status upload(lf_backend *self, void *device, const void *host, size_t bytes) {
-    lf_gpu *gpu = enter(self);
-    if (may(gpu, "copy from the host") && bytes > 0)
-        lf_gpu_launched(gpu,
-                        cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, gpu->stream),
-                        "an upload");
-    return leave(gpu);
+    lf_gpu *gpu = lf_gpu_enter(self);
+    if (lf_gpu_may(gpu, "copy from the host") && bytes > 0)
+        copy_from_host(gpu, device, host, bytes);
+    return lf_gpu_leave(gpu);
 }
 
 static void report_fault(lf_gpu *gpu, const lf_fault *fault) {
@@ -124,10 +64,10 @@ static void report_fault(lf_gpu *gpu, const lf_fault *fault) {
 }
 
 static loft_status download(lf_backend *self, void *host, const void *device, size_t bytes) {
-    lf_gpu *gpu = enter(self);
+    lf_gpu *gpu = lf_gpu_enter(self);
     lf_fault fault = {0};
-    if (!may(gpu, "read a tensor"))
-        return leave(gpu);
+    if (!lf_gpu_may(gpu, "read a tensor"))
+        return lf_gpu_leave(gpu);
     if (bytes > 0)
         lf_gpu_check(gpu, cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, gpu->stream),
                      "a download");
@@ -141,7 +81,7 @@ static loft_status download(lf_backend *self, void *host, const void *device, si
                      "clearing a fault");
         report_fault(gpu, &fault);
     }
-    return leave(gpu);
+    return lf_gpu_leave(gpu);
 }
 
 static loft_status synchronize(lf_backend *self) {
@@ -183,88 +123,14 @@ static lf_gpu_kernel *const kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_UNSAMPLE] = lf_gpu_sample,
 };
 
-/* Any other memory could be freed or out of date by the time of a replay. */
-static void check_recorded_inputs(lf_gpu *gpu, const lf_launch *launch) {
-    for (int i = 0; i < LF_MAX_INPUTS; i++) {
-        const lf_array *in = launch->in[i];
-        if (in && lf_array_count(in) > 0 && in->data != gpu->backend.fault &&
-            !lf_graph_owns(gpu->open_graph, in->data))
-            lf_gpu_fail(gpu, LOFT_ERROR_ARGUMENT,
-                        "the step of a replay reads a tensor that is not among its inputs");
-    }
-    if (launch->kernel == LF_KERNEL_RANDOM)
-        may(gpu, "draw random numbers");
-}
-
 static loft_status run(lf_backend *self, const lf_launch *launch) {
-    lf_gpu *gpu = enter(self);
+    lf_gpu *gpu = lf_gpu_enter(self);
     if (gpu->is_recording)
-        check_recorded_inputs(gpu, launch);
+        lf_replay_check_inputs(gpu, launch);
     if (gpu->status == LOFT_OK)
         kernels[launch->kernel](gpu, launch);
     lf_gpu_drop_workspaces(gpu, 0);
-    return leave(gpu);
-}
-
-static loft_status graph_new(lf_backend *self, void **made) {
-    lf_gpu *gpu = enter(self);
-    if (gpu->open_graph)
-        lf_gpu_fail(gpu, LOFT_ERROR_SCOPE, "another replay is being recorded");
-    lf_graph *graph = gpu->status == LOFT_OK ? calloc(1, sizeof *graph) : NULL;
-    *made = graph;
-    if (graph) {
-        graph->next = gpu->graphs;
-        gpu->graphs = graph;
-        gpu->open_graph = graph;
-    } else {
-        lf_gpu_fail(gpu, LOFT_ERROR_MEMORY, "no memory");
-    }
-    return leave(gpu);
-}
-
-/* In relaxed mode, tasks can record from other threads, and cudaMalloc is allowed. */
-static loft_status graph_begin(lf_backend *self) {
-    lf_gpu *gpu = enter(self);
-    gpu->is_recording =
-        gpu->status == LOFT_OK &&
-        lf_gpu_check(gpu, cudaStreamBeginCapture(gpu->stream, cudaStreamCaptureModeRelaxed),
-                     "recording");
-    return leave(gpu);
-}
-
-static loft_status graph_end(lf_backend *self) {
-    lf_gpu *gpu = enter(self);
-    cudaGraph_t recorded = NULL;
-    if (gpu->is_recording &&
-        lf_gpu_check(gpu, cudaStreamEndCapture(gpu->stream, &recorded), "recording"))
-        lf_gpu_check(gpu, cudaGraphInstantiate(&gpu->open_graph->executable, recorded, 0),
-                     "making a graph");
-    if (recorded)
-        cudaGraphDestroy(recorded);
-    gpu->is_recording = false;
-    gpu->open_graph = NULL;
-    return leave(gpu);
-}
-
-static loft_status graph_run(lf_backend *self, void *graph) {
-    lf_gpu *gpu = enter(self);
-    if (may(gpu, "run another"))
-        lf_gpu_launched(gpu, cudaGraphLaunch(((lf_graph *)graph)->executable, gpu->stream),
-                        "a replay");
-    return leave(gpu);
-}
-
-static void graph_free(lf_backend *self, void *old) {
-    lf_gpu *gpu = enter(self);
-    lf_graph *graph = old, **link = &gpu->graphs;
-    while (*link != graph)
-        link = &(*link)->next;
-    *link = graph->next;
-    if (graph->executable)
-        cudaGraphExecDestroy(graph->executable);
-    lf_graph_disown(gpu, graph);
-    free(graph);
-    leave(gpu);
+    return lf_gpu_leave(gpu);
 }
 
 /* The runtime has one error for no driver and an old one, but the version tells them apart. */
@@ -293,6 +159,19 @@ static void read_switches(lf_gpu *gpu) {
                     conv);
 }
 
+static void make_stream(lf_gpu *gpu) {
+    if (!lf_gpu_check(gpu, cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking),
+                      "making a stream"))
+        return;
+    if (lf_gpu_check(gpu, cudaMalloc(&gpu->backend.fault, sizeof(lf_fault)),
+                     "the first allocation") &&
+        lf_gpu_check(gpu, cudaMemsetAsync(gpu->backend.fault, 0, sizeof(lf_fault), gpu->stream),
+                     "the first launch"))
+        return;
+    cudaFree(gpu->backend.fault);
+    cudaStreamDestroy(gpu->stream);
+}
+
 __attribute__((visibility("default"))) lf_plugin_open loft_cuda_open;
 
 lf_backend *loft_cuda_open(const lf_host *host, int ordinal, int device, const char **why) {
@@ -301,27 +180,30 @@ lf_backend *loft_cuda_open(const lf_host *host, int ordinal, int device, const c
     lf_gpu *gpu = host->version == LF_PLUGIN_VERSION ? calloc(1, sizeof *gpu) : NULL;
     if (!gpu)
         return NULL;
-    gpu->backend = (lf_backend){"",        device,      explain,   allocate,    release,   upload,
-                                download,  run,         NULL,      synchronize, trim,      usage,
-                                graph_new, graph_begin, graph_end, graph_run,   graph_free};
+    gpu->backend = (lf_backend){.device = device,
+                                .explain = lf_gpu_explain,
+                                .allocate = allocate,
+                                .release = release,
+                                .upload = upload,
+                                .download = download,
+                                .run = run,
+                                .synchronize = synchronize,
+                                .trim = trim,
+                                .usage = usage};
+    lf_add_replays(&gpu->backend);
     snprintf(gpu->backend.name, sizeof gpu->backend.name, "cuda:%d", ordinal);
     gpu->host = host;
     gpu->ordinal = ordinal;
     pthread_mutex_init(&gpu->lock, NULL);
     read_switches(gpu);
     find_device(gpu);
-    if (gpu->status == LOFT_OK &&
-        lf_gpu_check(gpu, cudaSetDevice(ordinal), "choosing the device") &&
-        lf_gpu_check(gpu, cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking),
-                     "making a stream") &&
-        lf_gpu_check(gpu, cudaMalloc(&gpu->backend.fault, sizeof(lf_fault)),
-                     "the first allocation") &&
-        lf_gpu_check(gpu, cudaMemsetAsync(gpu->backend.fault, 0, sizeof(lf_fault), gpu->stream),
-                     "the first launch"))
+    if (gpu->status == LOFT_OK && lf_gpu_find_context(gpu)) {
+        make_stream(lf_gpu_enter(&gpu->backend));
+        lf_gpu_leave(gpu);
+    }
+    if (gpu->status == LOFT_OK)
         return &gpu->backend;
-    if (gpu->stream)
-        cudaStreamDestroy(gpu->stream);
     free(gpu);
-    *why = cause;
+    *why = lf_gpu_explain();
     return NULL;
 }

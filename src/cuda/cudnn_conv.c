@@ -1,98 +1,81 @@
-/* A convolution in cuDNN's terms. Lanes with their own weights are groups, and lanes that share
- * them are more images. Images stay channels-last; a filter is copied to or from K, R, S, C. */
+/* A convolution in cuDNN's terms. Its good engines want packed, channels-last tensors of four axes.
+ * So lanes that share their weights are more images, and lanes with their own are more groups:
+ * their channels are copied side by side. A filter is copied to or from the order K, R, S, C. */
 #include "cuda/cudnn_plan.h"
 
-static void describe(lf_conv_key *key, int id, const int64_t *shape, const int64_t *strides) {
-    for (int axis = 0, kept = 0; axis < 5; axis++) {
-        if (key->rank == 4 && axis == (id == LF_W ? 0 : 1))
-            continue;
-        key->shape[id][kept] = shape[axis];
-        key->strides[id][kept++] = strides[axis];
-    }
-}
+static const int channels_last[] = {0, 2, 3, 1};
 
-static void describe_image(lf_conv_key *key, int id, const lf_conv *conv, const lf_array *image,
-                           bool lanes_are_groups) {
-    int64_t N = image->shape[0], C = image->shape[1], H = image->shape[2], W = image->shape[3];
-    int64_t groups = conv->window.groups;
-    describe(key, id,
-             (int64_t[]){lanes_are_groups ? N : N * conv->lanes,
-                         lanes_are_groups ? conv->lanes : groups, C / groups, H, W},
-             (int64_t[]){H * W * C, lanes_are_groups ? N * H * W * C : C / groups, 1, W * C, C});
-}
-
-static lf_conv_key key_of(const lf_conv *conv, bool lanes_are_groups) {
+static lf_conv_key key_of(const lf_conv *conv, int filters) {
     const lf_window *window = &conv->window;
-    int64_t groups = lanes_are_groups ? conv->lanes : window->groups,
-            K = conv->w.shape[0] / window->groups;
-    int64_t C = conv->w.shape[1], R = conv->w.shape[2], S = conv->w.shape[3];
-    lf_conv_key key = {conv->pass,
-                       conv->x.dtype == LOFT_F64,
-                       conv->adds && conv->pass != LF_KERNEL_CONV_WEIGHT,
-                       groups > 1 ? 5 : 4,
-                       {window->pad[0], window->pad[1]},
-                       {window->stride[0], window->stride[1]},
-                       {window->dilation[0], window->dilation[1]}};
-    describe_image(&key, LF_X, conv, &conv->x, lanes_are_groups);
-    describe_image(&key, LF_Y, conv, &conv->y, lanes_are_groups);
-    describe(&key, LF_W, (int64_t[]){groups, K, C, R, S},
-             (int64_t[]){K * R * S * C, R * S * C, 1, S * C, C});
-    return key;
+    const int64_t *x = conv->x.shape, *w = conv->w.shape, *y = conv->y.shape;
+    int64_t N = x[0] * (conv->lanes / filters);
+    return (lf_conv_key){conv->pass,
+                         conv->x.dtype == LOFT_F64,
+                         {window->pad[0], window->pad[1]},
+                         {window->stride[0], window->stride[1]},
+                         {window->dilation[0], window->dilation[1]},
+                         {[LF_X] = {N, x[1] * filters, x[2], x[3]},
+                          [LF_W] = {w[0] * filters, w[1], w[2], w[3]},
+                          [LF_Y] = {N, y[1] * filters, y[2], y[3]}}};
 }
 
-/* The image itself if it is aligned and its lanes follow one another, and else a copy. */
-static lf_array placed(lf_gpu *gpu, const lf_array *image, int lanes, bool is_read) {
-    if ((uintptr_t)image->data % LF_CUDNN_ALIGNMENT == 0 &&
-        (lanes == 1 || image->lane_stride == lf_array_count(image)))
-        return *image;
-    lf_array copy = lf_gpu_scratch(gpu, image, (int[]){0, 2, 3, 1}, lanes);
-    if (is_read)
-        lf_gpu_copy(gpu, image, &copy, lanes);
-    return copy;
+static bool is_packed(const lf_array *image, int lanes, int filters) {
+    return (uintptr_t)image->data % LF_CUDNN_ALIGNMENT == 0 && filters == 1 &&
+           (lanes == 1 || image->lane_stride == lf_array_count(image));
 }
 
-static bool run_at_once(lf_gpu *gpu, const lf_conv *conv, bool lanes_are_groups) {
-    lf_conv_key key = key_of(conv, lanes_are_groups);
-    const lf_conv_plan *plan = lf_find_plan(gpu, &key);
-    if (!plan || !plan->plan)
-        return !plan;
-    bool of_input = conv->pass == LF_KERNEL_CONV_INPUT,
-         of_weight = conv->pass == LF_KERNEL_CONV_WEIGHT;
-    int lanes = conv->lanes, filters = lanes_are_groups ? lanes : 1, kept = gpu->workspace_count;
-    lf_array x = placed(gpu, &conv->x, lanes, !of_input || conv->adds);
-    lf_array y = placed(gpu, &conv->y, lanes, conv->pass != LF_KERNEL_CONV || conv->adds);
-    lf_array w = lf_gpu_scratch(gpu, &conv->w, (int[]){0, 2, 3, 1}, filters);
-    if (!of_weight)
-        lf_gpu_copy(gpu, &conv->w, &w, filters);
-    lf_run_plan(gpu, plan, (void *[]){x.data, w.data, y.data});
-    if (of_weight)
-        lf_gpu_map(gpu,
-                   &(lf_launch){LF_KERNEL_MAP,
-                                lanes,
-                                &(lf_attrs){.map = {conv->adds ? LF_MAP_ADD : LF_MAP_COPY, 1, 1}},
-                                {&w, conv->adds ? &conv->w : NULL},
-                                {&conv->w}});
+/* Dense in the order lane, N, H, W, C if the lanes share a filter, and else N, H, W, lane, C. */
+static lf_array room_for_image(lf_gpu *gpu, const lf_array *image, int lanes, int filters) {
+    lf_array room = lf_gpu_scratch(gpu, image, channels_last, lanes);
+    if (filters == 1)
+        return room;
+    room.lane_stride = room.shape[1];
+    for (int axis = 0; axis < 4; axis++)
+        room.stride[axis] *= axis == 1 ? 1 : lanes;
+    return room;
+}
+
+static void write_result(lf_gpu *gpu, const lf_conv *conv, const lf_array *from,
+                         const lf_array *to) {
+    lf_attrs sum = {.map = {LF_MAP_ADD, 1, 1}};
+    if (conv->adds)
+        lf_gpu_map(gpu, &(lf_launch){LF_KERNEL_MAP, conv->lanes, &sum, {from, to}, {to}});
     else
-        lf_gpu_copy(gpu, of_input ? &x : &y, of_input ? &conv->x : &conv->y, lanes);
-    lf_gpu_drop_workspaces(gpu, kept);
+        lf_gpu_copy(gpu, from, to, conv->lanes);
+}
+
+/* cuDNN never writes where an addend lies, so another path can follow a plan that fails. */
+static bool run_packed(lf_gpu *gpu, const lf_conv *conv, lf_conv_plan *plan, int filters) {
+    int result = conv->pass == LF_KERNEL_CONV_INPUT    ? LF_X
+                 : conv->pass == LF_KERNEL_CONV_WEIGHT ? LF_W
+                                                       : LF_Y;
+    const lf_array *given[] = {[LF_X] = &conv->x, [LF_W] = &conv->w, [LF_Y] = &conv->y};
+    lf_array packed[LF_TENSORS];
+    for (int id = 0; id < LF_TENSORS; id++) {
+        if (id == LF_W)
+            packed[id] = lf_gpu_scratch(gpu, given[id], channels_last, filters);
+        else if (is_packed(given[id], conv->lanes, filters) && !(id == result && conv->adds))
+            packed[id] = *given[id];
+        else
+            packed[id] = room_for_image(gpu, given[id], conv->lanes, filters);
+        if (id != result)
+            lf_gpu_copy(gpu, given[id], &packed[id], id == LF_W ? filters : conv->lanes);
+    }
+    if (!lf_run_plan(gpu, plan, (void *[]){packed[0].data, packed[1].data, packed[2].data}))
+        return false;
+    write_result(gpu, conv, &packed[result], given[result]);
     return true;
 }
 
 bool lf_conv_by_cudnn(lf_gpu *gpu, const lf_conv *conv) {
-    bool has_own_weights = conv->lanes > 1 && conv->w.lane_stride != 0;
-    if (!has_own_weights || conv->window.groups == 1)
-        return run_at_once(gpu, conv, has_own_weights);
-    /* Lanes and groups together are not evenly spaced. All lanes have one plan, or none does. */
-    for (int lane = 0; lane < conv->lanes; lane++) {
-        lf_conv one = {conv->pass,
-                       conv->window,
-                       1,
-                       conv->adds,
-                       lf_moved_by(conv->x, lane * conv->x.lane_stride),
-                       lf_moved_by(conv->w, lane * conv->w.lane_stride),
-                       lf_moved_by(conv->y, lane * conv->y.lane_stride)};
-        if (!run_at_once(gpu, &one, false))
-            return false;
-    }
-    return true;
+    int filters = conv->w.lane_stride != 0 ? conv->lanes : 1, kept = gpu->workspace_count;
+    lf_conv_key key = key_of(conv, filters);
+    lf_conv_plan *plan = gpu->status == LOFT_OK ? lf_find_plan(gpu, &key) : NULL;
+    if (!plan || !plan->plan)
+        return !plan;
+    bool has_run = run_packed(gpu, conv, plan, filters);
+    lf_gpu_drop_workspaces(gpu, kept);
+    if (!has_run && gpu->status == LOFT_ERROR_MEMORY && !gpu->cudnn_only)
+        gpu->status = LOFT_OK; /* the other paths need less */
+    return has_run || gpu->status != LOFT_OK;
 }

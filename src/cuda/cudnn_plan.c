@@ -4,7 +4,8 @@
 #include <string.h>
 
 enum {
-    MOST_ENGINES = 64
+    MOST_ENGINES = 64,
+    MOST_WORKSPACE_BYTES = 1 << 30
 };
 
 typedef cudnnBackendDescriptor_t descriptor;
@@ -57,9 +58,24 @@ static bool check(lf_gpu *gpu, cudnnStatus_t result) {
     if (result != CUDNN_STATUS_SUCCESS) {
         cudnnGetLastErrorString(detail, sizeof detail);
         lf_gpu_check(gpu, cudaGetLastError(), "cuDNN");
-        lf_gpu_fail(gpu, LOFT_ERROR_DEVICE, "%s: %s", cudnnGetErrorString(result), detail);
+        lf_gpu_fail(gpu, LOFT_ERROR_DEVICE, "cuDNN %zu, for CUDA %zu, has failed with %s%s%s",
+                    cudnnGetVersion(), cudnnGetCudartVersion() / 1000, cudnnGetErrorString(result),
+                    *detail ? ": " : "", detail);
     }
     return gpu->status == LOFT_OK;
+}
+
+/* Whether cuDNN is sound, and only cannot do this. Some of that category say that it is not. */
+static bool is_refusal(cudnnStatus_t result) {
+    return CUDNN_STATUS_CATEGORY(result) == CUDNN_STATUS_NOT_SUPPORTED &&
+           result != CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER &&
+           result != CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART &&
+           result != CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE;
+}
+
+/* Whether the building has succeeded. Any failure but a refusal is the call's. */
+static bool is_built(lf_gpu *gpu, const builder *b) {
+    return !is_refusal(b->status) && check(gpu, b->status);
 }
 
 static cudnnDataType_t type_of(const lf_conv_key *key) {
@@ -67,11 +83,13 @@ static cudnnDataType_t type_of(const lf_conv_key *key) {
 }
 
 static descriptor describe_tensor(builder *b, const lf_conv_key *key, int64_t id) {
+    const int64_t *shape = key->shape[id];
+    int64_t strides[] = {shape[2] * shape[3] * shape[1], 1, shape[3] * shape[1], shape[1]};
     descriptor d = create(b, CUDNN_BACKEND_TENSOR_DESCRIPTOR);
     set(b, d, CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1,
         &(cudnnDataType_t){type_of(key)});
-    set(b, d, CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, key->rank, key->shape[id]);
-    set(b, d, CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, key->rank, key->strides[id]);
+    set(b, d, CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, 4, shape);
+    set(b, d, CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, 4, strides);
     set(b, d, CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, 1, &id);
     set(b, d, CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, 1,
         &(int64_t){LF_CUDNN_ALIGNMENT});
@@ -123,7 +141,7 @@ static descriptor describe_graph(builder *b, const lf_gpu *gpu, const lf_conv_ke
         set_child(b, operation, pass->tensors[id], describe_tensor(b, key, id));
     set_child(b, operation, pass->window, describe_window(b, key));
     set_scale(b, operation, pass->alpha, key, 1);
-    set_scale(b, operation, pass->beta, key, (double)key->adds);
+    set_scale(b, operation, pass->beta, key, 0);
     set_child(b, graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, finalize(b, operation));
     set(b, graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &gpu->cudnn);
     return finalize(b, graph);
@@ -131,7 +149,7 @@ static descriptor describe_graph(builder *b, const lf_gpu *gpu, const lf_conv_ke
 
 /* The first suggestion is often not repeatable, or uses tensor cores, which on floats means TF32.
  * An engine must also need no compiler at run time. */
-static bool is_exact(const lf_gpu *gpu, descriptor config) {
+static bool is_exact(lf_gpu *gpu, descriptor config) {
     builder b = {0};
     descriptor engine = create(&b, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
     cudnnBackendNumericalNote_t notes[CUDNN_NUMERICAL_NOTE_TYPE_COUNT];
@@ -147,25 +165,26 @@ static bool is_exact(const lf_gpu *gpu, descriptor config) {
                          CUDNN_BEHAVIOR_NOTE_TYPE_COUNT, habits);
          i-- > 0;)
         exact &= habits[i] != CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION;
+    exact &= is_built(gpu, &b);
     destroy(&b);
-    return exact && b.status == CUDNN_STATUS_SUCCESS;
+    return exact;
 }
 
-static void try_engine(const lf_gpu *gpu, descriptor config, lf_conv_plan *found) {
+static void try_engine(lf_gpu *gpu, descriptor config, lf_conv_plan *found) {
     builder b = {0};
     descriptor plan = create(&b, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     set(&b, plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &gpu->cudnn);
     set_child(&b, plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config);
     get(&b, finalize(&b, plan), CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1,
         &found->workspace_bytes);
-    if (b.status == CUDNN_STATUS_SUCCESS)
+    if (is_built(gpu, &b) && found->workspace_bytes <= MOST_WORKSPACE_BYTES)
         found->plan = plan;
     else
         destroy(&b);
 }
 
 /* Heuristics, not timings, choose the engine, so that every run chooses the same. */
-static void try_heuristics(const lf_gpu *gpu, descriptor graph, cudnnBackendHeurMode_t mode,
+static void try_heuristics(lf_gpu *gpu, descriptor graph, cudnnBackendHeurMode_t mode,
                            lf_conv_plan *found) {
     builder b = {0};
     descriptor heuristics = create(&b, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR), configs[MOST_ENGINES];
@@ -176,7 +195,7 @@ static void try_heuristics(const lf_gpu *gpu, descriptor graph, cudnnBackendHeur
         configs[i] = create(&b, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
     int64_t count = get(&b, heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS,
                         CUDNN_TYPE_BACKEND_DESCRIPTOR, MOST_ENGINES, configs);
-    for (int64_t i = 0; i < count && !found->plan; i++)
+    for (int64_t i = 0; is_built(gpu, &b) && i < count && !found->plan; i++)
         if (is_exact(gpu, configs[i]))
             try_engine(gpu, configs[i], found);
     destroy(&b);
@@ -193,8 +212,8 @@ static bool open_cudnn(lf_gpu *gpu) {
     return gpu->cudnn;
 }
 
-const lf_conv_plan *lf_find_plan(lf_gpu *gpu, const lf_conv_key *key) {
-    for (const lf_conv_plan *known = gpu->plans; known; known = known->next)
+lf_conv_plan *lf_find_plan(lf_gpu *gpu, const lf_conv_key *key) {
+    for (lf_conv_plan *known = gpu->plans; known; known = known->next)
         if (!memcmp(&known->key, key, sizeof *key))
             return known;
     lf_conv_plan *found = open_cudnn(gpu) ? malloc(sizeof *found) : NULL;
@@ -206,16 +225,28 @@ const lf_conv_plan *lf_find_plan(lf_gpu *gpu, const lf_conv_key *key) {
     builder b = {0};
     descriptor graph = describe_graph(&b, gpu, key);
     const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
-    for (int i = 0; i < 2 && !found->plan && b.status == CUDNN_STATUS_SUCCESS; i++)
+    for (int i = 0; i < 2 && !found->plan && is_built(gpu, &b); i++)
         try_heuristics(gpu, graph, modes[i], found);
     destroy(&b);
-    return gpu->plans = found;
+    if (gpu->status == LOFT_OK)
+        return gpu->plans = found;
+    free(found);
+    return NULL;
 }
 
-void lf_run_plan(lf_gpu *gpu, const lf_conv_plan *plan, void *const *tensors) {
+/* An engine can find only now that it cannot run. A fault of the device shows in the runtime's
+ * error. */
+static bool is_engines_fault(lf_gpu *gpu, cudnnStatus_t result) {
+    if (!is_refusal(result) && CUDNN_STATUS_CATEGORY(result) != CUDNN_STATUS_EXECUTION_FAILED)
+        return false;
+    cudaGetLastError(); /* it clears all but such a fault */
+    return lf_gpu_check(gpu, cudaGetLastError(), "cuDNN");
+}
+
+bool lf_run_plan(lf_gpu *gpu, lf_conv_plan *plan, void *const *tensors) {
     void *workspace = lf_gpu_workspace(gpu, (size_t)plan->workspace_bytes);
     if (gpu->status != LOFT_OK)
-        return;
+        return false;
     builder b = {0};
     descriptor pack = create(&b, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     set(&b, pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, LF_TENSORS,
@@ -224,6 +255,11 @@ void lf_run_plan(lf_gpu *gpu, const lf_conv_plan *plan, void *const *tensors) {
     set(&b, pack, CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, 1, &workspace);
     finalize(&b, pack);
     gpu->usage.launches++;
-    check(gpu, b.status ? b.status : cudnnBackendExecute(gpu->cudnn, plan->plan, pack));
+    cudnnStatus_t result = b.status ? b.status : cudnnBackendExecute(gpu->cudnn, plan->plan, pack);
+    if (is_engines_fault(gpu, result))
+        plan->plan = NULL; /* a graph may still use the descriptor */
+    else
+        check(gpu, result);
     destroy(&b);
+    return result == CUDNN_STATUS_SUCCESS;
 }

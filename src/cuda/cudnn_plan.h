@@ -14,12 +14,12 @@ enum {
     LF_TENSORS
 };
 
-/* What a plan depends on. Images are [N,G,C,H,W] and filters [G,K,C,R,S], with C and K for one
- * group; with one group, that axis is left out. There is no padding, so bytes can be compared. */
+/* What a plan depends on. Images are [N,C,H,W] and filters [K,C/G,R,S], all dense with the second
+ * axis innermost. There is no padding, so bytes can be compared. */
 typedef struct lf_conv_key {
-    int64_t pass, is_double, adds, rank;
+    int64_t pass, is_double;
     int64_t pad[2], stride[2], dilation[2];
-    int64_t shape[LF_TENSORS][5], strides[LF_TENSORS][5];
+    int64_t shape[LF_TENSORS][4];
 } lf_conv_key;
 
 #define LF_CUDNN_ALIGNMENT 16
@@ -31,8 +31,11 @@ typedef struct lf_conv_plan {
     int64_t workspace_bytes;
 } lf_conv_plan;
 
-/* Null after a failure. */
-const lf_conv_plan *lf_find_plan(lf_gpu *gpu, const lf_conv_key *key);
-void lf_run_plan(lf_gpu *gpu, const lf_conv_plan *plan, void *const *tensors);
+/* Null after a failure, which is not remembered. */
+lf_conv_plan *lf_find_plan(lf_gpu *gpu, const lf_conv_key *key);
+
+/* False if it has not run, and its result may then be half written. Unless the call has failed too,
+ * cuDNN has declined, and the plan is dropped for good. */
+bool lf_run_plan(lf_gpu *gpu, lf_conv_plan *plan, void *const *tensors);
 
 #endif

@@ -25,18 +25,27 @@ enum {
     LF_MOST_WORKSPACES = 8
 };
 
+/* Blocks that are set apart for one use, and wait for it while they are free. Zero is empty. */
+typedef struct lf_store {
+    struct lf_size_class *classes;
+    void *class_index; /* of those, for tfind */
+    struct lf_block *blocks;
+} lf_store;
+
 typedef struct lf_gpu {
     lf_backend backend;
     const lf_host *host;
     int ordinal;
     pthread_mutex_t lock;
+    struct CUctx_st *context, *callers_context;
     cudaStream_t stream;
     lf_usage usage;
     loft_status status;
     char last_words[256]; /* of a failure that has ended the device */
 
-    struct lf_block *cache;
-    struct lf_graph *graphs, *open_graph;
+    void *block_index; /* all blocks, by address */
+    lf_store cache;
+    lf_store *open_store; /* a replay's, which gets every block that is taken */
     bool is_recording;
     struct {
         void *memory;
@@ -49,6 +58,12 @@ typedef struct lf_gpu {
     struct lf_conv_plan *plans;
 } lf_gpu;
 
+/* call.c. A call leaves the thread's current device as it found it. */
+bool lf_gpu_find_context(lf_gpu *gpu);
+lf_gpu *lf_gpu_enter(lf_backend *self);
+loft_status lf_gpu_leave(lf_gpu *gpu);
+const char *lf_gpu_explain(void);
+
 void lf_gpu_fail(lf_gpu *gpu, loft_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
@@ -58,8 +73,12 @@ bool lf_gpu_launched(lf_gpu *gpu, cudaError_t result, const char *what);
 
 /* memory.c. With one stream, a freed block can be used again at once. */
 void *lf_gpu_take(lf_gpu *gpu, size_t bytes);
-void lf_gpu_give(lf_gpu *gpu, void *memory, size_t bytes);
+void lf_gpu_give(lf_gpu *gpu, void *memory);
 void lf_gpu_trim(lf_gpu *gpu);
+bool lf_store_owns(const lf_gpu *gpu, const lf_store *store, const void *address);
+
+/* Its blocks become the cache's. */
+void lf_store_empty(lf_gpu *gpu, lf_store *store);
 
 /* These last until the launch ends, or until lf_gpu_drop_workspaces leaves only the first `kept`.
  * The array is dense in `order`, from the outermost axis; null is the logical order. */
@@ -67,15 +86,15 @@ void *lf_gpu_workspace(lf_gpu *gpu, size_t bytes);
 lf_array lf_gpu_scratch(lf_gpu *gpu, const lf_array *like, const int *order, int lanes);
 void lf_gpu_drop_workspaces(lf_gpu *gpu, int kept);
 
-/* A graph owns every block that is taken while it is open. */
-typedef struct lf_graph {
-    struct lf_graph *next;
-    struct lf_block *blocks;
-    cudaGraphExec_t executable;
-} lf_graph;
+/* replay.c. Between the first two, work is recorded and not run. The graph is null after a failure.
+ */
+bool lf_gpu_begin_graph(lf_gpu *gpu);
+cudaGraphExec_t lf_gpu_end_graph(lf_gpu *gpu);
+void lf_add_replays(lf_backend *backend);
+void lf_replay_check_inputs(lf_gpu *gpu, const lf_launch *launch);
 
-bool lf_graph_owns(const lf_graph *graph, const void *address);
-void lf_graph_disown(lf_gpu *gpu, lf_graph *graph);
+/* Fails while a replay is being recorded, saying what that cannot do. */
+bool lf_gpu_may(lf_gpu *gpu, const char *what);
 
 /* The kernels of core/backend/backend.h. */
 typedef void lf_gpu_kernel(lf_gpu *gpu, const lf_launch *launch);
@@ -99,7 +118,7 @@ typedef struct lf_conv {
     lf_array x, w, y;
 } lf_conv;
 
-/* cuDNN returns false if it has no plan, and has then done nothing. */
+/* cuDNN returns false if it has no plan that runs. What the result was to add to is then intact. */
 bool lf_conv_by_cudnn(lf_gpu *gpu, const lf_conv *conv);
 void lf_conv_by_im2col(lf_gpu *gpu, const lf_conv *conv);
 

@@ -1,16 +1,27 @@
-/* The caching allocator. A block is used again only for its own size class, so a step that repeats
- * allocates nothing after its first run. */
+/* The caching allocator. A block is used again only for its own size class, and the oldest free one
+ * goes first. So a step that repeats soon allocates nothing, and gets the same addresses. */
 #include "cuda/gpu.h"
 
+#include <search.h>
 #include <stdlib.h>
 
-/* The cache lists free blocks, latest first. A graph lists all of its own. */
-typedef struct lf_block {
-    struct lf_block *next;
+typedef struct lf_block block;
+
+typedef struct lf_size_class {
+    size_t bytes;
+    block *free; /* a skew heap, with the oldest at the top */
+    struct lf_size_class *next;
+} size_class;
+
+struct lf_block {
     char *memory;
     size_t bytes;
+    int64_t number;                /* it rises with each allocation from the driver */
+    lf_store *owner;               /* null for the cache */
+    size_class *home, *in_cache;   /* its class in the owner, and in the cache */
+    block *left, *right, *sibling; /* in the heap, and among the owner's */
     bool is_free;
-} block;
+};
 
 /* Eight classes for each doubling, from 512 bytes. Without pooling the size is exact, so that
  * checkers see an overrun. */
@@ -22,6 +33,52 @@ static size_t class_size(const lf_gpu *gpu, size_t bytes) {
     return gpu->host->is_pooling() ? (bytes + step - 1) / step * step : bytes;
 }
 
+static int by_size(const void *first, const void *second) {
+    size_t x = ((const size_class *)first)->bytes, y = ((const size_class *)second)->bytes;
+    return (x > y) - (x < y);
+}
+
+/* Null after a failure. */
+static size_class *class_in(lf_gpu *gpu, lf_store *store, size_t bytes) {
+    size_class **known = tfind(&(size_class){bytes}, &store->class_index, by_size);
+    if (known)
+        return *known;
+    size_class *added = malloc(sizeof *added);
+    if (added)
+        *added = (size_class){bytes, .next = store->classes};
+    if (added && tsearch(added, &store->class_index, by_size))
+        return store->classes = added;
+    free(added);
+    lf_gpu_fail(gpu, LOFT_ERROR_MEMORY, "no memory");
+    return NULL;
+}
+
+/* Blocks that overlap are equal. */
+static int by_address(const void *first, const void *second) {
+    const block *a = first, *b = second;
+    uintptr_t x = (uintptr_t)a->memory, y = (uintptr_t)b->memory;
+    return (x >= y + b->bytes) - (y >= x + a->bytes);
+}
+
+static block *block_at(const lf_gpu *gpu, const void *address) {
+    block **found = tfind(&(block){(char *)address, 1}, &gpu->block_index, by_address);
+    return found ? *found : NULL;
+}
+
+static block *merged(block *a, block *b) {
+    block *top = NULL, **link = &top;
+    while (a && b) {
+        block *older = a->number < b->number ? a : b;
+        b = older == a ? b : a;
+        a = older->right;
+        older->right = older->left;
+        *link = older;
+        link = &older->left;
+    }
+    *link = a ? a : b;
+    return top;
+}
+
 static void set_free(lf_gpu *gpu, block *b, bool is_free) {
     int change = is_free - b->is_free;
     gpu->usage.cached_bytes += change * (int64_t)b->bytes;
@@ -29,46 +86,70 @@ static void set_free(lf_gpu *gpu, block *b, bool is_free) {
     b->is_free = is_free;
 }
 
-static void push(block **list, block *b) {
-    b->next = *list;
-    *list = b;
+static void push_free(lf_gpu *gpu, block *b) {
+    set_free(gpu, b, true);
+    b->left = b->right = NULL;
+    b->home->free = merged(b->home->free, b);
 }
 
-static block *pop_free(block **list, size_t bytes) {
-    for (; *list; list = &(*list)->next) {
-        block *b = *list;
-        if (b->is_free && b->bytes == bytes) {
-            *list = b->next;
-            return b;
-        }
+static block *pop_free(lf_gpu *gpu, size_class *from) {
+    block *b = from->free;
+    if (b) {
+        from->free = merged(b->left, b->right);
+        set_free(gpu, b, false);
     }
-    return NULL;
+    return b;
 }
 
 /* cudaFree waits for the device, which a recording does not allow. */
 void lf_gpu_trim(lf_gpu *gpu) {
-    for (block *b; !gpu->is_recording && (b = gpu->cache); free(b)) {
-        gpu->cache = b->next;
-        set_free(gpu, b, false);
-        lf_gpu_check(gpu, cudaFree(b->memory), "freeing memory");
+    for (size_class *each = gpu->cache.classes; each && !gpu->is_recording; each = each->next) {
+        for (block *b; (b = pop_free(gpu, each)); free(b)) {
+            tdelete(b, &gpu->block_index, by_address);
+            lf_gpu_check(gpu, cudaFree(b->memory), "freeing memory");
+        }
     }
 }
 
-static block *new_block(lf_gpu *gpu, size_t bytes) {
+static block *new_block(lf_gpu *gpu, size_class *in_cache) {
     void *memory = NULL;
-    block *b = malloc(sizeof *b);
-    cudaError_t result = b ? cudaMalloc(&memory, bytes) : cudaErrorMemoryAllocation;
-    if (b && result == cudaErrorMemoryAllocation && gpu->cache) {
+    cudaError_t result = cudaMalloc(&memory, in_cache->bytes);
+    if (result == cudaErrorMemoryAllocation && gpu->usage.cached_blocks > 0) {
         cudaGetLastError();
         lf_gpu_trim(gpu);
-        result = cudaMalloc(&memory, bytes);
+        result = cudaMalloc(&memory, in_cache->bytes);
     }
     gpu->usage.allocations++;
-    if (!lf_gpu_check(gpu, result, "allocating") || !b) {
-        free(b);
+    block *b = lf_gpu_check(gpu, result, "allocating") ? malloc(sizeof *b) : NULL;
+    if (b)
+        *b = (block){memory, in_cache->bytes, gpu->usage.allocations, NULL, in_cache, in_cache};
+    if (b && tsearch(b, &gpu->block_index, by_address))
+        return b;
+    if (result == cudaSuccess)
+        cudaFree(memory);
+    free(b);
+    lf_gpu_fail(gpu, LOFT_ERROR_MEMORY, "no memory");
+    return NULL;
+}
+
+static block *take_from_cache(lf_gpu *gpu, size_t bytes) {
+    size_class *in_cache = class_in(gpu, &gpu->cache, bytes);
+    if (!in_cache)
         return NULL;
+    return in_cache->free ? pop_free(gpu, in_cache) : new_block(gpu, in_cache);
+}
+
+static block *take_for(lf_gpu *gpu, lf_store *owner, size_t bytes) {
+    size_class *home = class_in(gpu, owner, bytes);
+    if (home && home->free)
+        return pop_free(gpu, home);
+    block *b = home ? take_from_cache(gpu, bytes) : NULL;
+    if (b) {
+        b->owner = owner;
+        b->home = home;
+        b->sibling = owner->blocks;
+        owner->blocks = b;
     }
-    *b = (block){NULL, memory, bytes, false};
     return b;
 }
 
@@ -76,59 +157,31 @@ void *lf_gpu_take(lf_gpu *gpu, size_t bytes) {
     if (gpu->status != LOFT_OK)
         return NULL;
     bytes = class_size(gpu, bytes);
-    block *b = gpu->open_graph ? pop_free(&gpu->open_graph->blocks, bytes) : NULL;
-    if (!b)
-        b = pop_free(&gpu->cache, bytes);
-    if (!b)
-        b = new_block(gpu, bytes);
-    if (!b)
-        return NULL;
-    set_free(gpu, b, false);
-    void *memory = b->memory;
-    if (gpu->open_graph)
-        push(&gpu->open_graph->blocks, b);
-    else
-        free(b);
-    return memory;
+    const block *b =
+        gpu->open_store ? take_for(gpu, gpu->open_store, bytes) : take_from_cache(gpu, bytes);
+    return b ? b->memory : NULL;
 }
 
-static block *block_at(const lf_graph *graph, const void *address) {
-    block *b = graph->blocks;
-    while (b && (uintptr_t)address - (uintptr_t)b->memory >= b->bytes)
-        b = b->next;
-    return b;
-}
-
-bool lf_graph_owns(const lf_graph *graph, const void *address) {
-    return block_at(graph, address);
-}
-
-void lf_gpu_give(lf_gpu *gpu, void *memory, size_t bytes) {
-    block *b = NULL;
-    for (const lf_graph *graph = gpu->graphs; graph && !b; graph = graph->next)
-        b = block_at(graph, memory);
-    if (!b) {
-        b = malloc(sizeof *b);
-        if (!b) {
-            cudaFree(memory);
-            return;
-        }
-        *b = (block){NULL, memory, class_size(gpu, bytes), false};
-        push(&gpu->cache, b);
-    }
-    set_free(gpu, b, true);
+void lf_gpu_give(lf_gpu *gpu, void *memory) {
+    push_free(gpu, block_at(gpu, memory));
     if (!gpu->host->is_pooling())
         lf_gpu_trim(gpu);
 }
 
-void lf_graph_disown(lf_gpu *gpu, lf_graph *graph) {
-    for (block *b; (b = graph->blocks);) {
-        graph->blocks = b->next;
+bool lf_store_owns(const lf_gpu *gpu, const lf_store *store, const void *address) {
+    const block *b = block_at(gpu, address);
+    return b && b->owner == store;
+}
+
+void lf_store_empty(lf_gpu *gpu, lf_store *store) {
+    for (block *b = store->blocks; b; b = b->sibling) {
+        b->owner = NULL;
+        b->home = b->in_cache;
         if (b->is_free)
-            push(&gpu->cache, b);
-        else
-            free(b);
+            push_free(gpu, b);
     }
+    tdestroy(store->class_index, free);
+    *store = (lf_store){0};
 }
 
 void *lf_gpu_workspace(lf_gpu *gpu, size_t bytes) {
@@ -147,7 +200,7 @@ void lf_gpu_drop_workspaces(lf_gpu *gpu, int kept) {
         size_t bytes = gpu->workspaces[gpu->workspace_count].bytes;
         gpu->host->count_workspace(gpu->backend.device, (int64_t)bytes, -1);
         if (memory)
-            lf_gpu_give(gpu, memory, bytes);
+            lf_gpu_give(gpu, memory);
     }
 }
 

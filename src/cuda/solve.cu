@@ -24,12 +24,13 @@ template <class T> struct step {
 
 /* A thread finds a matrix's pivot, brings it up, and makes the multipliers below it. */
 template <class T> struct pivoting : step<T> {
+    using step<T>::M, step<T>::k;
     int64_t *pivots;
     lf_fault *fault;
     double epsilon;
 
     __device__ void operator()(int64_t matrix) const {
-        int64_t at[MOST_OPERANDS] = {}, M = this->M, k = this->k, pivot = k;
+        int64_t at[MOST_OPERANDS] = {}, pivot = k;
         this->matrices.advance(at, matrix);
         T *a = this->factors + at[FACTORS];
         for (int64_t i = k + 1; i < M; i++)
@@ -48,8 +49,9 @@ template <class T> struct pivoting : step<T> {
 };
 
 template <class T> struct eliminating : step<T> {
+    using step<T>::M, step<T>::k;
     __device__ void operator()(int64_t matrix) const {
-        int64_t at[MOST_OPERANDS] = {}, M = this->M, k = this->k;
+        int64_t at[MOST_OPERANDS] = {};
         int64_t j = k + 1 + split_off(matrix, M - k - 1), i = k + 1 + split_off(matrix, M - k - 1);
         this->matrices.advance(at, matrix);
         T *a = this->factors + at[FACTORS];

@@ -10,7 +10,8 @@ add_library(cuda_sim STATIC ${sim_sources})
 set_target_properties(cuda_sim PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(cuda_sim PUBLIC .)
 target_include_directories(cuda_sim SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${CUDNN_INCLUDE_DIR})
-target_compile_definitions(cuda_sim PRIVATE CUDNN_LIBRARY="${CUDNN_LIBRARY}")
+get_filename_component(cudnn_folder ${CUDNN_LIBRARY} DIRECTORY)
+target_link_options(cuda_sim INTERFACE LINKER:-rpath,${cudnn_folder})
 target_link_libraries(cuda_sim PUBLIC ${BLAS_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 
 set_source_files_properties(${loft_cuda_kernels} PROPERTIES LANGUAGE CXX
@@ -26,7 +27,7 @@ add_test(NAME cuda_stand_in COMMAND cuda_stand_in)
 
 set(on_stand_in LOFT_CUDA_PLUGIN=$<TARGET_FILE:loft-cuda-sim>)
 loft_test_folder(cuda programs_helpers ${CMAKE_DL_LIBS})
-set_tests_properties(cuda_device cuda_replay cuda_programs PROPERTIES ENVIRONMENT ${on_stand_in})
+set_tests_properties(cuda_device cuda_host cuda_replay cuda_programs PROPERTIES ENVIRONMENT ${on_stand_in})
 
 # Runs a test program again, as cuda_TEST[_VARIANT], with further environment variables.
 function(loft_test_on_stand_in test variant)

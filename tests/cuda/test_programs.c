@@ -82,11 +82,21 @@ START_TEST(the_real_plug_in_reports_a_missing_driver) {
 }
 END_TEST
 
+/* An empty entry in a run path would stand for that folder. */
+START_TEST(no_library_is_loaded_from_the_working_directory) {
+    enter_scratch_folder();
+    run_ok("for name in libcudnn.so.9 libcublas.so.13 libjansson.so.4 libm.so.6; do "
+           "echo planted >$name; done");
+    run_ok("ldd " BIN_DIR "/../lib/libloft-cuda.so " BIN_DIR "/loft-bench");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     ADD_ROWS(tests, every_oracle_case_matches_in_both_types_on_both_convolution_paths);
     ADD_ROWS(tests, cudnn_plans_every_convolution_of_the_workloads);
     ADD_ROWS(tests, a_training_run_ends_as_on_the_cpu);
     tcase_add_test(tests, the_check_for_real_gpus_passes);
+    tcase_add_test(tests, no_library_is_loaded_from_the_working_directory);
     if (!dlopen("libcuda.so.1", RTLD_LAZY))
         tcase_add_test(tests, the_real_plug_in_reports_a_missing_driver);
 }

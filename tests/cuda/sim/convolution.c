@@ -70,26 +70,29 @@ static void run_convolution(void *arguments) {
     free(sums);
 }
 
-static void insert_group_axis(sim_tensor *t, int axis) {
+/* Cuts one of four axes in two, with the groups on the outer one. */
+static void split_groups(sim_tensor *t, int axis, int64_t groups) {
     for (int i = 4; i > axis; i--) {
         t->shape[i] = t->shape[i - 1];
         t->stride[i] = t->stride[i - 1];
     }
-    t->shape[axis] = 1;
+    t->shape[axis] = groups;
+    t->shape[axis + 1] /= groups;
+    t->stride[axis] *= t->shape[axis + 1];
 }
 
 cudaError_t sim_queue_convolution(cudaStream_t stream, sim_convolution convolution) {
+    int64_t groups = convolution.tensors[X].shape[1] / convolution.tensors[W].shape[1];
     for (int i = 0; i < TENSORS; i++) {
         sim_tensor *t = &convolution.tensors[i];
-        if (t->rank == 4)
-            insert_group_axis(t, i == W ? 0 : 1);
+        if (t->rank != 4)
+            sim_defect("only tensors of four axes are simulated");
+        split_groups(t, i == W ? 0 : 1, groups);
         sim_require_device(t->data, span_of(t) * (t->is_double ? 8 : 4), sim_device_of(stream),
                            "a tensor for cuDNN");
         if ((uintptr_t)t->data % (uintptr_t)t->alignment != 0)
             sim_defect("a tensor for cuDNN is not aligned as was promised");
     }
-    if (convolution.tensors[X].shape[2] != convolution.tensors[W].shape[2])
-        sim_defect("groups are simulated only on an axis of their own");
     loft_sim_counts.convolutions++;
     return sim_queue(stream, run_convolution, &convolution, sizeof convolution, 0);
 }

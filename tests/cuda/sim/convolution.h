@@ -11,7 +11,7 @@ enum {
     TENSORS
 };
 
-/* Images are [N,G,C,H,W] and filters [G,K,C,R,S]. With a rank of 4, there is no G. */
+/* Images come as [N,G C,H,W] and filters as [G K,C,R,S], and G then gets an axis of its own. */
 typedef struct sim_tensor {
     void *data;
     int64_t id, alignment, rank, is_double, shape[5], stride[5];

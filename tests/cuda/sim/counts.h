@@ -12,4 +12,7 @@ typedef struct sim_counts {
 
 __attribute__((visibility("default"))) extern sim_counts loft_sim_counts;
 
+/* This thread's current device, which is -1 until one is chosen. */
+__attribute__((visibility("default"))) int *loft_sim_current_device(void);
+
 #endif

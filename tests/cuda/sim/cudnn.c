@@ -5,6 +5,7 @@
 
 #include <cudnn_graph.h>
 #include <dlfcn.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +19,7 @@ struct cudnnContext {
  * on to those that are built from it. */
 typedef struct shadow {
     cudnnBackendDescriptor_t real; /* null in a variant pack */
+    cudnnBackendDescriptorType_t type;
     struct cudnnContext *handle;
     sim_tensor tensor;
     sim_convolution convolution;
@@ -28,7 +30,7 @@ typedef struct shadow {
 
 static void *real_function(const char *name) {
     static void *library;
-    library = library ? library : dlopen(CUDNN_LIBRARY, RTLD_NOW);
+    library = library ? library : dlopen("libcudnn.so.9", RTLD_NOW);
     void *function = library ? dlsym(library, name) : NULL;
     if (!function)
         sim_defect("%s", dlerror());
@@ -79,6 +81,14 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t streamId) {
     return CUDNN_STATUS_SUCCESS;
 }
 
+size_t cudnnGetVersion(void) {
+    return REAL(cudnnGetVersion)();
+}
+
+size_t cudnnGetCudartVersion(void) {
+    return REAL(cudnnGetCudartVersion)();
+}
+
 const char *cudnnGetErrorString(cudnnStatus_t status) {
     return REAL(cudnnGetErrorString)(status);
 }
@@ -92,6 +102,7 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t descript
     shadow *s = *descriptor = calloc(1, sizeof *s);
     if (!s)
         return CUDNN_STATUS_ALLOC_FAILED;
+    s->type = descriptorType;
     s->convolution.result =
         descriptorType == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR     ? X
         : descriptorType == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR ? W
@@ -111,6 +122,8 @@ cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor)
 cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t descriptor) {
     shadow *s = descriptor;
     cudnnStatus_t status = s->real ? REAL(cudnnBackendFinalize)(s->real) : CUDNN_STATUS_SUCCESS;
+    if (s->type == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+        status = (cudnnStatus_t)sim_switch_number("LOFT_SIM_PLANNING", status);
     s->is_final = status == CUDNN_STATUS_SUCCESS;
     return status;
 }
@@ -253,6 +266,8 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
         for (int place = 0; place < TENSORS; place++)
             if (pack->ids[place] == convolution.tensors[i].id)
                 convolution.tensors[i].data = pack->pointers[place];
+    cudnnStatus_t planted = (cudnnStatus_t)sim_switch_number("LOFT_SIM_EXECUTION", 0);
+    convolution.alpha = planted ? NAN : convolution.alpha;
     return sim_queue_convolution(handle->stream, convolution) ? CUDNN_STATUS_EXECUTION_FAILED
-                                                              : CUDNN_STATUS_SUCCESS;
+                                                              : planted;
 }

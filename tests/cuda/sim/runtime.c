@@ -2,6 +2,7 @@
 #include "cuda/sim/counts.h"
 #include "cuda/sim/sim.h"
 
+#include <cuda.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -39,9 +40,12 @@ static struct CUstream_st streams[MOST_STREAMS];
 static int stream_count;
 static cudaError_t sticky;
 static _Thread_local cudaError_t last_error;
-static _Thread_local int current_device;
+static _Thread_local int current_device = -1;
+static char contexts[DEVICES]; /* their addresses stand for them */
 
+/* As the real runtime does, it starts device 0 for a thread that has chosen none. */
 static cudaError_t enter(void) {
+    current_device = current_device < 0 ? 0 : current_device;
     pthread_mutex_lock(&lock);
     return sticky;
 }
@@ -88,7 +92,7 @@ static void clear(list *items) {
     *items = (list){0};
 }
 
-/* A copy to or from the host. An upload's bytes follow. */
+/* The bytes of an upload from pageable memory follow. */
 typedef struct copying {
     void *to;
     const void *from;
@@ -152,18 +156,30 @@ cudaError_t sim_queue(cudaStream_t stream, void (*run)(void *arguments), const v
     return submit(stream, item);
 }
 
-/* As from pageable memory, an upload reads its source at once. */
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *ptr) {
+    *attributes = (struct cudaPointerAttributes){sim_is_device_address(ptr) ? cudaMemoryTypeDevice
+                                                 : sim_switch_is("LOFT_SIM_PINNED", "1")
+                                                     ? cudaMemoryTypeHost
+                                                     : cudaMemoryTypeUnregistered};
+    return cudaSuccess;
+}
+
+/* An upload from pageable memory reads its source at once. */
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
                             cudaStream_t stream) {
-    bool is_upload = kind == cudaMemcpyHostToDevice;
-    if ((!is_upload && kind != cudaMemcpyDeviceToHost) ||
-        sim_is_device_address(is_upload ? src : dst) || stream->capture)
+    bool from_host = kind == cudaMemcpyHostToDevice, to_host = kind == cudaMemcpyDeviceToHost;
+    if (sim_is_device_address(src) == from_host || sim_is_device_address(dst) == to_host ||
+        (stream->capture && (from_host || to_host)))
         return last_error = cudaErrorInvalidValue;
-    sim_require_device(is_upload ? dst : src, (int64_t)count, sim_device_of(stream), "a copy");
-    work *item = new_work(run_copy, sizeof(copying) + (is_upload ? count : 0));
+    if (!from_host)
+        sim_require_device(src, (int64_t)count, sim_device_of(stream), "a copy");
+    if (!to_host)
+        sim_require_device(dst, (int64_t)count, sim_device_of(stream), "a copy");
+    bool is_staged = from_host && !sim_switch_is("LOFT_SIM_PINNED", "1");
+    work *item = new_work(run_copy, sizeof(copying) + (is_staged ? count : 0));
     copying *c = (copying *)item->arguments;
-    *c = (copying){dst, is_upload ? NULL : src, count};
-    if (is_upload)
+    *c = (copying){dst, is_staged ? NULL : src, count};
+    if (is_staged)
         memcpy(c->staged, src, count);
     return submit(stream, item);
 }
@@ -285,6 +301,31 @@ cudaError_t cudaSetDevice(int device) {
     if (device < 0 || device >= DEVICES)
         return last_error = cudaErrorInvalidDevice;
     current_device = device;
+    return cudaSuccess;
+}
+
+int *loft_sim_current_device(void) {
+    return &current_device;
+}
+
+static CUresult get_context(CUcontext *context) {
+    *context = current_device < 0 ? NULL : (CUcontext)&contexts[current_device];
+    return CUDA_SUCCESS;
+}
+
+static CUresult set_context(CUcontext context) {
+    current_device = context ? (int)((char *)context - contexts) : -1;
+    return CUDA_SUCCESS;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **funcPtr,
+                                             unsigned int cudaVersion, unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *driverStatus) {
+    if (cudaVersion > CUDART_VERSION || flags != cudaEnableDefault || driverStatus)
+        return last_error = cudaErrorInvalidValue;
+    *funcPtr = !strcmp(symbol, "cuCtxGetCurrent")   ? __extension__(void *) get_context
+               : !strcmp(symbol, "cuCtxSetCurrent") ? __extension__(void *) set_context
+                                                    : NULL;
     return cudaSuccess;
 }
 

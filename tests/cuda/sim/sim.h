@@ -8,6 +8,9 @@
  *   LOFT_SIM_DRIVER=N          the driver's CUDA version, as 12040; 0 for no driver
  *   LOFT_SIM_MEMORY=BYTES      of all devices together
  *   LOFT_SIM_FAULT=1           the next work that is queued ends the device when it runs
+ *   LOFT_SIM_PINNED=1          all host memory is pinned, so an upload reads it late
+ *   LOFT_SIM_PLANNING=N        cuDNN's status for every plan that it builds
+ *   LOFT_SIM_EXECUTION=N       its status for every plan that it runs, which then writes NaN
  *   LOFT_SIM_DRY=1             work is checked and counted, and not run */
 #ifndef TESTS_SIM_H
 #define TESTS_SIM_H
