@@ -109,6 +109,10 @@ loft_params loft_inner_params_at(loft_inner inner, int64_t step);
 loft_params loft_inner_buffers(loft_inner inner);
 loft_params loft_inner_state(loft_inner inner);
 
+/* Replaces the whole of that state, differentiably: all or none. It fails as loft_optim_load does.
+ */
+loft_status loft_inner_load_state(loft_inner inner, loft_params state);
+
 /* Replaces the named weights, differentiably: a projection, say. */
 loft_status loft_inner_replace(loft_inner inner, loft_params weights);
 

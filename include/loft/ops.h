@@ -246,6 +246,11 @@ loft_tensor loft_group_norm(loft_tensor x, int64_t groups, loft_tensor weight, l
  * of x in every derivative. weight and bias are [C] or LOFT_NONE. Fails for one value a channel. */
 loft_tensor loft_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias, double eps);
 
+/* The same, and it sets stats[0] and stats[1] to the batch's mean and biased variance, each [C] and
+ * without a graph. */
+loft_tensor loft_batch_norm_measuring(loft_tensor x, loft_tensor weight, loft_tensor bias,
+                                      double eps, loft_tensor *stats);
+
 LOFT_END_API_
 
 #endif

@@ -5,7 +5,7 @@
  * change nothing, and cannot run in lanes. Those in brackets are switches: 0 or 1, never a tensor.
  *
  *   sgd       momentum, dampening, weight_decay, [nesterov]
- *   adam      beta1 .9, beta2 .999, eps 1e-8, eps_root, weight_decay, [amsgrad]
+ *   adam      beta1 .9, beta2 .999, eps 1e-8, eps_root, weight_decay, [amsgrad], [early_eps]
  *   amsgrad   adam with amsgrad 1
  *   adamw     as adam, but weight_decay is .01 and decoupled
  *   adamax    beta1 .9, beta2 .999, eps 1e-8, weight_decay
@@ -17,6 +17,8 @@
  *   rmsprop   alpha .99, eps 1e-8, eps_root, weight_decay, momentum, [centered]
  *   asgd      lambd 1e-4, alpha .75, t0 1e6, weight_decay
  *   rprop     eta_minus .5, eta_plus 1.2, step_min 1e-6, step_max 50
+ *
+ * With early_eps, Adam adds eps before the bias correction, as higher and TensorFlow do.
  *
  * Where a gradient is 0, a step that divides by sqrt(v) + eps has the slope lr / eps: finite, but
  * it can swamp a meta-gradient. eps_root is added under the root, and bounds the slope by

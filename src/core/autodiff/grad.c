@@ -4,6 +4,7 @@
 #include "core/autodiff/pass.h"
 #include "core/base/options.h"
 #include "core/base/pool.h"
+#include "core/graph/variable.h"
 #include "core/ops/ops.h"
 
 #include <stdio.h>
@@ -36,7 +37,10 @@ loft_tensor loft_watch(loft_tensor x) {
 
 bool loft_requires_grad(loft_tensor x) {
     LF_ENTER();
-    return lf_resolve(x).node != NULL;
+    const lf_slot *slot = lf_slot_find(x.id, &lf_tensor_type);
+    if (slot && lf_deferred_of(slot))
+        return lf_deferred_of(slot)->has_graph;
+    return slot && lf_current(slot->ref).node;
 }
 
 bool lf_root_of(lf_cotangent *root, loft_tensor loss, bool needs_graph) {
@@ -119,10 +123,18 @@ loft_status lf_grad(loft_tensor output, const lf_ref *inputs, const char *const 
     for (int i = 0; i < count; i++)
         if (!check_target(inputs[i], names, i) || !lf_pin(inputs[i]))
             return lf_status();
-    lf_pass pass = {&root, 1, given.seed.id ? &given.seed : NULL, given.create_graph,
-                    given.consume};
+    lf_pass pass = {&root,
+                    1,
+                    given.seed.id ? &given.seed : NULL,
+                    given.create_graph,
+                    given.consume,
+                    .stops_at_targets = given.stop_at_inputs,
+                    .poll = given.poll,
+                    .poll_user = given.user};
     lf_pass_to_targets(&pass, inputs, count, grads);
     for (int i = 0; i < count && !lf_status(); i++) {
+        if (!grads[i].id && given.skip_unused)
+            continue;
         if (!grads[i].id && given.allow_unused)
             grads[i] = lf_zeros(lf_output_desc(inputs[i].node, inputs[i].output));
         else if (!root.node)

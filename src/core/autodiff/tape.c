@@ -6,6 +6,8 @@
 #include "loft/ops.h"
 #include "loft/scope.h"
 
+#include <time.h>
+
 typedef struct output_state {
     loft_tensor grad; /* summed so far; LOFT_NONE is zero */
     loft_tensor wide; /* the same for the terms that come in float64, until they join `grad` */
@@ -39,11 +41,16 @@ static bool has_siblings(const lf_node *node) {
     return node->op && node->op->sibling_vjp;
 }
 
+static bool flows_on(const lf_tape *tape, const output_state *output) {
+    return !(tape->pass.stops_at_targets && output->is_asked);
+}
+
 /* Oldest first, so that each node's inputs are settled before it. */
 static void mark_paths_to_targets(const lf_tape *tape) {
     for (size_t place = tape->walk.nodes.count; place-- > 0;) {
         node_state *state = &tape->states[place];
-        if (lf_is_beyond(state->node, tape->pass.boundary))
+        if (lf_is_beyond(state->node, tape->pass.boundary) ||
+            (state->node->output_count == 1 && !flows_on(tape, state->outputs)))
             continue;
         for (int i = 0; i < state->node->input_count && !state->leads_on; i++)
             state->leads_on = needed(tape, state->node->inputs[i]);
@@ -174,7 +181,10 @@ static void differentiate(const lf_tape *tape, const node_state *state, lf_vjp *
     for (int i = 0; i < node->output_count; i++) {
         const output_state *output = &state->outputs[i];
         bool is_shared = output->is_asked && output->grad.id;
-        vjp->grad_out[i] = is_shared ? lf_share(lf_resolve(output->grad)) : output->grad;
+        if (!flows_on(tape, output))
+            vjp->grad_out[i] = LOFT_NONE;
+        else
+            vjp->grad_out[i] = is_shared ? lf_share(lf_resolve(output->grad)) : output->grad;
     }
     vjp->g = vjp->grad_out[0];
     run_rule(tape, vjp);
@@ -193,6 +203,8 @@ static void pass_through(const lf_tape *tape, const node_state *state) {
     lf_node *node = state->node;
     bool is_reached = false, has_grad = false;
     for (int i = 0; i < node->output_count; i++) {
+        if (!flows_on(tape, &state->outputs[i]))
+            continue;
         is_reached |= state->outputs[i].is_reached;
         has_grad |= state->outputs[i].grad.id != 0;
     }
@@ -215,13 +227,29 @@ static void pass_through(const lf_tape *tape, const node_state *state) {
     }
 }
 
+/* `due` is the time of the next call, in seconds. */
+static void poll_if_due(const lf_pass *pass, double *due) {
+    const double period = 0.05;
+    struct timespec clock;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    double now = (double)clock.tv_sec + 1e-9 * (double)clock.tv_nsec;
+    if (now < *due)
+        return;
+    *due = now + period;
+    LF_CALLBACK(frame);
+    pass->poll(pass->poll_user);
+}
+
 bool lf_propagate(lf_tape *tape) {
+    double due = 0;
     lf_set_recording(tape->pass.create_graph);
     lf_set_deferring(false);
     mark_paths_to_targets(tape);
     seed_roots(tape);
     for (size_t place = 0; place < tape->walk.nodes.count && !lf_status(); place++) {
         node_state *state = &tape->states[place];
+        if (tape->pass.poll)
+            poll_if_due(&tape->pass, &due);
         for (int i = 0; i < state->node->output_count; i++)
             complete_output(tape, state, i);
         if (state->leads_on)

@@ -18,7 +18,10 @@ typedef struct lf_pass {
     /* With create_graph: the gradients are functions of the seeds alone, and take the values that
      * the nodes saved as constants. Their graph then saves far less. */
     bool is_linear;
-    lf_origin boundary; /* gradients stop at the nodes beyond it, and run no hooks there */
+    lf_origin boundary;       /* gradients stop at the nodes beyond it, and run no hooks there */
+    bool stops_at_targets;    /* and at each tensor that is asked for */
+    void (*poll)(void *user); /* as in loft_grad_options */
+    void *poll_user;
 } lf_pass;
 
 typedef struct lf_tape {

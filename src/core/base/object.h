@@ -28,6 +28,16 @@ typedef struct lf_object {
 /* Zeroed, with one reference; or null with the error recorded. */
 void *lf_object_new(size_t bytes, void (*destroy)(void *object));
 
+/* Something of the user's, which `release` frees with the last reference, unless it is null. */
+typedef struct lf_user_data {
+    lf_object object;
+    void *user;
+    void (*release)(void *user);
+} lf_user_data;
+
+/* Null with the error recorded, and then `user` has been released. */
+lf_user_data *lf_user_data_new(void *user, void (*release)(void *user));
+
 /* Both ignore null. */
 static inline void *lf_object_retain(void *object) {
     if (object)

@@ -12,6 +12,7 @@ typedef struct lf_deferred lf_deferred;
 struct lf_deferred {
     lf_object object;
     lf_tensor_desc desc;
+    bool has_graph;
     lf_ref result; /* empty until it has run */
     /* Returns a new reference to the result, or nothing with the error recorded. */
     lf_ref (*run)(lf_deferred *deferred);

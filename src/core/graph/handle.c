@@ -155,6 +155,11 @@ void lf_slot_move(lf_slot *slot, lf_scope *scope) {
     link_slot(slot, scope);
 }
 
+void lf_slot_keep(lf_slot *slot) {
+    lf_slot_move(slot, NULL);
+    atomic_store_explicit(&slot->realm, LF_KEPT, memory_order_release);
+}
+
 bool lf_slot_is_kept(const lf_slot *slot) {
     return slot->type && realm_of(slot) == LF_KEPT;
 }
@@ -162,11 +167,12 @@ bool lf_slot_is_kept(const lf_slot *slot) {
 void lf_slot_free(lf_slot *slot) {
     lf_ref ref = slot->ref;
     void *object = slot->object;
-    bool kept = lf_slot_is_kept(slot);
+    bool holds_as_kept = slot->holds_as_kept;
     unlink_slot(slot);
     uint32_t generation = generation_of(slot) + 1;
     slot->type = NULL;
     slot->dying = false;
+    slot->holds_as_kept = false;
     slot->ref = (lf_ref){0};
     slot->object = NULL;
     slot->stand_in = 0;
@@ -175,7 +181,7 @@ void lf_slot_free(lf_slot *slot) {
     if (generation < LAST_GENERATION) /* else it retires, so that no id is ever used twice */
         put_free_slot(slot);
     lf_count(LF_COUNTER_HANDLES, -1);
-    if (kept)
+    if (holds_as_kept)
         lf_value_unhold(ref.value, LOFT_MEMORY_KEPT);
     else
         lf_ref_release(ref);
@@ -321,14 +327,16 @@ uint64_t lf_keep_object(void *object, const lf_type *type) {
     return put_object(object ? lf_slot_new(type, NULL, LF_KEPT) : NULL, object);
 }
 
+bool lf_check_keepable(const char *what) {
+    if (lf_realm_here()->lanes == 1)
+        return true;
+    return LF_REFUSE(SCOPE, "%s cannot be kept from lanes", what);
+}
+
 uint64_t lf_keep_shared(uint64_t id, const lf_type *type, const char *what) {
     void *object = lf_status() ? NULL : lf_find_object(id, type);
-    if (!object)
+    if (!object || !lf_check_keepable(what))
         return 0;
-    if (lf_realm_here()->lanes > 1) {
-        LF_FAIL(SCOPE, "%s cannot be kept from lanes", what);
-        return 0;
-    }
     return lf_keep_object(lf_object_retain(object), type);
 }
 

@@ -35,6 +35,7 @@ typedef struct lf_slot {
     uint8_t owner;       /* in the memory report, when it was made */
     bool dying;          /* the next op that reads it releases it, and can reuse its buffer */
     bool is_stand_in;    /* the user never gets its id */
+    bool holds_as_kept;  /* its value counts as kept in the memory report, and has no graph */
     struct lf_scope *scope;
     struct lf_slot *previous, *next; /* in the scope's list, or the free list */
     lf_ref ref;                      /* of a tensor */
@@ -48,6 +49,7 @@ lf_slot *lf_slot_find(uint64_t id, const lf_type *type);
 /* The same, but a kept handle's own slot, and never its stand-in's. */
 lf_slot *lf_slot_find_own(uint64_t id, const lf_type *type);
 void lf_slot_move(lf_slot *slot, struct lf_scope *scope);
+void lf_slot_keep(lf_slot *slot); /* no scope or thread owns it any more */
 uint64_t lf_slot_copy(const lf_slot *slot, struct lf_scope *scope);
 void lf_slot_free(lf_slot *slot);
 
@@ -99,8 +101,11 @@ bool lf_pin_object(void *object);
 /* As lf_wrap_object, but no scope owns the handle. */
 uint64_t lf_keep_object(void *object, const lf_type *type);
 
-/* A kept handle to the same object as `id`. It fails in a run of several lanes, whose objects can
- * hold values that differ between them. `what` names the object, with its article. */
+/* Fails in a run of several lanes, whose objects can hold values that differ between them. `what`
+ * names the object, with its article. */
+bool lf_check_keepable(const char *what);
+
+/* A kept handle to the same object as `id`, after that check. */
 uint64_t lf_keep_shared(uint64_t id, const lf_type *type, const char *what);
 
 void *lf_find_object(uint64_t id, const lf_type *type);

@@ -47,7 +47,7 @@ static void push_for_user(lf_scope *scope) {
     lf_set_deferring(false);
 }
 
-static void pop(lf_scope *scope) {
+static void leave(lf_scope *scope) {
     assert(scope == lf_thread.now.scope);
     while (scope->handles)
         lf_slot_free(scope->handles);
@@ -57,10 +57,18 @@ static void pop(lf_scope *scope) {
         lf_pool_give(array, array->bytes);
     }
     lf_execution_restore(&scope->outer);
+}
+
+static void free_scope(lf_scope *scope) {
     if (scope->self)
         lf_slot_free(scope->self);
     if (scope->destroy)
         scope->destroy(scope);
+}
+
+static void pop(lf_scope *scope) {
+    leave(scope);
+    free_scope(scope);
 }
 
 /* Closes forgotten children first. */
@@ -163,10 +171,20 @@ uint64_t lf_scope_open(lf_scope *scope, const lf_type *type, const char *name,
     return lf_slot_id(self);
 }
 
+void lf_scope_keep(lf_scope *scope) {
+    leave(scope);
+    scope->outer = (lf_execution){0};
+    lf_slot_keep(scope->self);
+}
+
 loft_status lf_scope_close(uint64_t id, const lf_type *type) {
     lf_slot *slot = lf_slot_find(id, type);
     if (!slot)
         return lf_status();
+    if (lf_slot_is_kept(slot)) {
+        free_scope(slot->opened);
+        return lf_status();
+    }
     for (const lf_scope *inner = lf_thread.now.scope; inner != slot->opened;
          inner = lf_parent_of(inner))
         if (!inner || !inner->self)

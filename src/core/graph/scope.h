@@ -29,6 +29,10 @@ uint64_t lf_scope_open(lf_scope *scope, const lf_type *type, const char *name,
                        char name_copy[LF_SCOPE_NAME_SIZE], void (*destroy)(lf_scope *scope));
 loft_status lf_scope_close(uint64_t id, const lf_type *type);
 
+/* Takes the innermost scope, one of the user's, off the stack. It frees what it owns as a scope,
+ * and the rest when it is closed. */
+void lf_scope_keep(lf_scope *scope);
+
 /* A frame is a scope on the C stack, for the temporaries of one of loft's functions. It opens in
  * any case, and returns false if an error is pending. */
 bool lf_frame_open(lf_scope *frame, const char *function);

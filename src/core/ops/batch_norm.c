@@ -123,6 +123,24 @@ loft_tensor loft_batch_norm(loft_tensor x, loft_tensor weight, loft_tensor bias,
     return LF_RESULT(frame, lf_batch_norm(x, weight, bias, eps, &stats));
 }
 
+loft_tensor loft_batch_norm_measuring(loft_tensor x, loft_tensor weight, loft_tensor bias,
+                                      double eps, loft_tensor *stats) {
+    LF_ENTER();
+    if (!stats) {
+        LF_FAIL(ARGUMENT, "the place for the statistics is null");
+        return LOFT_NONE;
+    }
+    stats[0] = LOFT_NONE;
+    stats[1] = LOFT_NONE;
+    LF_FRAME_OR_RETURN(frame, LOFT_NONE);
+    loft_tensor rows = LOFT_NONE, y = lf_batch_norm(x, weight, bias, eps, &rows);
+    loft_tensor mean = loft_select(rows, 0, LF_STAT_MEAN);
+    loft_tensor variance = loft_square(loft_select(rows, 0, LF_STAT_DEVIATION));
+    stats[0] = LF_RESULT(frame, mean);
+    stats[1] = LF_RESULT(frame, variance);
+    return LF_RESULT(frame, y);
+}
+
 loft_tensor lf_group_norm(loft_tensor x, int64_t groups, loft_tensor weight, loft_tensor bias,
                           double eps) {
     loft_dims shape = loft_shape(x), vectors = LOFT_DIMS(shape.at[0], shape.at[1]);

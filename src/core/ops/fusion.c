@@ -7,17 +7,26 @@
 typedef struct deferred_op {
     lf_deferred deferred;
     lf_waiting waiting; /* it owns the inputs */
+    uint64_t thread;    /* the one that counts it */
     bool records;       /* as the scope that asked for it did */
     bool bypassed;      /* a longer op has been made of it */
 } deferred_op;
 
+static uint64_t this_thread(void) {
+    static _Thread_local uint64_t id;
+    id = id ? id : lf_new_realm_id();
+    return id;
+}
+
+/* Another thread can free one that was kept. Its maker's count then stays high, which only costs
+ * that thread a look at the inputs of each op. */
 static void destroy(void *object) {
     deferred_op *own = object;
     for (int i = 0; i < LF_MAX_INPUTS; i++)
         lf_ref_release(own->waiting.in[i]);
     lf_ref_release(own->deferred.result);
+    lf_thread.deferred -= own->thread == this_thread();
     lf_pool_give(own, sizeof *own);
-    lf_thread.deferred--;
 }
 
 static lf_ref run(lf_deferred *deferred) {
@@ -55,7 +64,10 @@ static loft_tensor wait(const lf_waiting *waiting) {
     own->waiting = *waiting;
     for (int i = 0; i < LF_MAX_INPUTS; i++)
         lf_ref_retain(waiting->in[i]);
+    own->thread = this_thread();
     own->records = lf_is_recording();
+    for (int i = 0; i < LF_MAX_INPUTS; i++)
+        own->deferred.has_graph |= own->records && waiting->in[i].node;
     return (loft_tensor){lf_wrap_object(own, &lf_tensor_type)};
 }
 

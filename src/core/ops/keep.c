@@ -53,8 +53,10 @@ loft_tensor loft_keep(loft_tensor x) {
     const lf_ref *source = lf_status() ? NULL : lf_find_ref(x);
     lf_value *value = source ? lf_value_to_keep(lf_value_of(*source)) : NULL;
     lf_slot *slot = value ? lf_slot_new(&lf_tensor_type, NULL, LF_KEPT) : NULL;
-    if (slot)
+    if (slot) {
         slot->ref.value = lf_value_hold(value, LOFT_MEMORY_KEPT);
+        slot->holds_as_kept = true;
+    }
     lf_value_release(value);
     if (!slot)
         return LOFT_NONE;

@@ -12,6 +12,7 @@ typedef struct lf_buffer {
     int owner, device;
     int64_t bytes;
     void *data;
+    void *lender; /* an lf_object that owns the data, which then counts as 0 bytes; or null */
 } lf_buffer;
 
 static void count_buffer(const lf_buffer *buffer, int sign) {
@@ -43,9 +44,15 @@ static lf_buffer *new_buffer(int device, int64_t bytes) {
 static void release_buffer(lf_buffer *buffer) {
     if (!lf_refs_down(&buffer->refs))
         return;
-    count_buffer(buffer, -1);
     lf_backend *backend = lf_backend_of(buffer->device);
-    backend->release(backend, buffer->data, (size_t)buffer->bytes);
+    if (buffer->lender) {
+        if (buffer->device) /* a kernel may still be reading it */
+            backend->synchronize(backend);
+        lf_object_release(buffer->lender);
+    } else {
+        count_buffer(buffer, -1);
+        backend->release(backend, buffer->data, (size_t)buffer->bytes);
+    }
     lf_pool_give(buffer, sizeof *buffer);
 }
 
@@ -86,6 +93,18 @@ lf_value *lf_value_view(lf_value *base, const lf_array *array, int lanes) {
     return view;
 }
 
+lf_value *lf_value_borrow(const lf_array *array, void *lender) {
+    assert(lf_array_count(array) > 0);
+    lf_buffer *buffer = lf_new_uninitialised(sizeof *buffer);
+    if (!buffer)
+        return NULL;
+    *buffer = (lf_buffer){.refs = 1, .device = array->device, .lender = lf_object_retain(lender)};
+    lf_value *value = new_value(buffer, 1);
+    if (value)
+        value->array = *array;
+    return value;
+}
+
 void lf_value_free(lf_value *value) {
     release_buffer(value->buffer);
     lf_count(LF_COUNTER_VALUES, -1);
@@ -101,7 +120,7 @@ static int earliest_kind(lf_buffer *buffer) {
 
 /* The loop settles a race between two threads that change the holders. */
 static void update_kind(lf_buffer *buffer) {
-    for (;;) {
+    while (!buffer->lender) {
         int kind = earliest_kind(buffer);
         if (kind == atomic_load(&buffer->kind))
             return;

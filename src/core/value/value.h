@@ -22,6 +22,10 @@ lf_value *lf_value_new(const lf_tensor_desc *desc, int lanes);
 lf_value *lf_value_full(const lf_tensor_desc *desc, double number);
 lf_value *lf_value_view(lf_value *base, const lf_array *array, int lanes);
 
+/* Elements, at least one, that the lf_object `lender` owns. They never fill their buffer, so they
+ * are never overwritten, and what must be compact copies them. */
+lf_value *lf_value_borrow(const lf_array *array, void *lender);
+
 /* The same elements as described, in the same shape: `value` itself, retained, if it lies so. */
 lf_value *lf_value_as(lf_value *value, const lf_tensor_desc *desc);
 

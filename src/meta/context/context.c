@@ -9,6 +9,8 @@
 #include "nn/module/forward.h"
 #include "nn/optim/groups.h"
 
+#include "loft/binding.h"
+
 #include <inttypes.h>
 
 static const lf_type context_type = {"context", .is_scope = true};
@@ -86,6 +88,20 @@ lf_context *lf_own_context(loft_inner inner) {
         return NULL;
     return context->is_unrolling || lf_may_change(context->origin, "another context") ? context
                                                                                       : NULL;
+}
+
+static void unpin(void *context) {
+    ((lf_context *)context)->users--;
+}
+
+lf_context *lf_pin_context(lf_context *context) {
+    if (!context || !lf_slot_is_kept(context->scope.self))
+        return context;
+    context->users++;
+    lf_user_data *use = lf_user_data_new(context, unpin);
+    bool is_pinned = use && lf_pin_object(use);
+    lf_object_release(use);
+    return is_pinned ? context : NULL;
 }
 
 static void bind(lf_context *context, const lf_entry *entry, size_t place) {
@@ -253,14 +269,33 @@ loft_inner loft_inner_open_nested(loft_inner outer, loft_optim optim,
                                   const loft_inner_options *options) {
     LF_ENTER();
     const lf_context *source = lf_use_context(outer);
-    if (!source)
+    if (source && lf_slot_is_kept(source->scope.self))
+        LF_FAIL(ARGUMENT, "a kept context could close before one that is nested in it: open that "
+                          "on loft_inner_params");
+    if (!source || lf_status())
         return (loft_inner){0};
     return open_context(source->model, lf_object_retain(source->weights),
                         lf_object_retain(source->buffers), source, optim, options);
 }
 
+loft_status loft_inner_keep(loft_inner inner) {
+    LF_ENTER();
+    lf_context *context = lf_use_context(inner);
+    if (!context || !lf_check_keepable("a context"))
+        return lf_status();
+    if (context->outer)
+        return LF_FAIL(ARGUMENT, "a nested context cannot outlive the one that it was opened on");
+    if (&context->scope != lf_thread.now.scope)
+        return LF_FAIL(SCOPE, "the context is not the innermost scope");
+    lf_scope_keep(&context->scope);
+    return LOFT_OK;
+}
+
 loft_status loft_inner_close(loft_inner inner) {
     LF_ENTER();
+    const lf_context *context = find_context(inner);
+    if (context && context->users > 0)
+        return LF_FAIL(SCOPE, "a callback or task cannot close the scope that runs it");
     return lf_scope_close(inner.id, &context_type);
 }
 
@@ -292,7 +327,7 @@ loft_tensor loft_inner_forward_with(loft_inner inner, const loft_tensor *inputs,
                                     const loft_forward_options *options) {
     loft_params *taps = lf_clear_taps(options);
     LF_FRAME_OR_RETURN(frame, LOFT_NONE);
-    lf_context *context = context_with_model(inner);
+    lf_context *context = lf_pin_context(context_with_model(inner));
     if (!context)
         return LOFT_NONE;
     loft_key key = next_key(context, (uint64_t)context->steps, &context->forwards);

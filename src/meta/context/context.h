@@ -48,6 +48,7 @@ typedef struct lf_context {
     lf_table *support; /* batch norms' statistics */
     loft_key key;
     uint64_t forwards, copies; /* of the model, since the last step */
+    atomic_int users;          /* calls that are using it, and can run callbacks */
     bool is_unrolling;         /* under a budget */
 } lf_context;
 
@@ -55,6 +56,10 @@ typedef struct lf_context {
  * context from outside. */
 lf_context *lf_use_context(loft_inner inner);
 lf_context *lf_own_context(loft_inner inner);
+
+/* Keeps a context open until the innermost scope closes, whatever the user's callbacks do. One on
+ * the stack is safe from them anyway. Null, and a failure, give null. */
+lf_context *lf_pin_context(lf_context *context);
 
 /* Null for a scope of another kind. */
 const lf_context *lf_context_of(const lf_scope *scope);

@@ -162,7 +162,7 @@ static void differentiate_loss(lf_context *context, change *changes, loft_tensor
 
 loft_status loft_inner_step(loft_inner inner, loft_tensor loss) {
     LF_FRAME_OR_RETURN(frame, lf_status());
-    lf_context *context = lf_own_context(inner);
+    lf_context *context = lf_pin_context(lf_own_context(inner));
     change *changes = begin(context);
     if (!changes)
         return lf_status();
@@ -172,7 +172,7 @@ loft_status loft_inner_step(loft_inner inner, loft_tensor loss) {
 
 loft_status lf_inner_step_weighted(loft_inner inner, loft_tensor losses, loft_tensor weights) {
     LF_FRAME_OR_RETURN(frame, lf_status());
-    lf_context *context = lf_own_context(inner);
+    lf_context *context = lf_pin_context(lf_own_context(inner));
     change *changes = begin(context);
     if (!changes)
         return lf_status();
@@ -185,7 +185,7 @@ loft_status lf_inner_step_weighted(loft_inner inner, loft_tensor losses, loft_te
 }
 loft_status loft_inner_step_from(loft_inner inner, loft_params grads) {
     LF_FRAME_OR_RETURN(frame, lf_status());
-    lf_context *context = lf_own_context(inner);
+    lf_context *context = lf_pin_context(lf_own_context(inner));
     change *changes = begin(context);
     if (!changes)
         return lf_status();

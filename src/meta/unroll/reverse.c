@@ -172,6 +172,8 @@ static void unroll_vjp(lf_vjp *vjp) {
     if (!can_replay(unroll))
         return;
     LF_FRAME_OR_RETURN(frame, );
+    if (!lf_pin_context(unroll->stage.context))
+        return;
     lf_set_device(unroll->device);
     lf_snapshot *present = lf_snapshot_take(&unroll->stage, 0, LF_CUT_NOTHING, NULL);
     if (present && lf_enter_steps(unroll)) {

@@ -123,7 +123,7 @@ static bool read_unroll(loft_unroll *given, const loft_unroll *unroll, const lf_
 
 lf_unroll *lf_unroll_new(loft_inner inner, const loft_unroll *unroll) {
     lf_force_all();
-    lf_context *context = lf_own_context(inner);
+    lf_context *context = lf_pin_context(lf_own_context(inner));
     loft_unroll given;
     lf_unroll *own = context && read_unroll(&given, unroll, context)
                          ? lf_object_new(sizeof *own, destroy_unroll)

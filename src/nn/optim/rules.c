@@ -87,8 +87,12 @@ static lf_term adam_step(loft_update *u, lf_term w, lf_term g, bool decoupled) {
     if (is_on(u, "amsgrad"))
         v = lf_remember(u, "max_exp_avg_sq",
                         lf_larger(lf_recall_square(u, "max_exp_avg_sq", number(0)), v));
-    lf_term direction = lf_over(m, denominator(u, lf_over(v, bias_correction(u, "beta2"))));
-    return descend(w, lf_over(SETTING("lr"), bias_correction(u, "beta1")), direction);
+    lf_term rate = lf_over(SETTING("lr"), bias_correction(u, "beta1"));
+    if (is_on(u, "early_eps"))
+        rate = lf_times(rate, lf_root(bias_correction(u, "beta2")));
+    else
+        v = lf_over(v, bias_correction(u, "beta2"));
+    return descend(w, rate, lf_over(m, denominator(u, v)));
 }
 
 static lf_term adam(loft_update *u, lf_term w, lf_term g) {
@@ -230,7 +234,8 @@ static lf_term rprop(loft_update *u, lf_term w, lf_term g) {
 #define BETAS                                                                                      \
     {"beta1", 0.9, LF_BELOW_ONE, WIDENS}, {"beta2", 0.999, LF_BELOW_ONE, WIDENS}, {"eps", 1e-8}
 #define ADAM(weight_decay, amsgrad)                                                                \
-    {BETAS, EPS_ROOT, {"weight_decay", weight_decay}, {"amsgrad", amsgrad, LF_SWITCH}},            \
+    {BETAS, EPS_ROOT, {"weight_decay", weight_decay}, {"amsgrad", amsgrad, LF_SWITCH},             \
+     {"early_eps", 0, LF_SWITCH}},                                                                 \
     {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}, 2
 #define DECOUPLED {"decoupled_weight_decay", 0, LF_SWITCH}
 
