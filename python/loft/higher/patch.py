@@ -1,0 +1,314 @@
+"""Functional models: copies of a model's modules that hold fast weights in place of parameters."""
+
+import functools
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import MethodType
+from typing import Any, NoReturn
+
+import torch
+from torch import nn
+
+from loft._library import Error, state
+from loft._place import FOREVER, Block
+from loft._tensor import FastTensor, enter, make_leaf, value_of, wrap
+from loft._transfer import check_supported, copy_in, follow_thread_count, homes, open_device
+from loft.higher.utils import Device
+
+Tensors = list[torch.Tensor]
+
+_STALE = (
+    "this fmodel's innerloop_ctx block has ended, and its weights were freed: use it inside the "
+    "block, or make it with monkeypatch, which has no block"
+)
+_TABLES = [name for name, table in vars(nn.Module()).items() if isinstance(table, dict | set)]
+
+
+class Weights:
+    """What the modules of one functional model share. It holds none of them, so there is no cycle.
+
+    A weight's index is its place in the original's `parameters()`.
+    """
+
+    is_replayed = False
+
+    def __init__(self, original: nn.Module, block: Block) -> None:
+        self.original = original
+        self.block = block
+        self.count = 0
+        self.places: list[tuple[dict[str, Any], str, int]] = []  # a module's table, name, index
+        self.modules: list[weakref.ref[nn.Module]] = []
+        self.history: list[Tensors | None] = []  # None where an unroll has not kept them
+        self.tracks = True
+        self.is_linked = False  # the first weights lead to the original's
+        block.parts.add(self)
+
+    def latest(self) -> Tensors:
+        if not self.history or self.history[-1] is None:
+            raise ValueError("this functional model has no weights of its own: pass params=")
+        return self.history[-1]
+
+    def bind(self, weights: Sequence[torch.Tensor]) -> None:
+        for table, name, index in self.places:
+            table[name] = weights[index]
+
+    def update(self, params: Iterable[torch.Tensor]) -> None:
+        weights = list(params)
+        if len(weights) != self.count:
+            raise ValueError(f"the model has {self.count} parameters, not {len(weights)}")
+        for weight in weights:
+            if not isinstance(weight, torch.Tensor):
+                raise TypeError(f"a fast weight must be a tensor, not {type(weight).__name__}")
+        if not self.tracks:
+            self.history.clear()
+        self.history.append(weights)
+        self.bind(weights)
+
+    def close(self) -> None:
+        for module in filter(lambda m: m is not None, [named() for named in self.modules]):
+            vars(module).clear()
+            object.__setattr__(module, "__class__", _Ended)
+        self.places.clear()
+        self.history.clear()
+
+
+class _Ended(nn.Module):
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise Error(_STALE)
+
+    def __repr__(self) -> str:
+        return "<a functional model whose block has ended>"
+
+    def forward(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Error(_STALE)
+
+    __call__ = parameters = forward
+
+
+class FunctionalModule(nn.Module):
+    """What each module of a functional model has, besides all that its original's class has."""
+
+    _weights: Weights
+    _is_root = False
+
+    def _run(self, function: Any, args: Any, kwargs: Any, params: Any) -> Any:
+        if params is not None:
+            self._weights.update(params)
+        elif state.in_forward:
+            return function(*args, **kwargs)
+        elif "_weights" in vars(self):  # which a slice of a Sequential lacks
+            self._weights.bind(self._weights.latest())  # the user can have changed that list
+        outer, state.in_forward = state.in_forward, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            state.in_forward = outer
+
+    def __call__(self, *args: Any, params: Any = None, **kwargs: Any) -> Any:
+        return self._run(super().__call__, args, kwargs, params)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        table = vars(self).get("_parameters", {})
+        if table.get(name) is None or "_weights" not in vars(self):
+            return super().__setattr__(name, value)
+        place = next(i for own, key, i in self._weights.places if own is table and key == name)
+        weights = self._weights.latest()
+        self._weights.update(value if i == place else old for i, old in enumerate(weights))
+
+    def parameters(self, recurse: bool = True, time: int | None = None) -> Iterator[Any]:
+        """The fast weights. The whole model also has those from after `time` updates."""
+        if time is None and not (self._is_root and recurse):
+            return super().parameters(recurse)
+        if not self._is_root:
+            raise ValueError("only the whole model has the weights of earlier times")
+        if not self._weights.tracks and time not in (None, 0, -1):
+            raise ValueError("with track_higher_grads=False, only the latest weights are held")
+        weights = self._weights.latest() if time is None else self._weights.history[time]
+        if weights is None:
+            raise ValueError(f"an unroll has not kept the weights of time {time}")
+        return iter(weights)
+
+    @property
+    def fast_params(self) -> Tensors | None:
+        return self._weights.history[-1] if self._weights.history else None
+
+    @fast_params.setter
+    def fast_params(self, params: Iterable[torch.Tensor]) -> None:
+        self._weights.update(params)
+
+    def update_params(self, params: Iterable[torch.Tensor]) -> None:
+        self._weights.update(params)
+
+    @property
+    def init_fast_params(self) -> Tensors:
+        if not self._weights.tracks:
+            raise ValueError("with track_higher_grads=False, the initial weights are not held")
+        return list(self.parameters(time=0))
+
+    @property
+    def _fast_params(self) -> list[Tensors | None]:
+        """Users of higher cut this list to free the past."""
+        return self._weights.history
+
+    @_fast_params.setter
+    def _fast_params(self, history: list[Tensors | None]) -> None:
+        self._weights.history = history
+
+    @property
+    def track_higher_grads(self) -> bool:
+        return self._weights.tracks
+
+    @track_higher_grads.setter
+    def track_higher_grads(self, tracks: bool) -> None:
+        if not isinstance(tracks, bool):
+            raise ValueError(f"track_higher_grads is a bool, not {type(tracks).__name__}")
+        self._weights.tracks = tracks
+
+
+_MonkeyPatchBase = FunctionalModule  # higher's name for it
+
+
+@functools.lru_cache(maxsize=1024)
+def _functional_class(original: type[nn.Module]) -> type:
+    """It has the original's name, by which libraries look their classes up."""
+
+    @functools.wraps(original.forward)
+    def forward(self: FunctionalModule, *args: Any, params: Any = None, **kwargs: Any) -> Any:
+        return self._run(MethodType(original.forward, self), args, kwargs, params)
+
+    members: dict[str, Any] = {
+        "forward": forward,
+        "__module__": original.__module__,
+        "__qualname__": original.__qualname__,
+    }
+    if issubclass(original, nn.RNNBase):
+        members["flatten_parameters"] = lambda self: None  # which only cuDNN needs
+    metaclass: Any = type(original)
+    return metaclass(original.__name__, (FunctionalModule, original), members)
+
+
+class _Copier:
+    def __init__(self, weights: Weights) -> None:
+        self.weights = weights
+        self.copies: dict[int, Any] = {}  # by the originals' ids, so that sharing is kept
+        self.indices: dict[int, int] = {}
+
+    def copy(self, module: Any) -> Any:
+        module = vars(module)["_modules"].get("_orig_mod", module)  # behind torch.compile
+        if id(module) in self.copies:
+            return self.copies[id(module)]
+        if isinstance(module, FunctionalModule | _Ended):
+            raise ValueError("this module is functional already: patch the original")
+        if isinstance(module, torch.jit.ScriptModule):
+            raise TypeError("loft does not support TorchScript modules: pass the Python one")
+        copy = self.copies[id(module)] = object.__new__(_functional_class(type(module)))
+        own = vars(copy)
+        own.update(vars(module), _weights=self.weights, _compiled_call_impl=None)
+        own.update({name: own[name].copy() for name in _TABLES if name in own})
+        if own.get("_is_full_backward_hook") is False:  # the old kind hooks PyTorch's own nodes
+            own["_is_full_backward_hook"] = True
+        for name, parameter in own["_parameters"].items():
+            if parameter is not None:
+                index = self.indices.setdefault(id(parameter), len(self.indices))
+                self.weights.places.append((own["_parameters"], name, index))
+        own["_buffers"].update({name: self._buffer(b) for name, b in own["_buffers"].items()})
+        own["_modules"].update(
+            {n: self.copy(m) for n, m in own["_modules"].items() if m is not None}
+        )
+        for name, method in own.items():
+            if type(method) is MethodType and id(method.__self__) in self.copies:
+                own[name] = MethodType(method.__func__, self.copies[id(method.__self__)])
+        self.weights.modules.append(weakref.ref(copy))
+        return copy
+
+    def _buffer(self, buffer: torch.Tensor | None) -> torch.Tensor | None:
+        if buffer is not None and id(buffer) not in self.copies:
+            self.copies[id(buffer)] = buffer.detach().clone()
+        return self.copies.get(id(buffer))
+
+
+def functional_copy(module: nn.Module, block: Block) -> Any:
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"the model must be a torch.nn.Module, not {type(module).__name__}")
+    copier = _Copier(Weights(module, block))
+    fmodule = copier.copy(module)
+    copier.weights.count = len(copier.indices)
+    vars(fmodule)["_is_root"] = True
+    return fmodule
+
+
+def make_functional(
+    module: nn.Module, encapsulator: Callable[[Any, nn.Module], None] | None = None
+) -> Any:
+    """A copy of the module without weights of its own: call it with `params=`."""
+    fmodule = functional_copy(module, FOREVER)
+    if encapsulator is not None:
+        encapsulator(fmodule, module)
+    return fmodule
+
+
+def buffer_sync(module: nn.Module, fmodule: nn.Module, device: Device = None) -> None:
+    """Gives `fmodule` copies of the module's present buffers."""
+    for name, buffer in module._buffers.items():
+        fmodule._buffers[name] = None if buffer is None else buffer.detach().to(device, copy=True)
+    for name, child in module.named_children():
+        if name not in fmodule._modules:
+            raise KeyError(f"the functional model has no submodule {name}")
+        buffer_sync(child, fmodule.get_submodule(name), device)
+
+
+def _kernels_order(module: nn.Module, parameter: torch.Tensor) -> tuple[int, ...]:
+    """The order of axes in memory in which loft's kernels read this weight."""
+    if isinstance(module, nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.ConvTranspose2d):
+        return {3: (2, 1, 0), 4: (2, 3, 1, 0)}.get(parameter.dim(), ())
+    is_linear = isinstance(module, nn.Linear | nn.MultiheadAttention | nn.RNNBase | nn.RNNCellBase)
+    return (1, 0) if is_linear and parameter.dim() == 2 else ()
+
+
+def _first_weights(model: nn.Module, block: Block, device: Device, is_linked: bool) -> Tensors:
+    weights: dict[int, torch.Tensor] = {}
+    for path, module in model.named_modules():
+        for name, parameter in module._parameters.items():
+            if parameter is None or id(parameter) in weights:
+                continue
+            if nn.parameter.is_lazy(parameter):
+                raise ValueError(f"the lazy module {path} has no weights yet: run it once first")
+            check_supported(parameter, f"the parameter {path}{'.' * bool(path)}{name}")
+            state.device = open_device(parameter.device if device is None else device)
+            order = _kernels_order(module, parameter)
+            if type(parameter) is FastTensor:
+                value = value_of(parameter.clone() if is_linked else parameter.detach())
+            else:
+                value = enter(parameter, order) if is_linked else copy_in(parameter, order)
+            weight = weights[id(parameter)] = wrap(value, block)
+            if isinstance(weight, FastTensor) and parameter.requires_grad and not is_linked:
+                make_leaf(weight)
+    return list(weights.values())
+
+
+def patch_in(
+    block: Block, module: nn.Module, device: Device, copies_weights: bool, tracks: bool
+) -> Any:
+    follow_thread_count()
+    fmodule = functional_copy(module, block)
+    if device is not None:
+        buffer_sync(module, fmodule, homes[open_device(device)])
+    fmodule.update_params(_first_weights(module, block, device, not copies_weights))
+    fmodule.track_higher_grads = tracks
+    fmodule._weights.is_linked = not copies_weights
+    return fmodule
+
+
+def monkeypatch(
+    module: nn.Module,
+    device: Device = None,
+    copy_initial_weights: bool = True,
+    track_higher_grads: bool = True,
+) -> Any:
+    """A functional copy of the module, with fast weights and buffers of its own.
+
+    It has no block, and lives as long as its Python objects. The arguments are innerloop_ctx's.
+    """
+    return patch_in(FOREVER, module, device, copy_initial_weights, track_higher_grads)
