@@ -43,7 +43,7 @@ loft_test_on_stand_in(cpu_sort_solve_sample "" LOFT_POOL=0)
 loft_test_on_stand_in(cpu_products _cudnn LOFT_POOL=0 LOFT_CUDA_CONV=cudnn)
 loft_test_on_stand_in(cpu_products _im2col LOFT_POOL=0 LOFT_CUDA_CONV=im2col)
 foreach(test core_ops core_corner_cases core_params nn_optim nn_fusion nn_layer_options nn_modules meta_context meta_memory meta_scenarios meta_tasks
-             meta_unroll meta_unroll_errors meta_implicit meta_algorithms precision_ops
+             meta_recompute meta_unroll meta_unroll_errors meta_implicit meta_algorithms precision_ops
              precision_rules precision_edges)
   loft_test_on_stand_in(${test} "")
 endforeach()

@@ -29,10 +29,6 @@ static void block_vjp(lf_vjp *vjp);
 /* Its inputs are the arguments, and then the other tensors that the run has read. */
 static const lf_op block_op = {.name = "a recomputed block", .vjp_all = block_vjp};
 
-static bool is_made_in(const lf_survey *survey, lf_ref tensor) {
-    return tensor.node && !lf_is_beyond(tensor.node, survey->walk.boundary);
-}
-
 /* Returns their count. */
 static int list_inputs(lf_ref *inputs, const lf_block *block, const loft_tensor *arguments,
                        const lf_survey *survey) {
@@ -89,7 +85,7 @@ static void replace_outputs(loft_tensor *outputs, int count, lf_node *node,
     lf_dict firsts = {0};
     for (int i = 0; i < count && !lf_status(); i++) {
         lf_ref made = outputs[i].id ? lf_resolve(outputs[i]) : (lf_ref){0};
-        if (!is_made_in(survey, made))
+        if (!made.node || lf_is_beyond(made.node, survey->walk.boundary))
             continue;
         uint64_t key = lf_output_key(made.node, made.output);
         int64_t first = lf_dict_get(&firsts, key);
@@ -129,8 +125,8 @@ lf_first_run lf_begin_block(lf_block *block) {
 
 void lf_end_block(lf_first_run run, const loft_tensor *arguments, loft_tensor *outputs) {
     lf_block *block = run.block;
-    for (int i = 0; i < block->output_count;
-         i++) /* which runs a deferred op, and reads a variable */
+    /* Resolving runs a deferred op, and reads a variable as the journal has it. */
+    for (int i = 0; i < block->output_count; i++)
         outputs[i] = outputs[i].id && !lf_status() ? lf_share(lf_resolve(outputs[i])) : LOFT_NONE;
     lf_journal_leave();
     lf_thread.now.block = run.outer_block;

@@ -215,7 +215,7 @@ loft_status loft_module_set_recompute(loft_module module, const char *pattern, b
         list_submodules(&all, top, "", recomputes ? pattern : NULL);
     else
         stage_mark(&writes, top, recomputes);
-    if (!lf_status() && lf_check_pattern(all.paths, pattern))
+    if (!lf_status() && lf_check_pattern(all.paths, pattern) && all.modules.items)
         LF_FOR_MATCHES(i, all.paths, pattern)
             stage_mark(&writes, all.modules.items[i], recomputes);
     LF_LIST_FREE(all.modules);

@@ -78,7 +78,7 @@ static void housekeeping(const world *w) {
 
 static loft_tensor unrolled_step(loft_inner inner, int64_t index, void *x) {
     (void)index;
-    loft_tensor loss = loft_sum(loft_inner_forward(inner, *(loft_tensor *)x));
+    loft_tensor loss = loft_sum(loft_square(loft_inner_forward(inner, *(loft_tensor *)x)));
     loft_inner_step(inner, loss);
     return loss;
 }
@@ -109,6 +109,18 @@ static void attribution(const world *w) {
     loft_attribution_review(run, scores);
     loft_attribution_lds(
         loft_attribution_check(run, scores, LOFT_OPTIONS(loft_retrainings, .count = 1)));
+}
+
+static void recomputed(const world *w) {
+    loft_tensor x = loft_cast(loft_unsqueeze(w->y, 1), LOFT_F32);
+    loft_module model = LOFT_SEQUENTIAL(loft_nn_batch_norm(1, NULL), loft_nn_dropout(0.5));
+    loft_module_set_recompute(model, NULL, true);
+    loft_module_set_recompute(model, "0", true);
+    LOFT_INNER(inner, model, w->inner);
+    unrolled_step(inner, 0, &x);
+    loft_params taps;
+    loft_backward(loft_sum(loft_inner_forward_with(
+        inner, &x, 1, LOFT_OPTIONS(loft_forward_options, .tap = "0", .taps = &taps))));
 }
 
 /* Between them, these two use all that the other algorithms do, and the solver. */
@@ -166,6 +178,7 @@ static const struct {
                 {"housekeeping, for good", housekeeping, true},
                 {"a long unroll, once", long_unroll, false},
                 {"attribution, once", attribution, false},
+                {"recomputed blocks, once", recomputed, false},
                 {"algorithms, once", algorithms, false}};
 
 ROW_TEST(every_allocation_can_fail, failures) {
