@@ -16,6 +16,7 @@ option(LOFT_INSTALL "Add the rules that install loft" ${loft_is_top})
 option(LOFT_TESTS "Build the tests if Check is installed" ${loft_is_top})
 option(LOFT_CUDA "Build the CUDA plug-in if the toolkit and cuDNN are found" ${loft_is_top})
 option(LOFT_MPI "Build the MPI plug-in if MPI is found" ${loft_is_top})
+option(LOFT_AVX "Build the kernels for AVX2 and AVX-512, which take most of the build's time" ON)
 option(LOFT_WERROR "Treat warnings as errors" OFF)
 set(LOFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -22,8 +22,9 @@ endif()
 # Each file of src/cpu/tuned is compiled once for each instruction set and float type.
 # `baseline` is what the compiler targets by default: SSE2 on x86-64, NEON on AArch64.
 set(loft_instruction_sets baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(LOFT_AVX AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND loft_instruction_sets avx2 avx512)
+  set_property(SOURCE src/cpu/backend.c PROPERTY COMPILE_DEFINITIONS LF_HAS_AVX)
 endif()
 set(loft_flags_avx2 -mavx2 -mfma)
 if(NOT loft_flags_avx512) # scripts/check-avx512 gives others

@@ -60,9 +60,11 @@ extern const lf_cpu_kernels lf_baseline_f32_kernels, lf_baseline_f64_kernels, lf
 
 /* A CPU that can run one of these can run all that follow it. */
 static const lf_instruction_set sets[] = {
-#if defined(__x86_64__)
+#if defined(LF_HAS_AVX)
     {"avx512", &lf_avx512_f32_kernels, &lf_avx512_f64_kernels},
     {"avx2", &lf_avx2_f32_kernels, &lf_avx2_f64_kernels},
+#endif
+#if defined(__x86_64__)
     {"sse2", &lf_baseline_f32_kernels, &lf_baseline_f64_kernels},
 #elif defined(__aarch64__)
     {"neon", &lf_baseline_f32_kernels, &lf_baseline_f64_kernels},
@@ -73,7 +75,7 @@ static const lf_instruction_set sets[] = {
 };
 
 static int best_set(void) {
-#if defined(__x86_64__)
+#if defined(LF_HAS_AVX)
     __builtin_cpu_init();
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return 2;
