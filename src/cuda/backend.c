@@ -89,6 +89,7 @@ static loft_status synchronize(lf_backend *self) {
 }
 
 static lf_gpu_kernel *const kernels[LF_KERNEL_COUNT] = {
+    [LF_KERNEL_PROGRAM] = lf_gpu_program,
     [LF_KERNEL_MAP] = lf_gpu_map,
     [LF_KERNEL_SUM] = lf_gpu_reduce,
     [LF_KERNEL_MAX] = lf_gpu_reduce,

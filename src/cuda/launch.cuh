@@ -1,5 +1,6 @@
-/* The two kernels that run all the others: one thread for each element, and a reduction. An op is a
- * struct of pointers and sizes. Lanes are the outermost part of its index, so they share a launch.
+/* The kernels that run most others: one thread for each element, a walk along columns, and a
+ * reduction. An op is a struct of pointers and sizes. Lanes are the outermost part of its index, so
+ * they share a launch.
  *
  * The stand-in compiles these files for the host, so they use no intrinsic but __syncthreads. */
 #ifndef LF_CUDA_LAUNCH_CUH
@@ -19,7 +20,7 @@ template <class T> __host__ __device__ T least(T x, T y) {
     return x < y ? x : y;
 }
 
-inline int64_t divide_up(int64_t x, int64_t y) {
+__host__ __device__ inline int64_t divide_up(int64_t x, int64_t y) {
     return (x + y - 1) / y;
 }
 
@@ -40,7 +41,7 @@ template <class... Parameters, class... Arguments>
 void start(lf_gpu *gpu, void (*kernel)(Parameters...), int64_t blocks, int threads,
            const Arguments &...arguments) {
     cudaLaunchConfig_t config = {};
-    config.gridDim = dim3((unsigned)least(blocks, MOST_BLOCKS));
+    config.gridDim = dim3((unsigned)blocks);
     config.blockDim = dim3((unsigned)threads);
     config.stream = gpu->stream;
     if (gpu->status == LOFT_OK && blocks > 0)
@@ -55,79 +56,132 @@ __global__ void __launch_bounds__(THREADS, 1) each_kernel(const Op op, int64_t c
         op(i);
 }
 
-template <class Op> void for_each(lf_gpu *gpu, int64_t count, const Op &op) {
-    start(gpu, each_kernel<Op>, divide_up(count, THREADS),
-          (int)least<int64_t>(THREADS, divide_up(count, 32) * 32), op, count);
+/* A block's threads, where each takes one of `count` things: whole warps. */
+inline int threads_for(int64_t count) {
+    return (int)least<int64_t>(THREADS, divide_up(count, 32) * 32);
 }
 
-/* A reduction has `term(output, i)`, which gives its Total; `merge`, of an earlier and a later one;
- * `nothing()`; and `finish(output, total)`.
- *
- * A block has `width` outputs side by side, and the rest of its threads share their terms and merge
- * in a fixed tree. A long reduction is cut into parts, and their totals are reduced again. */
-struct shares {
-    int64_t outputs, terms, parts;
-    int width;
+template <class Op> void for_each(lf_gpu *gpu, int64_t count, const Op &op) {
+    start(gpu, each_kernel<Op>, least(divide_up(count, THREADS), MOST_BLOCKS), threads_for(count),
+          op, count);
+}
+
+/* How many columns a block has side by side, and about how many rows one of its threads takes. */
+struct spread {
+    int width, chain;
 };
 
+/* For columns of which `adjacent` in a row are neighbours in memory. */
+inline spread spread_of(int64_t adjacent) {
+    return {adjacent >= 32 ? 32 : adjacent >= 8 ? 8 : 1, 64};
+}
+
+/* A block has `width` columns, and `slices` threads for each, which take its rows in turn. Long
+ * columns are cut into parts, each with blocks of its own. The rows that a thread takes do not
+ * depend on the number of columns, and so not on the number of lanes. */
+struct shares {
+    int64_t columns, rows, parts, length, groups;
+    int width, slices = 1;
+
+    shares(int64_t column_count, int64_t row_count, spread wanted, int64_t most_parts)
+        : columns(column_count), rows(row_count), width(wanted.width) {
+        while (slices * width < THREADS && slices * (int64_t)least(8, wanted.chain) < rows)
+            slices *= 2;
+        parts = least(most_parts, 1 + (rows - 1) / ((int64_t)slices * wanted.chain));
+        parts += parts == 0;
+        length = divide_up(rows, parts);
+        while (width * slices < 32)
+            width *= 2;
+        groups = divide_up(columns, width);
+    }
+};
+
+/* One thread's. It has no rows if its column is past the last. */
+struct share {
+    int64_t column, part, first, end;
+    int slice;
+
+    __device__ share(const shares &s)
+        : column((int64_t)(blockIdx.x % (unsigned)s.groups) * s.width + threadIdx.x % s.width),
+          part(blockIdx.x / (unsigned)s.groups), slice((int)threadIdx.x / s.width) {
+        first = part * s.length + slice;
+        end = column < s.columns ? least(s.rows, (part + 1) * s.length) : 0;
+    }
+};
+
+/* `op.along(column)` does what the rows have in common, and returns the function of a row. */
+template <class Op>
+__global__ void __launch_bounds__(THREADS, 1) walk_kernel(const Op op, const shares s) {
+    const share own(s);
+    if (own.first >= own.end)
+        return;
+    const auto visit = op.along(own.column);
+#pragma unroll 1
+    for (int64_t row = own.first; row < own.end; row += s.slices)
+        visit(row);
+}
+
+/* Threads take several rows each only once they are enough to fill a large card. */
+template <class Op> void walk(lf_gpu *gpu, const Op &op, int64_t columns, int64_t rows, int width) {
+    const shares s(columns, rows, {width, (int)least<int64_t>(16, 2 + (columns * rows >> 18))},
+                   MOST_BLOCKS);
+    start(gpu, walk_kernel<Op>, s.groups * s.parts, s.width * s.slices, op, s);
+}
+
+/* In a reduction, the function of a row adds that to a Total. The op also has `merge`, of an
+ * earlier and a later one; `nothing()`; and `finish(column, total)`. A block merges in a fixed
+ * tree, and the totals of the parts are reduced again. */
 template <class Op>
 __global__ void __launch_bounds__(THREADS, 1)
     reduce_kernel(const Op op, const shares s, typename Op::Total *partials) {
     __shared__ typename Op::Total totals[THREADS];
-    int thread = (int)threadIdx.x, slice = thread / s.width, slices = (int)blockDim.x / s.width;
-    int64_t groups = (s.outputs + s.width - 1) / s.width,
-            length = (s.terms + s.parts - 1) / s.parts;
-    for (int64_t job = blockIdx.x; job < groups * s.parts; job += gridDim.x) {
-        int64_t part = job / groups, output = job % groups * s.width + thread % s.width;
-        int64_t end = output < s.outputs ? least(s.terms, (part + 1) * length) : 0;
-        typename Op::Total total = Op::nothing();
-        for (int64_t i = part * length + slice; i < end; i += slices)
-            total = Op::merge(total, op.term(output, i));
-        for (int half = slices / 2; half > 0; half /= 2) {
-            if (slice >= half && slice < 2 * half)
-                totals[thread] = total;
-            __syncthreads();
-            if (slice < half)
-                total = Op::merge(total, totals[thread + half * s.width]);
-        }
-        if (slice == 0 && output < s.outputs && partials)
-            partials[part * s.outputs + output] = total;
-        else if (slice == 0 && output < s.outputs)
-            op.finish(output, total);
-        if (job + gridDim.x < groups * s.parts)
-            __syncthreads(); /* the next job writes `totals` again */
+    const share own(s);
+    typename Op::Total total = Op::nothing();
+    if (own.first < own.end) {
+        const auto add = op.along(own.column);
+#pragma unroll 1
+        for (int64_t row = own.first; row < own.end; row += s.slices)
+            add(total, row);
     }
+#pragma unroll 1
+    for (int half = s.slices / 2; half > 0; half /= 2) {
+        if (own.slice >= half && own.slice < 2 * half)
+            totals[threadIdx.x] = total;
+        __syncthreads();
+        if (own.slice < half)
+            total = Op::merge(total, totals[threadIdx.x + half * s.width]);
+    }
+    if (own.slice > 0 || own.column >= s.columns)
+        return;
+    if (partials)
+        partials[own.part * s.columns + own.column] = total;
+    else
+        op.finish(own.column, total);
 }
 
 template <class Op> struct of_parts : Op {
     const typename Op::Total *partials;
-    int64_t outputs;
-    __device__ typename Op::Total term(int64_t output, int64_t part) const {
-        return partials[part * outputs + output];
+    int64_t part_stride;
+
+    __device__ auto along(int64_t column) const {
+        return [this, column](typename Op::Total &total, int64_t part) {
+            total = Op::merge(total, partials[part * part_stride + column]);
+        };
     }
 };
 
-/* `adjacent` outputs in a row read neighbouring elements. The order of the merges depends on that
- * and on `terms` alone, and so not on the number of lanes. */
+/* The order of the merges depends on `rows` and `wanted` alone. */
 template <class Op, bool MayCut = true>
-void reduce(lf_gpu *gpu, const Op &op, int64_t outputs, int64_t terms, int64_t adjacent) {
-    constexpr int64_t CHAIN = 64, MOST_PARTS = 1024; /* terms for one thread */
-    int width = adjacent >= 32 ? 32 : adjacent >= 8 ? 8 : 1, slices = 1;
-    while (slices * width < THREADS && slices * (int64_t)8 < terms)
-        slices *= 2;
-    shares s = {outputs, terms, MayCut ? least(MOST_PARTS, 1 + terms / (slices * CHAIN)) : 1,
-                width};
-    while (s.width * slices < 32)
-        s.width *= 2;
+void reduce(lf_gpu *gpu, const Op &op, int64_t columns, int64_t rows, spread wanted) {
+    const shares s(columns, rows, wanted, MayCut ? 1024 : 1);
     using Total = typename Op::Total;
     auto *partials =
-        s.parts > 1 ? (Total *)lf_gpu_workspace(gpu, (size_t)(s.parts * outputs) * sizeof(Total))
+        s.parts > 1 ? (Total *)lf_gpu_workspace(gpu, (size_t)(s.parts * columns) * sizeof(Total))
                     : nullptr;
-    start(gpu, reduce_kernel<Op>, divide_up(outputs, s.width) * s.parts, s.width * slices, op, s,
-          partials);
+    start(gpu, reduce_kernel<Op>, s.groups * s.parts, s.width * s.slices, op, s, partials);
     if constexpr (MayCut)
         if (s.parts > 1)
-            reduce<of_parts<Op>, false>(gpu, {op, partials, outputs}, outputs, s.parts, adjacent);
+            reduce<of_parts<Op>, false>(gpu, {op, partials, columns}, columns, s.parts, wanted);
 }
 
 /* Loops over several arrays, from core/backend/loops.h. They are plain arrays here, since gcc 12
@@ -144,6 +198,7 @@ struct nest {
 
     /* Adds each array's offset at an index. */
     __device__ void advance(int64_t (&offsets)[MOST_OPERANDS], int64_t index) const {
+#pragma unroll 1
         for (int i = 0; i < depth; i++) {
             int64_t place = i + 1 < depth ? split_off(index, counts[i]) : index;
             for (int array = 0; array < MOST_OPERANDS; array++)
@@ -174,6 +229,9 @@ template <class T> struct laned {
     }
     __device__ T &operator()(int64_t lane, int64_t offset) const {
         return data[lane * lane_stride + offset];
+    }
+    __device__ T *or_null(int64_t lane, int64_t offset) const {
+        return data ? &(*this)(lane, offset) : nullptr;
     }
     __device__ T or_zero(int64_t lane, int64_t offset) const {
         return data ? (*this)(lane, offset) : T(0);

@@ -203,39 +203,50 @@ static void compare(const char *set, const lf_launch *launch, const snapshot *ex
     }
 }
 
-/* Copies each array to the device, once if it is both an input and an output, and the outputs back.
- */
-static void run_on(lf_backend *gpu, const lf_launch *launch) {
+static void require(lf_backend *gpu, loft_status status) {
+    if (status != LOFT_OK)
+        ck_abort_msg("seed %d: %s", case_seed, gpu->explain());
+}
+
+lf_array send_to_gpu(const lf_array *array, int lanes, int shift) {
+    lf_backend *gpu = lf_backend_of(tested_device().id);
+    size_t bytes = bytes_of(array, lanes), before = (size_t)(shift * lf_dtype_size(array->dtype));
+    lf_array copy = *array;
+    copy.data = (char *)gpu->allocate(gpu, before + bytes) + before;
+    require(gpu, gpu->upload(gpu, copy.data, array->data, bytes));
+    return copy;
+}
+
+void bring_back(const lf_array *copy, const lf_array *original, int lanes, int shift) {
+    lf_backend *gpu = lf_backend_of(tested_device().id);
+    size_t bytes = bytes_of(copy, lanes), before = (size_t)(shift * lf_dtype_size(copy->dtype));
+    if (original && bytes > 0)
+        require(gpu, gpu->download(gpu, original->data, copy->data, bytes));
+    gpu->release(gpu, (char *)copy->data - before, before + bytes);
+}
+
+/* An array that is both an input and an output is copied once. */
+void run_on_gpu(const lf_launch *launch, int shift) {
     enum {
         ARRAYS = LF_MAX_OUTPUTS + LF_MAX_INPUTS
     };
+    lf_backend *gpu = lf_backend_of(tested_device().id);
     lf_launch moved = *launch;
     const lf_array *host[ARRAYS];
     lf_array copies[ARRAYS] = {0};
-    loft_status status = LOFT_OK;
     for (int i = 0; i < ARRAYS; i++) {
         const lf_array **place = i < LF_MAX_OUTPUTS ? &moved.out[i] : &moved.in[i - LF_MAX_OUTPUTS];
         int first = 0;
         for (host[i] = *place; host[first] != host[i];)
             first++;
         *place = host[i] ? &copies[first] : NULL;
-        if (!host[i] || first < i)
-            continue;
-        size_t bytes = bytes_of(host[i], launch->lanes);
-        copies[i] = *host[i];
-        copies[i].data = gpu->allocate(gpu, bytes);
-        status = status ? status : gpu->upload(gpu, copies[i].data, host[i]->data, bytes);
+        if (host[i] && first == i)
+            copies[i] = send_to_gpu(host[i], launch->lanes, shift);
     }
-    status = status ? status : gpu->run(gpu, &moved);
-    for (int i = 0; i < ARRAYS; i++) {
-        size_t bytes = copies[i].data ? bytes_of(host[i], launch->lanes) : 0;
-        if (i < LF_MAX_OUTPUTS && bytes > 0 && !status)
-            status = gpu->download(gpu, host[i]->data, copies[i].data, bytes);
+    require(gpu, gpu->run(gpu, &moved));
+    for (int i = 0; i < ARRAYS; i++)
         if (copies[i].data)
-            gpu->release(gpu, copies[i].data, bytes);
-    }
-    if (status != LOFT_OK)
-        ck_abort_msg("seed %d, kernel %d: %s", case_seed, launch->kernel, gpu->explain());
+            bring_back(&copies[i], i < LF_MAX_OUTPUTS ? host[i] : NULL, launch->lanes, shift);
 }
 
 void check_against_reference(const lf_launch *launch, double epsilons) {
@@ -245,7 +256,7 @@ void check_against_reference(const lf_launch *launch, double epsilons) {
     int gpu = tested_device().id;
     if (gpu) {
         restore(launch, &before);
-        run_on(lf_backend_of(gpu), launch);
+        run_on_gpu(launch, 0);
         compare("cuda", launch, &expected, epsilons);
     }
     for (int i = 0; !gpu && lf_cpu_instruction_set(i) != reference_set(); i++) {
@@ -288,6 +299,20 @@ void check_thread_independence(const lf_launch *launch) {
         drop(&alone);
     }
     ck_assert_int_eq(loft_set_threads(0), LOFT_OK);
+    drop(&before);
+}
+
+void check_placement_independence(const lf_launch *launch) {
+    snapshot before = take_snapshot(launch);
+    run_on_gpu(launch, 0);
+    snapshot aligned = take_snapshot(launch);
+    restore(launch, &before);
+    setenv("LOFT_SIM_ORDER", "descending", 1);
+    run_on_gpu(launch, 1);
+    unsetenv("LOFT_SIM_ORDER");
+    compare("not aligned", launch, &aligned, 0);
+    restore(launch, &before);
+    drop(&aligned);
     drop(&before);
 }
 

@@ -38,6 +38,14 @@ const lf_instruction_set *reference_set(void);
 /* Runs a launch that must succeed. */
 void run_with(const lf_instruction_set *set, const lf_launch *launch);
 
+/* A copy on the tested GPU, which starts `shift` elements into its block. `bring_back` frees it,
+ * after it has overwritten the original if that is not null. */
+lf_array send_to_gpu(const lf_array *array, int lanes, int shift);
+void bring_back(const lf_array *copy, const lf_array *original, int lanes, int shift);
+
+/* The same launch, on copies with that shift. */
+void run_on_gpu(const lf_launch *launch, int shift);
+
 /* Every set, or else the tested device if that is a GPU, must write what the reference writes, and
  * nothing between the outputs' elements. Floats can differ by `epsilons` times the type's epsilon
  * times (1 + |expected|). Each set starts from the same contents of the outputs, so they can be
@@ -47,7 +55,11 @@ void check_against_reference(const lf_launch *launch, double epsilons);
 /* Every tuned set must give the same bits on 1, 2 and 7 threads. */
 void check_thread_independence(const lf_launch *launch);
 
-/* The first of those for kernels with long sums, and for a large launch the second too. */
+/* The tested GPU must give the very same numbers on arrays that are not aligned, and with the
+ * stand-in's threads in the other order. Leaves the outputs as they were. */
+void check_placement_independence(const lf_launch *launch);
+
+/* check_against_reference for kernels with long sums, and for a large launch on threads too. */
 void check_both(const lf_launch *launch, bool is_large);
 
 #endif

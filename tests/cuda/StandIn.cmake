@@ -14,8 +14,9 @@ get_filename_component(cudnn_folder ${CUDNN_LIBRARY} DIRECTORY)
 target_link_options(cuda_sim INTERFACE LINKER:-rpath,${cudnn_folder})
 target_link_libraries(cuda_sim PUBLIC ${BLAS_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 
-set_source_files_properties(${loft_cuda_kernels} PROPERTIES LANGUAGE CXX
-  COMPILE_OPTIONS "-xc++;-include;${CMAKE_CURRENT_SOURCE_DIR}/cuda/sim/kernels.hpp")
+set(as_on_a_gpu -xc++ -include ${CMAKE_CURRENT_SOURCE_DIR}/cuda/sim/kernels.hpp -Wno-unknown-pragmas
+    -fno-strict-aliasing -O2)
+set_source_files_properties(${loft_cuda_kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${as_on_a_gpu}")
 add_library(loft-cuda-sim MODULE ${loft_cuda_kernels})
 target_link_libraries(loft-cuda-sim PRIVATE loft_cuda_host cuda_sim)
 target_link_options(loft-cuda-sim PRIVATE LINKER:--no-undefined)
@@ -26,8 +27,10 @@ set_target_properties(cuda_stand_in PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_
 add_test(NAME cuda_stand_in COMMAND cuda_stand_in)
 
 set(on_stand_in LOFT_CUDA_PLUGIN=$<TARGET_FILE:loft-cuda-sim>)
-loft_test_folder(cuda programs_helpers ${CMAKE_DL_LIBS})
+loft_test_folder(cuda programs_helpers cpu_helpers ${CMAKE_DL_LIBS})
 set_tests_properties(cuda_device cuda_host cuda_replay cuda_programs PROPERTIES ENVIRONMENT ${on_stand_in})
+set_tests_properties(cuda_kernels cuda_chains PROPERTIES
+                     ENVIRONMENT "${on_stand_in};LOFT_TEST_DEVICE=cuda;LOFT_POOL=0")
 
 # Runs a test program again, as cuda_TEST[_VARIANT], with further environment variables.
 function(loft_test_on_stand_in test variant)

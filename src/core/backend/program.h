@@ -15,6 +15,13 @@ typedef struct lf_operand {
     int64_t lane_stride;
     bool is_single;
     int temporary; /* its number, if it is one */
+
+    /* The rest is a GPU's alone, and for inputs. At most one of the three is set. */
+    bool is_bool;           /* a single byte, read as 0 or 1 */
+    int32_t repeat, period; /* element i is data[i / repeat % period] */
+    /* Only an LF_MAP_AFFINE reads it, and gives a times the sum of data[i + k count] over k <
+     * terms. */
+    int32_t terms;
 } lf_operand;
 
 /* Sets one operand to a function of others, rounded to the type. A mask is 0 or 1 in that type. If
@@ -33,6 +40,11 @@ typedef struct lf_program {
     const lf_instruction *instructions;
     int instruction_count, temporary_count;
     int64_t bytes; /* that a lane reads and writes, for the profiler */
+
+    /* The rest is a GPU's alone. The launch runs the whole chain, in which no program touches what
+     * another writes. */
+    const struct lf_program *next;
+    const double *numbers; /* null, or each instruction's a and b in the device's memory */
 } lf_program;
 
 static inline bool lf_is_sum(const lf_program *program, const lf_instruction *instruction) {

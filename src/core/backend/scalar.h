@@ -62,7 +62,7 @@ LF_ANYWHERE double lf_gelu(double x, int order) {
  * is 0 or 1 in double. */
 #define LF_TANH_GELU_LINEAR 1.5957691216057307118  /* 2 sqrt(2 / pi) */
 #define LF_TANH_GELU_CUBIC 0.071354816272600248776 /* 0.044715 times that */
-#define LF_TANH_GELU_MOST 23
+#define LF_TANH_GELU_MOST 23.0
 
 /* Its derivative of the order 0, 1 or 2. */
 LF_ANYWHERE double lf_tanh_gelu(double x, int order) {

@@ -11,9 +11,19 @@
 #define __shared__ static
 #undef __launch_bounds__
 #define __launch_bounds__(...)
+#undef __grid_constant__
+#define __grid_constant__
 #define __syncthreads() sim_barrier(__LINE__)
+#define __builtin_assume_aligned sim_aligned
 /* NOLINTEND(bugprone-reserved-identifier) */
 #define cudaLaunchKernelEx sim_launch
+
+/* x86-64 forgives a wide load that is not aligned, and a GPU does not. */
+inline void *sim_aligned(const void *address, size_t bytes) {
+    if ((uintptr_t)address % bytes != 0)
+        sim_defect("a load or a store of %zu bytes is not aligned", bytes);
+    return (void *)address;
+}
 
 /* A tuple that can be copied as bytes. */
 template <class... Types> struct sim_values {
@@ -54,7 +64,7 @@ template <class... Parameters, class... Arguments>
 cudaError_t sim_launch(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...),
                        const Arguments &...arguments) {
     sim_call<Parameters...> call = {kernel, config->gridDim, config->blockDim, {arguments...}};
-    static_assert(sizeof call.values <= 4096, "too many bytes for a kernel's parameters");
+    static_assert(sizeof call.values <= 32764, "too many bytes for a kernel's parameters");
     if (call.grid.y * call.grid.z * call.block.y * call.block.z != 1)
         sim_defect("only grids and blocks of one dimension are simulated");
     if (call.grid.x == 0 || call.grid.x > INT32_MAX || call.block.x == 0 || call.block.x > 1024)
