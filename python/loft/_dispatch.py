@@ -44,6 +44,10 @@ class Rule(NamedTuple):
     writes: bool
 
 
+class _NeedsPyTorch(Error):
+    """One of PyTorch's functions has done something inside that a fast tensor cannot follow."""
+
+
 RULES: dict[Any, Rule] = {}
 
 
@@ -168,7 +172,7 @@ def _in_place(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if op in (aten.copy_.default, aten.fill_.Scalar, aten.fill_.Tensor, aten.zero_.default):
         return _overwrite(target, args[1] if len(args) > 1 else 0)
     if torch.Tag.inplace_view in op.tags:
-        raise Error(f"loft does not support {op}, which changes a tensor's shape in place")
+        raise _NeedsPyTorch(f"loft does not support {op}, which changes a tensor's shape in place")
     if functional := _functional_form(op):
         return write(target, value_of(_functional(functional, args, kwargs)))
     return in_torch(str(op), op, args, kwargs)
@@ -225,6 +229,8 @@ def _dispatch(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if op.is_view and is_on_fast and op not in _REINTERPRETING:
         found = RULES.get(op)
         result = found.compute(*args, **kwargs) if found else NotImplemented
+        if result is NotImplemented and (whole := op.decompose(*args, **kwargs)) is not result:
+            return whole  # such as `to` or `reshape` within a rule, which may or may not be a view
         result = _any_view(op, args, kwargs) if result is NotImplemented else result
         return _as_views(result, op, args, kwargs)
     if not op._schema.is_mutable or not op.overloadpacket.__name__.endswith("_"):
@@ -232,7 +238,7 @@ def _dispatch(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if is_on_fast:
         return _in_place(op, args, kwargs)
     if isinstance(args[0], torch.Tensor) and _records(tensors_in(args[1:])):
-        raise Error(
+        raise _NeedsPyTorch(
             f"{op} would write a result of loft's to an ordinary tensor, and lose its graph"
         )
     return in_torch(str(op), op, args, kwargs)
@@ -294,8 +300,13 @@ def _call(func: Any, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tens
             return result
     if _records([tensor for tensor in tensors if type(tensor) is not FastTensor]):
         args, kwargs = map_tensors(_hidden_from_autograd, (args, kwargs))
-    with DisableTorchFunctionSubclass():
-        return func(*args, **kwargs)
+    try:
+        with DisableTorchFunctionSubclass():
+            return func(*args, **kwargs)
+    except _NeedsPyTorch:
+        if _is_in_place(func.__name__):
+            raise
+    return importlib.import_module("loft._ops").fall_back(func.__name__, func, args, kwargs)
 
 
 def _hidden_from_autograd(tensor: torch.Tensor) -> torch.Tensor:

@@ -46,7 +46,7 @@ def _copied(thing: Any, device: Device = None) -> Any:
 
 def _as_leaf(weight: torch.Tensor, is_cut: bool) -> torch.Tensor:
     leaf = weight.detach()
-    if isinstance(leaf, FastTensor):
+    if type(leaf) is FastTensor:
         make_leaf(leaf, is_cut)
     return leaf.requires_grad_()
 

@@ -13,6 +13,7 @@ from loft._library import Error, state
 from loft._place import FOREVER, Block
 from loft._tensor import FastTensor, enter, make_leaf, value_of, wrap
 from loft._transfer import check_supported, copy_in, follow_thread_count, homes, open_device
+from loft._values import C
 from loft.higher.utils import Device
 
 Tensors = list[torch.Tensor]
@@ -176,7 +177,10 @@ def _functional_class(original: type[nn.Module]) -> type:
 
     @functools.wraps(original.forward)
     def forward(self: FunctionalModule, *args: Any, params: Any = None, **kwargs: Any) -> Any:
-        return self._run(MethodType(original.forward, self), args, kwargs, params)
+        output = self._run(MethodType(original.forward, self), args, kwargs, params)
+        if self._forward_hooks and type(output) is FastTensor:
+            C.detach(value_of(output))  # a hook may want its gradient, and any use prevents fusion
+        return output
 
     members: dict[str, Any] = {
         "forward": forward,
@@ -283,7 +287,7 @@ def _first_weights(model: nn.Module, block: Block, device: Device, is_linked: bo
             else:
                 value = enter(parameter, order) if is_linked else copy_in(parameter, order)
             weight = weights[id(parameter)] = wrap(value, block)
-            if isinstance(weight, FastTensor) and parameter.requires_grad and not is_linked:
+            if type(weight) is FastTensor and parameter.requires_grad and not is_linked:
                 make_leaf(weight)
     return list(weights.values())
 
