@@ -1,11 +1,26 @@
-"""The rules by which PyTorch's ops run in loft."""
+"""What each of PyTorch's ops is in loft. Importing a table registers its rules.
 
-from typing import Any
+A call with a fast tensor takes the first of these that accepts it: a rule for the Python function,
+a rule for each ATen op that it leads to, one of PyTorch's decompositions, or PyTorch itself. A rule
+must give PyTorch's derivatives at kinks too, since weights and inputs are often exactly zero.
+"""
 
-from loft._foreign import in_torch
-from loft._ops import first  # noqa: F401
+from loft._ops import (  # noqa: F401
+    activations,
+    arithmetic,
+    attention,
+    creation,
+    dropout,
+    functional,
+    images,
+    indexing,
+    losses,
+    norms,
+    products,
+    recurrent,
+    reductions,
+    shapes,
+)
+from loft._ops.fallback import FallbackWarning, allow_fallback, fall_back, long_tail
 
-
-def long_tail(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Runs a functional ATen op that has no rule."""
-    return in_torch(str(op), op, args, kwargs)
+__all__ = ["FallbackWarning", "allow_fallback", "fall_back", "long_tail"]

@@ -8,13 +8,16 @@ if importlib.util.find_spec("torch") is None:
         name="torch",
     )
 
-from loft import _dispatch, _ops  # noqa: F401
+from loft import _dispatch  # noqa: F401
+from loft._ops import FallbackWarning, allow_fallback
 from loft.higher import optim, patch, utils
 from loft.higher._context import innerloop_ctx, write_back
 from loft.higher.optim import create_diff_optim, get_diff_optim, register_optim
 from loft.higher.patch import monkeypatch
 
 __all__ = [
+    "FallbackWarning",
+    "allow_fallback",
     "create_diff_optim",
     "get_diff_optim",
     "innerloop_ctx",
