@@ -1,0 +1,40 @@
+"""An op that loft lacks runs in PyTorch, and says so."""
+
+import warnings
+
+import loft.higher
+import pytest
+import torch
+from torch import nn
+
+
+def fast_copy(x):
+    return loft.higher.monkeypatch(nn.ParameterList([x])).fast_params[0]
+
+
+def test_it_warns_once_by_name_at_the_users_line():
+    x = fast_copy(torch.rand(3))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.special.i1e(x)
+        torch.special.i1e(x)
+        x.isnan()  # which has no gradient, and so nothing to report
+    assert [(w.category, w.filename) for w in caught] == [(loft.higher.FallbackWarning, __file__)]
+    assert "i1e runs in PyTorch" in str(caught[0].message)
+
+
+def test_the_switch_makes_it_an_error(no_fallback):
+    with pytest.raises(NotImplementedError, match="digamma"):
+        fast_copy(torch.rand(3)).digamma()
+
+
+@pytest.mark.filterwarnings("ignore::loft.higher.FallbackWarning")
+def test_it_is_exact_at_the_fourth_order(float64):
+    def derivatives(x):
+        found = [torch.atan(x.exp()).prod()]
+        for _ in range(4):
+            found += torch.autograd.grad(found[-1].square().sum(), x, create_graph=True)
+        return found
+
+    x = torch.tensor([0.3, -0.7], requires_grad=True)
+    torch.testing.assert_close(derivatives(fast_copy(x)), derivatives(x), rtol=1e-12, atol=1e-12)
