@@ -1,11 +1,13 @@
 /* A large product goes through y a block at a time. The threads pack the block into panels, which
- * stay in their L2 caches, and then share out the rows of x. While a tile multiplies, it asks for its
- * own output and for the next rows of x, so that it never waits for memory. */
+ * stay in their L2 caches, and then share out the rows of x. While a tile multiplies, it asks for
+ * its own output and for the next rows of x, so that it never waits for memory. */
 #include "cpu/tuned/matmul_large.h"
 
 #include "core/backend/scratch.h"
 #include "core/base/threads.h"
 #include "cpu/tuned/streams.h"
+
+#include <stdatomic.h>
 
 enum {
     LINE = 64 / sizeof(real),
@@ -13,7 +15,10 @@ enum {
     BLOCK_COLUMNS = (VEC_BYTES == 64 ? 2048 : 1024) / sizeof(real),
     PACKED_ROWS = 176 * TILE_HEIGHT, /* of x at a time, if its rows are scattered */
     PACKED_CHUNK = 16 * TILE_HEIGHT,
-    AHEAD = 12 /* steps from what is being packed to what is being fetched */
+    PACKED_STEPS = 32, /* of a chunk of y */
+    FEW_ROWS = 512,
+    BAND_COLUMNS = 128, /* that are worth a thread of their own */
+    BURST = 8           /* steps that go to one panel together, while the next ones are fetched */
 };
 
 /* The product of x [rows, depth] and y [depth, columns], which are parts of the whole. */
@@ -24,42 +29,50 @@ typedef struct block {
     int64_t chunk_rows;
 } block;
 
-/* Cuts `from` [depth, width] into panels [depth, panel_width]. */
-INLINE void pack(real *to, int64_t panel_width, const real *from, int64_t step, int64_t column,
-                 int64_t depth, int64_t width) {
-    for (int64_t l = 0; l < depth; l++, from += step, to += panel_width) {
-        int64_t j = 0;
-        for (int64_t ahead = 0; column == 1 && ahead < width; ahead += LINE)
-            fetch_ahead(from + ahead, AHEAD * step);
-        for (; column == 1 && j + panel_width <= width; j += panel_width)
-            memcpy(to + j * depth, from + j, (size_t)panel_width * sizeof(real));
-        for (; j < width; j++)
-            to[j / panel_width * panel_width * depth + j % panel_width] = from[j * column];
+/* Cuts `from` [steps, width] into panels [depth, panel_width], from their step that `to` is at. */
+INLINE void pack(real *to, int64_t depth, int64_t panel_width, const real *from, int64_t step,
+                 int64_t column, int64_t steps, int64_t width) {
+    int64_t whole = column == 1 ? width - width % panel_width : 0;
+    for (int64_t first = 0; first < steps; first += BURST)
+        for (int64_t j = 0; j < whole; j += panel_width)
+            for (int64_t l = first; l < smaller(steps, first + BURST); l++) {
+                for (int64_t line = 0; line < panel_width; line += LINE)
+                    fetch_ahead(from + l * step + j + line, BURST * step);
+                memcpy(to + j * depth + l * panel_width, from + l * step + j,
+                       (size_t)panel_width * sizeof(real));
+            }
+    for (int64_t j = whole; j < width; j++) {
+        real *place = to + (j - j % panel_width) * depth + j % panel_width;
+        for (int64_t l = 0; l < steps; l++)
+            place[l * panel_width] = from[l * step + j * column];
     }
 }
 
-static void pack_y(void *context, int64_t chunk) {
+static void pack_rows_of_y(void *context, int64_t chunk) {
     const block *b = context;
-    int64_t first = chunk * TILE_WIDTH;
     const large_product *p = &b->part;
-    const real *y = p->y + first * p->y_column;
-    real *panel = b->panels + first * p->L;
-    int64_t width = smaller(TILE_WIDTH, p->N - first);
-    if (p->y_step != 1) {
-        pack(panel, TILE_WIDTH, y, p->y_step, p->y_column, p->L, width);
-        return;
-    }
-    for (int64_t j = 0; j < width; j += LINE)
-        TUNED(transpose)(panel + j, TILE_WIDTH, y + j * p->y_column, p->y_column,
-                         smaller(LINE, width - j), p->L);
+    int64_t l = chunk * PACKED_STEPS;
+    pack(b->panels + l * TILE_WIDTH, p->L, TILE_WIDTH, p->y + l * p->y_step, p->y_step, p->y_column,
+         smaller(PACKED_STEPS, p->L - l), p->N);
+}
+
+/* For a y whose columns are adjacent elements. */
+static void pack_columns_of_y(void *context, int64_t chunk) {
+    const block *b = context;
+    const large_product *p = &b->part;
+    real *panel = b->panels + chunk * TILE_WIDTH * p->L;
+    for (int64_t j = chunk * TILE_WIDTH; j < smaller(p->N, (chunk + 1) * TILE_WIDTH); j += LINE)
+        TUNED(transpose)
+        (panel + j % TILE_WIDTH, TILE_WIDTH, p->y + j * p->y_column, p->y_column,
+         smaller(smaller(LINE, TILE_WIDTH), p->N - j), p->L);
 }
 
 static void pack_x(void *context, int64_t chunk) {
     const block *b = context;
-    int64_t first = chunk * PACKED_CHUNK;
     const large_product *p = &b->part;
-    pack(b->packed_x + first * p->L, TILE_HEIGHT, p->x + first * p->x_row, p->x_step, p->x_row, p->L,
-         smaller(PACKED_CHUNK, p->M - first));
+    int64_t i = chunk * PACKED_CHUNK;
+    pack(b->packed_x + i * p->L, p->L, TILE_HEIGHT, p->x + i * p->x_row, p->x_step, p->x_row, p->L,
+         smaller(PACKED_CHUNK, p->M - i));
 }
 
 INLINE void fetch_for_later(const real *at, int64_t elements) {
@@ -76,8 +89,8 @@ INLINE void multiply_step(vec sum[][TILE_VECTORS], const real *a, int64_t a_row,
     }
 }
 
-/* As tile.c's, for a tile of full size. It fetches two rows of x, from the offset `later` on and
- * `later_row` apart: a line for each half line of its own depth. */
+/* As tile.c's, for a tile of full size. It fetches four rows of x, from the offset `later` on and
+ * `later_row` apart. */
 static void multiply_tile(const tile_product *p, int64_t a_row, int64_t later, int64_t later_row) {
     enum {
         ROW_LINES = (TILE_WIDTH + LINE - 1) / LINE
@@ -90,8 +103,11 @@ static void multiply_tile(const tile_product *p, int64_t a_row, int64_t later, i
     int64_t a_step = p->a_step, left = p->runs->length;
     for (uint32_t turn = 0; left >= LINE / 2; turn++, left -= LINE / 2) {
         if (turn < TILE_HEIGHT * ROW_LINES)
-            fetch_for_later(p->out, turn / ROW_LINES * p->out_stride + (int64_t)(turn % ROW_LINES) * LINE);
-        fetch_for_later(p->a, later + turn % 2 * later_row + (int64_t)(turn / 2) * LINE);
+            fetch_for_later(p->out,
+                            turn / ROW_LINES * p->out_stride + (int64_t)(turn % ROW_LINES) * LINE);
+        int64_t next = later + turn % 2 * later_row + (int64_t)(turn / 2) * LINE;
+        fetch_for_later(p->a, next);
+        fetch_for_later(p->a, next + 2 * later_row);
         _Pragma("GCC unroll 2") for (int i = 0; i < LINE / 2; i++, a += a_step, b += TILE_WIDTH)
             multiply_step(sum, a, a_row, b);
     }
@@ -109,7 +125,7 @@ static void multiply_tile(const tile_product *p, int64_t a_row, int64_t later, i
     }
 }
 
-/* The tiles of TILE_HEIGHT rows from row i on. The first three fetch the next such rows. */
+/* The tiles of TILE_HEIGHT rows from row i on. The first two fetch the next such rows. */
 static void multiply_rows(const block *b, int64_t i) {
     const large_product *p = &b->part;
     int64_t a_row = b->packed_x ? 1 : p->x_row, later_row = b->packed_x ? p->L : p->x_row;
@@ -129,7 +145,7 @@ static void multiply_rows(const block *b, int64_t i) {
         tile.addend = p->addend ? p->addend + i * p->addend_row + j : NULL;
         tile.out = p->out + i * p->out_row + j;
         tile.width = smaller(TILE_WIDTH, p->N - j);
-        int64_t fetched = TILE_HEIGHT + smaller(j / TILE_WIDTH * 2, TILE_HEIGHT - 2);
+        int64_t fetched = j == 0 ? TILE_HEIGHT : 2 * TILE_HEIGHT - 4;
         if (height == TILE_HEIGHT && tile.width == TILE_WIDTH)
             multiply_tile(&tile, a_row, fetched * later_row, later_row);
         else
@@ -153,12 +169,16 @@ static void multiply_blocks(const large_product *whole, block *b, int64_t i, int
         p->out = whole->out + i * whole->out_row + j;
         p->addend_row = l > 0 ? whole->out_row : whole->addend_row;
         p->addend = l > 0 ? p->out : whole->addend ? whole->addend + i * p->addend_row + j : NULL;
-        lf_parallel_for(divide_up(p->N, TILE_WIDTH), pack_y, b);
+        if (p->y_step == 1)
+            lf_parallel_for(divide_up(p->N, TILE_WIDTH), pack_columns_of_y, b);
+        else
+            lf_parallel_for(divide_up(p->L, PACKED_STEPS), pack_rows_of_y, b);
         lf_parallel_for(divide_up(p->M, b->chunk_rows), multiply_chunk, b);
     }
 }
 
-loft_status TUNED(multiply_large)(const large_product *product) {
+/* False if there is no memory. */
+static bool multiply_in_blocks(const large_product *product) {
     bool packs_x = product->x_step != 1;
     int64_t rows = packs_x ? smaller(PACKED_ROWS, product->M) : product->M;
     int64_t depth = divide_up(product->L, divide_up(product->L, BLOCK_DEPTH));
@@ -167,9 +187,9 @@ loft_status TUNED(multiply_large)(const large_product *product) {
     size_t bytes = (size_t)(y_size + x_size) * sizeof(real);
     block b = {*product, lf_scratch_take(bytes)};
     if (!b.panels)
-        return LOFT_ERROR_MEMORY;
+        return false;
     b.packed_x = packs_x ? b.panels + y_size : NULL;
-    b.chunk_rows = (int64_t)(rows > 512 ? 4 : 2) * TILE_HEIGHT;
+    b.chunk_rows = (int64_t)(rows > FEW_ROWS ? 4 : 2) * TILE_HEIGHT;
     for (int64_t i = 0; i < product->M; i += rows)
         for (int64_t l = 0; l < product->L; l += depth) {
             b.part.M = smaller(rows, product->M - i);
@@ -180,5 +200,36 @@ loft_status TUNED(multiply_large)(const large_product *product) {
             multiply_blocks(product, &b, i, l);
         }
     lf_scratch_give(b.panels, bytes);
-    return LOFT_OK;
+    return true;
+}
+
+/* The product cut into bands of `columns`, each with blocks of its own. */
+typedef struct bands {
+    const large_product *whole;
+    int64_t columns;
+    atomic_bool lacks_memory;
+} bands;
+
+static void multiply_band(void *context, int64_t band) {
+    bands *b = context;
+    large_product p = *b->whole;
+    int64_t j = band * b->columns;
+    p.N = smaller(b->columns, p.N - j);
+    p.y += j * p.y_column;
+    p.addend = p.addend ? p.addend + j : NULL;
+    p.out += j;
+    if (!multiply_in_blocks(&p))
+        b->lacks_memory = true;
+}
+
+/* A few rows do not pay for taking panels from another core's cache, so each thread gets a band.
+ * The sums are the same for any bands. */
+loft_status TUNED(multiply_large)(const large_product *product) {
+    int64_t fewest =
+        product->x_step == 1 ? BAND_COLUMNS : 2 * BAND_COLUMNS; /* each packs x again */
+    int64_t most = product->M > FEW_ROWS ? 1 : larger(1, product->N / fewest);
+    int64_t count = smaller(lf_thread_count(), most);
+    bands b = {product, divide_up(product->N, count * TILE_WIDTH) * TILE_WIDTH};
+    lf_parallel_for(divide_up(product->N, b.columns), multiply_band, &b);
+    return b.lacks_memory ? LOFT_ERROR_MEMORY : LOFT_OK;
 }
