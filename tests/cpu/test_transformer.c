@@ -58,7 +58,7 @@ END_TEST
 START_TEST(a_single_group_is_shared_out_alike_on_any_threads) {
     start_case(_i);
     lf_attrs attrs;
-    lf_launch launch = attention_of(_i, LOFT_F32, (sizes){1, 2, 100, 200, 110, 2}, &attrs);
+    lf_launch launch = attention_of(_i, LOFT_F32, (sizes){1, 2, 200, 100, 20, 20}, &attrs);
     check_thread_independence(&launch);
 }
 END_TEST

@@ -12,8 +12,7 @@
 #include <stdatomic.h>
 
 enum {
-    ENOUGH_CHUNKS = 16,
-    PART_WORK = 1 << 21, /* multiplications for the scores that are worth a part of their own */
+    ENOUGH_CHUNKS = 8,
     LINE = 64 / sizeof(real)
 };
 
@@ -49,17 +48,18 @@ static int64_t width_of(const attention *a, const struct operand *x) {
 
 void TUNED(move_matrix)(matrix to, matrix from, int64_t rows, int64_t columns, real scale,
                         bool adds) {
+    bool is_adjacent = to.column == 1 && from.column == 1;
     for (int64_t i = 0; i < rows; i++, to.at += to.row, from.at += from.row) {
-        int64_t j = 0;
-        for (; to.column == 1 && from.column == 1 && j + VEC_SIZE <= columns; j += VEC_SIZE) {
+        for (int64_t j = 0; is_adjacent && j < columns; j += VEC_SIZE) {
+            int count = (int)smaller(VEC_SIZE, columns - j);
+            vec x = load_some(from.at + j, count) * scale;
             fetch_ahead(from.at + j, 8 * from.row);
             fetch_ahead(to.at + j, 8 * to.row);
-            vec_store(to.at + j, adds ? vec_load(to.at + j) + vec_load(from.at + j)
-                                      : vec_load(from.at + j) * scale);
+            store_some(to.at + j, adds ? load_some(to.at + j, count) + x : x, count);
         }
-        for (; j < columns; j++) {
-            real *place = to.at + j * to.column, x = from.at[j * from.column];
-            *place = adds ? *place + x : x * scale;
+        for (int64_t j = 0; !is_adjacent && j < columns; j++) {
+            real *place = to.at + j * to.column, x = from.at[j * from.column] * scale;
+            *place = adds ? *place + x : x;
         }
     }
 }
@@ -177,9 +177,11 @@ static void run_chunk(void *context, int64_t chunk) {
     for (int output = LF_ATTEND_K; output <= LF_ATTEND_V; output++)
         if (s.out[output].at)
             memset(s.out[output].at, 0, (size_t)(a->n.S * s.out[output].row) * sizeof(real));
-    int64_t group = chunk / a->parts;
-    load_operands(a, &s, true, group);
-    for (int64_t i = chunk % a->parts; i < a->n.sharers * a->head_strips; i += a->parts)
+    int64_t group = chunk / a->parts, part = chunk % a->parts;
+    int64_t strips = a->n.sharers * a->head_strips;
+    if (part < strips)
+        load_operands(a, &s, true, group);
+    for (int64_t i = part; i < strips; i += a->parts)
         run_strip(a, &s, group * a->n.sharers + i / a->head_strips,
                   i % a->head_strips * STRIP_ROWS);
     if (a->parts == 1)
@@ -196,17 +198,13 @@ static void add_parts(void *context, int64_t group) {
     }
 }
 
-/* A mask's gradient that is a sum over a head's rows needs one writer too. */
+/* It is the same for any context, so the workspace stays linear in that. A mask's gradient that is
+ * a sum over a head's rows needs one writer too. */
 static int64_t count_parts(const attention *a) {
     const lf_array *for_mask = a->launch->out[LF_ATTEND_M];
     if (for_mask && for_mask->shape[for_mask->rank - 2] < a->n.L)
         return 1;
-    double work = (double)(a->n.sharers * a->n.L) * (double)(a->n.S * a->n.D);
-    int64_t parts = 1;
-    while (parts * a->n.groups < ENOUGH_CHUNKS && 2 * parts <= a->n.sharers * a->head_strips / 2 &&
-           (double)(2 * parts * PART_WORK) <= work)
-        parts *= 2;
-    return parts;
+    return divide_up(ENOUGH_CHUNKS, a->n.groups);
 }
 
 loft_status TUNED(attend)(const lf_launch *launch) {

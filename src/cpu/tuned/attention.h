@@ -47,7 +47,7 @@ INLINE matrix matrix_of(const lf_array *array, int64_t index, int64_t first) {
     return m;
 }
 
-/* to = scale from, or with `adds` to += from. The two have any strides. */
+/* to = scale from, or with `adds` to += scale from. The two have any strides. */
 void TUNED(move_matrix)(matrix to, matrix from, int64_t rows, int64_t columns, real scale,
                         bool adds);
 

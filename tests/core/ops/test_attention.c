@@ -134,19 +134,20 @@ START_TEST(each_lane_has_its_tasks_dropout) {
 }
 END_TEST
 
-static int64_t peak_at(int64_t T) {
+static int64_t peak_at(int64_t T, masking how) {
     LOFT_SCOPE(scope);
-    loft_dims shape = LOFT_DIMS(2, T, 8);
-    struct problem p = {"", shape, shape, shape, {.causal = true, .dropout = 0.1}, ADDS, {1, {T}}};
+    loft_dims shape = LOFT_DIMS(2, T, 16);
+    struct problem p = {"", shape, shape, shape, {.causal = true, .dropout = 0.1}, how, {1, {T}}};
     return peak_of(trial_of(&p));
 }
 
 START_TEST(doubling_the_context_at_most_doubles_the_bytes) {
     loft_set_threads(1);
-    for (int64_t T = 128; T <= 256; T *= 2)
-        ck_assert_int_le(peak_at(2 * T), 2 * peak_at(T));
+    for (int64_t T = 64; T <= 256; T *= 2)
+        for (masking how = UNMASKED; how <= ADDS; how++)
+            ck_assert_int_le(peak_at(2 * T, how), 2 * peak_at(T, how));
     loft_set_switch(LOFT_SWITCH_NO_FUSION, true);
-    ck_assert_int_gt(peak_at(256), 3 * peak_at(128));
+    ck_assert_int_gt(peak_at(256, UNMASKED), 3 * peak_at(128, UNMASKED));
 }
 END_TEST
 
