@@ -91,3 +91,42 @@ OP("batch_norm_of_1", "x",
 OP("uniform", "", loft_uniform(loft_key_from(0), LOFT_F32, loft_shape(x), 0, 1))
 OP("normal", "", loft_normal(loft_key_from(0), LOFT_F32, loft_shape(x), 0, 1))
 OP("categorical", "", loft_categorical(loft_key_from(0), x))
+OP("rsqrt", "p", loft_rsqrt(p))
+OP("erf", "x", loft_erf(x))
+OP("floor", "x", loft_floor(x))
+OP("std_1", "x", loft_std_over(x, LOFT_DIMS(1), 1, false))
+OP("min_0", "x", loft_min_over(x, LOFT_DIMS(0), false))
+OP("min_1", "x", loft_min_over(x, LOFT_DIMS(1), false))
+OP("argmin_1", "", loft_argmin(x, 1))
+OP("sort_1", "x", loft_sort(x, 1, false, NULL))
+OP("sort", "x", loft_sort(loft_flatten(x, 0), 0, false, NULL))
+OP("top_5", "x", loft_topk(x, 5, 1, true, NULL))
+OP("top_50", "x", loft_topk(x, 50, 1, true, NULL))
+OP("top_tenth", "x", loft_topk(loft_flatten(x, 0), 26214, 0, true, NULL))
+OP("tril", "x", loft_tril(x, 0))
+OP("eye", "", loft_eye(LOFT_F32, 512))
+OP("solve", "xy", loft_solve(x, y))
+OP("solve_vector", "xr", loft_solve(x, r))
+OP("solve_of_16", "xy",
+   loft_solve(loft_reshape(x, LOFT_DIMS(-1, 16, 16)), loft_reshape(y, LOFT_DIMS(-1, 16, 16))))
+OP("cross_entropy_ignoring", "x",
+   loft_cross_entropy_with(x, k,
+                           LOFT_OPTIONS(loft_cross_entropy_options, .has_ignored_label = true)))
+OP("pad_reflect", "v", loft_pad_reflect(loft_pad_reflect(v, 2, 1, 1), 3, 1, 1))
+OP("conv1d", "vw", loft_conv1d(loft_flatten(v, 2), loft_flatten(w, 2), LOFT_NONE, NULL))
+OP("conv_transpose2d", "vw",
+   loft_conv_transpose2d(v, w, LOFT_NONE, LOFT_OPTIONS(loft_window_options, .stride = 2)))
+OP("max_pool1d", "v", loft_max_pool1d(loft_flatten(v, 2), 2, NULL))
+OP("max_pool1d_of_rows", "x", loft_max_pool1d(loft_reshape(x, LOFT_DIMS(16, 32, 512)), 2, NULL))
+OP("avg_pool_ceil", "v",
+   loft_avg_pool2d(v, 3, LOFT_OPTIONS(loft_window_options, .ceil_mode = true)))
+OP("adaptive_avg_pool", "v", loft_adaptive_avg_pool(v, LOFT_DIMS(7, 7)))
+OP("adaptive_max_pool", "v", loft_adaptive_max_pool(v, LOFT_DIMS(1, 1)))
+OP("nearest", "v", loft_upsample(v, 2, NULL))
+OP("nearest_of_1", "x", loft_upsample(loft_reshape(x, LOFT_DIMS(256, 1, 32, 32)), 2, NULL))
+OP("bilinear", "v", loft_upsample(v, 2, LOFT_OPTIONS(loft_resize_options, .bilinear = true)))
+OP("bilinear_of_1", "x",
+   loft_upsample(loft_reshape(x, LOFT_DIMS(256, 1, 32, 32)), 2,
+                 LOFT_OPTIONS(loft_resize_options, .bilinear = true)))
+OP("grid_sample", "vg", loft_grid_sample(v, loft_slice(g, 0, 0, 16, 1), NULL))
+OP("grid_sample_of_2", "xg", loft_grid_sample(loft_reshape(x, LOFT_DIMS(128, 2, 32, 32)), g, NULL))

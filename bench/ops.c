@@ -9,7 +9,7 @@
 static const double SECONDS = 0.02; /* for each timing */
 
 /* Most have 262,144 elements, as does the set of differences between the rows of a and b. */
-static loft_tensor x, y, p, r, c, m, a, b, i, k, v, w;
+static loft_tensor x, y, p, r, c, m, a, b, i, k, v, w, g;
 
 static loft_tensor normal(uint64_t seed, loft_dims shape) {
     return loft_normal(loft_key_from(seed), LOFT_F32, shape, 0, 1);
@@ -33,6 +33,7 @@ static void draw_operands(void) {
     k = below_512(8, LOFT_DIMS(512));
     v = loft_permute(normal(9, LOFT_DIMS(16, 32, 32, 16)), LOFT_DIMS(0, 3, 1, 2));
     w = loft_permute(normal(10, LOFT_DIMS(3, 3, 16, 16)), LOFT_DIMS(3, 2, 0, 1));
+    g = loft_uniform(loft_key_from(12), LOFT_F32, LOFT_DIMS(128, 32, 32, 2), -1, 1);
 }
 
 typedef struct timed {
@@ -56,8 +57,8 @@ static void backward(timed *op) {
 }
 
 static void record(timed *op) {
-    loft_tensor *const operands[] = {&x, &y, &p, &r, &c, &a, &b, &v, &w}, inputs[3];
-    const char *names = "xyprcabvw";
+    loft_tensor *const operands[] = {&x, &y, &p, &r, &c, &a, &b, &v, &w, &g}, inputs[3];
+    const char *names = "xyprcabvwg";
     int count = (int)strlen(op->letters);
     for (int n = 0; n < count; n++) {
         loft_tensor *operand = operands[strchr(names, op->letters[n]) - names];

@@ -20,6 +20,7 @@ a, b = torch.randn(64, 64), torch.randn(64, 64)
 i, k = torch.randint(512, (512, 512)), torch.randint(512, (512,))
 v = torch.randn(16, 16, 32, 32).to(memory_format=torch.channels_last)
 w = torch.randn(16, 16, 3, 3).to(memory_format=torch.channels_last)
+g = 2 * torch.rand(128, 32, 32, 2) - 1
 
 OPS: dict[str, Callable[[], Any]] = {
     "add": lambda: torch.add(x, y),
@@ -113,6 +114,38 @@ OPS: dict[str, Callable[[], Any]] = {
     "uniform": lambda: torch.rand(512, 512),
     "normal": lambda: torch.randn(512, 512),
     "categorical": lambda: torch.multinomial(x.softmax(1), 1),
+    "rsqrt": lambda: p.rsqrt(),
+    "erf": lambda: x.erf(),
+    "floor": lambda: x.floor(),
+    "std_1": lambda: x.std(1),
+    "min_0": lambda: x.amin(0),
+    "min_1": lambda: x.amin(1),
+    "argmin_1": lambda: x.argmin(1),
+    "sort_1": lambda: x.sort(1)[0],
+    "sort": lambda: x.flatten().sort()[0],
+    "top_5": lambda: x.topk(5)[0],
+    "top_50": lambda: x.topk(50)[0],
+    "top_tenth": lambda: x.flatten().topk(26214)[0],
+    "tril": lambda: x.tril(),
+    "eye": lambda: torch.eye(512),
+    "solve": lambda: torch.linalg.solve(x, y),
+    "solve_vector": lambda: torch.linalg.solve(x, r),
+    "solve_of_16": lambda: torch.linalg.solve(x.view(-1, 16, 16), y.view(-1, 16, 16)),
+    "cross_entropy_ignoring": lambda: F.cross_entropy(x, k, ignore_index=0),
+    "pad_reflect": lambda: F.pad(v, (1, 1, 1, 1), "reflect"),
+    "conv1d": lambda: F.conv1d(v.flatten(2), w.flatten(2)),
+    "conv_transpose2d": lambda: F.conv_transpose2d(v, w, stride=2),
+    "max_pool1d": lambda: F.max_pool1d(v.flatten(2), 2),
+    "max_pool1d_of_rows": lambda: F.max_pool1d(x.view(16, 32, 512), 2),
+    "avg_pool_ceil": lambda: F.avg_pool2d(v, 3, ceil_mode=True),
+    "adaptive_avg_pool": lambda: F.adaptive_avg_pool2d(v, 7),
+    "adaptive_max_pool": lambda: F.adaptive_max_pool2d(v, 1),
+    "nearest": lambda: F.interpolate(v, None, 2),
+    "nearest_of_1": lambda: F.interpolate(x.view(256, 1, 32, 32), None, 2),
+    "bilinear": lambda: F.interpolate(v, None, 2, "bilinear"),
+    "bilinear_of_1": lambda: F.interpolate(x.view(256, 1, 32, 32), None, 2, "bilinear"),
+    "grid_sample": lambda: F.grid_sample(v, g[:16], align_corners=False),
+    "grid_sample_of_2": lambda: F.grid_sample(x.view(128, 2, 32, 32), g, align_corners=False),
 }
 
 

@@ -98,6 +98,21 @@ START_TEST(samples_match_the_reference) {
 }
 END_TEST
 
+/* A grid's gradient is such a sum. In the last case, two products overflow and then cancel. */
+START_TEST(dot_products_of_few_channels_match_the_reference) {
+    start_case(_i);
+    int64_t C = 2 + _i / 2 % 2;
+    lf_array *x = new_image(_i < 4 ? numbers[_i % 2] : LOFT_F32, 1, 2, C, 3, 7), *y = like(x);
+    for (int c = 0; _i >= 4 && c < 2; c++) {
+        set_element(x, (int64_t)c * 21, c ? 0x1p100 : -0x1p100);
+        set_element(y, (int64_t)c * 21, 0x1p100);
+    }
+    lf_array *dots = new_image(x->dtype, 1, 2, 1, 3, 7);
+    check_against_reference(
+        &(lf_launch){LF_KERNEL_SUM, 1, &(lf_attrs){.sum = {0.5}}, {x, y}, {dots}}, 8);
+}
+END_TEST
+
 /* Sets one axis of an adaptive window, or of one that rounds up. Returns the number of windows. */
 static int64_t draw_window(lf_window *window, int axis, int64_t pixels) {
     if (window->adapts) {
@@ -135,5 +150,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, sorts_match_the_reference);
     tcase_add_loop_test(tests, linear_systems_match_the_reference, 0, 14);
     tcase_add_test(tests, samples_match_the_reference);
+    tcase_add_loop_test(tests, dot_products_of_few_channels_match_the_reference, 0, 5);
     tcase_add_test(tests, uneven_pools_match_the_reference);
 }

@@ -1,12 +1,10 @@
 /* Reading an image between its pixels, and the transpose of that. Threads share the images. The
  * taps of some columns are found together, and serve every row for which their coordinates repeat.
  */
-#include "core/backend/pixels.h"
 #include "core/base/threads.h"
-#include "cpu/tuned/streams.h"
+#include "cpu/tuned/taps.h"
 
 enum {
-    COLUMNS = 128,
     NARROW = 3 /* channels, up to which a vector does not pay */
 };
 
@@ -18,60 +16,62 @@ typedef struct sampling {
     bool spreads;
 } sampling;
 
-/* As lf_taps, with offsets into an image in place of pixels. They are negative for none. */
-typedef struct taps {
-    int64_t offset[2];
-    real weight[2];
-} taps;
+/* The four pixels around a sample. Unless `has_all`, an offset can be negative, for none. */
+typedef struct square {
+    int64_t row[2], column[2];
+    real down[2], across[2]; /* the weights */
+    bool has_all;
+} square;
 
-static void find_taps(taps *restrict found, const sampling *s, int axis, const real *coordinates,
-                      int64_t count) {
-    const lf_sample_attrs attrs = s->attrs;
-    int64_t step = s->coordinates[axis]->stride[2];
-    int64_t pixels = axis ? s->W : s->H, stride = axis ? s->C : s->W * s->C;
-    for (int64_t i = 0; i < count; i++) {
-        lf_taps t = lf_taps_of(&attrs, axis, coordinates[i * step], pixels);
-        found[i] = (taps){{t.pixel[0] * stride, t.pixel[1] * stride},
-                          {(real)t.weight[0], (real)t.weight[1]}};
-    }
+INLINE bool has_corner(square s, int corner) {
+    return s.has_all || (s.row[corner / 2] | s.column[corner % 2]) >= 0;
 }
 
 /* `count` channels of one sample. */
-INLINE void blend_vector(real *sample, real *image, const taps *down, const taps *across, int count,
-                         bool spreads) {
+INLINE void blend_vector(real *sample, real *image, square s, int count, bool spreads) {
     vec own = spreads ? load_some(sample, count) : (vec){0};
     UNROLLED for (int corner = 0; corner < 4; corner++) {
-        int64_t row = down->offset[corner / 2], column = across->offset[corner % 2];
-        if ((row | column) < 0)
+        if (!has_corner(s, corner))
             continue;
-        vec weight = vec_splat(down->weight[corner / 2] * across->weight[corner % 2]);
-        vec pixel = load_some(image + row + column, count);
+        real *pixel = image + s.row[corner / 2] + s.column[corner % 2];
+        vec weight = vec_splat(s.down[corner / 2] * s.across[corner % 2]);
         if (spreads)
-            store_some(image + row + column, vec_fma(weight, own, pixel), count);
+            store_some(pixel, vec_fma(weight, own, load_some(pixel, count)), count);
         else
-            own = vec_fma(weight, pixel, own);
+            own = vec_fma(weight, load_some(pixel, count), own);
     }
     if (!spreads)
         store_some(sample, own, count);
 }
 
-INLINE void blend_narrow(real *sample, real *image, const taps *down, const taps *across, int count,
-                         bool spreads) {
+INLINE void blend_narrow(real *sample, real *image, square s, int count, bool spreads) {
     real own[NARROW];
     UNROLLED for (int c = 0; c < count; c++) own[c] = spreads ? sample[c] : 0;
     UNROLLED for (int corner = 0; corner < 4; corner++) {
-        int64_t row = down->offset[corner / 2], column = across->offset[corner % 2];
-        if ((row | column) < 0)
+        if (!has_corner(s, corner))
             continue;
-        real weight = down->weight[corner / 2] * across->weight[corner % 2];
+        real *pixel = image + s.row[corner / 2] + s.column[corner % 2];
+        real weight = s.down[corner / 2] * s.across[corner % 2];
         UNROLLED for (int c = 0; c < count; c++) {
             if (spreads)
-                image[row + column + c] += weight * own[c];
+                pixel[c] += weight * own[c];
             else
-                own[c] += weight * image[row + column + c];
+                own[c] += weight * pixel[c];
         }
     }
-    UNROLLED for (int c = 0; c < count && !spreads; c++) sample[c] = own[c];
+    UNROLLED for (int c = 0; c < count; c++) if (!spreads) sample[c] = own[c];
+}
+
+INLINE void blend(real *sample, real *image, square s, int64_t C, bool spreads) {
+    if (C <= NARROW) {
+        blend_narrow(sample, image, s, (int)C, spreads);
+        return;
+    }
+    int64_t c = 0;
+    for (; c + VEC_SIZE <= C; c += VEC_SIZE)
+        blend_vector(sample + c, image + c, s, VEC_SIZE, spreads);
+    if (c < C)
+        blend_vector(sample + c, image + c, s, (int)(C - c), spreads);
 }
 
 /* Some samples that lie side by side. `down` has one entry for all if its step is 0. */
@@ -81,17 +81,21 @@ typedef struct stretch {
     int64_t count, down_step;
 } stretch;
 
+/* Most samples have all four pixels, which then lie at known distances. */
 INLINE void blend_stretch(stretch s, int64_t C, bool spreads) {
-    for (; s.count > 0; s.count--, s.samples += C, s.down += s.down_step, s.across++) {
-        if (C <= NARROW) {
-            blend_narrow(s.samples, s.image, s.down, s.across, (int)C, spreads);
+    const taps *down = s.down, *across = s.across;
+    for (int64_t i = 0, j = 0; j < s.count; i += s.down_step, j++) {
+        square around = {{down->offset[0][i], down->offset[1][i]},
+                         {across->offset[0][j], across->offset[1][j]},
+                         {down->weight[0][i], down->weight[1][i]},
+                         {across->weight[0][j], across->weight[1][j]}};
+        if ((around.row[0] | around.row[1] | around.column[0] | around.column[1]) < 0) {
+            blend(s.samples + j * C, s.image, around, C, spreads);
             continue;
         }
-        int64_t c = 0;
-        for (; c + VEC_SIZE <= C; c += VEC_SIZE)
-            blend_vector(s.samples + c, s.image + c, s.down, s.across, VEC_SIZE, spreads);
-        if (c < C)
-            blend_vector(s.samples + c, s.image + c, s.down, s.across, (int)(C - c), spreads);
+        around.has_all = true;
+        around.column[1] = around.column[0] + C;
+        blend(s.samples + j * C, s.image, around, C, spreads);
     }
 }
 
@@ -114,17 +118,20 @@ static const real *coordinates_at(const lf_array *array, int64_t n, int64_t p, i
 /* The columns from q on, as many as are taken together. */
 static void sample_columns(const sampling *s, int64_t n, int64_t q) {
     const lf_array *rows = s->coordinates[0], *columns = s->coordinates[1];
-    taps down[COLUMNS], across[COLUMNS];
+    const ruler vertical = {s->attrs, 0, s->H, s->W * s->C}, horizontal = {s->attrs, 1, s->W, s->C};
+    taps down, across;
     stretch next = {s->samples + (n * s->P * s->Q + q) * s->C,
                     s->image + n * s->H * s->W * s->C,
-                    down,
-                    across,
-                    smaller(COLUMNS, s->Q - q),
+                    &down,
+                    &across,
+                    smaller(MOST_SAMPLES, s->Q - q),
                     rows->stride[2] != 0};
     for (int64_t p = 0; p < s->P; p++, next.samples += s->Q * s->C) {
-        find_taps(down, s, 0, coordinates_at(rows, n, p, q), next.down_step ? next.count : 1);
+        find_taps(&down, vertical, coordinates_at(rows, n, p, q), rows->stride[2],
+                  next.down_step ? next.count : 1);
         if (p == 0 || columns->stride[1] != 0)
-            find_taps(across, s, 1, coordinates_at(columns, n, p, q), next.count);
+            find_taps(&across, horizontal, coordinates_at(columns, n, p, q), columns->stride[2],
+                      next.count);
         if (s->spreads)
             blend_by_channels(next, s->C, true);
         else
@@ -138,7 +145,7 @@ static void sample_chunk(void *context, int64_t chunk) {
     for (int64_t n = chunk * s->chunk_images; n < end; n++) {
         if (s->spreads)
             memset(s->image + n * size, 0, (size_t)size * sizeof(real));
-        for (int64_t q = 0; q < s->Q; q += COLUMNS)
+        for (int64_t q = 0; q < s->Q; q += MOST_SAMPLES)
             sample_columns(s, n, q);
     }
 }

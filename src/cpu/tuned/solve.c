@@ -7,7 +7,7 @@
 #include "core/backend/scratch.h"
 #include "core/base/threads.h"
 #include "cpu/tuned/conv.h"
-#include "cpu/tuned/streams.h"
+#include "cpu/tuned/folds.h"
 
 enum {
     PANEL = 16,      /* columns that are eliminated one by one */
@@ -111,16 +111,19 @@ typedef struct elimination {
     real *panel; /* room for PANEL columns */
 } elimination;
 
+/* The first largest magnitude. A NaN counts as an infinity. */
 static int64_t place_of_largest(const real *column, range rows) {
-    int64_t place = rows.first;
-    real largest = 0;
-    for (int64_t i = rows.first; i < rows.end && !isnan(largest); i++) {
-        real size = BY_TYPE(fabsf, fabs)(column[i]);
-        if (!(size <= largest)) {
-            largest = size;
-            place = i;
-        }
+    vec sizes = {0};
+    for (int64_t i = rows.first; i < rows.end; i += VEC_SIZE) {
+        vec next = vec_abs(load_some(column + i, (int)smaller(VEC_SIZE, rows.end - i)));
+        sizes = vec_at_least(sizes, vec_select(vec_is_nan(next), vec_splat(INFINITY), next));
     }
+    real largest = vec_largest(sizes);
+    int64_t place = rows.first;
+    while (place + VEC_SIZE < rows.end && !vec_any(~(vec_abs(vec_load(column + place)) < largest)))
+        place += VEC_SIZE;
+    while (BY_TYPE(fabsf, fabs)(column[place]) < largest)
+        place++;
     return place;
 }
 
@@ -161,13 +164,29 @@ static void eliminate(const elimination *e, range columns) {
     eliminate(e, (range){left.end, columns.end});
 }
 
-static bool is_singular(const real *factors, int64_t M) {
-    for (int64_t k = 0; k < M; k++) {
-        double terms = 0;
-        for (int64_t j = 0; j < k; j++)
-            terms += fabs((double)factors[k * M + j] * factors[j * M + k]);
-        if (lf_is_lost_pivot(factors[k * M + k], terms, k, BY_TYPE(FLT_EPSILON, DBL_EPSILON)))
+static bool is_lost(real pivot, double terms, int64_t count) {
+    return lf_is_lost_pivot(pivot, terms, count, BY_TYPE(FLT_EPSILON, DBL_EPSILON));
+}
+
+static double terms_of_pivot(const real *factors, int64_t M, int64_t k) {
+    double terms = 0;
+    for (int64_t j = 0; j < k; j++)
+        terms += fabs((double)factors[k * M + j] * factors[j * M + k]);
+    return terms;
+}
+
+/* No multiplier exceeds 1, so the sums of U's columns bound the pivots' terms. They are found by
+ * rows, which is faster, and clear most pivots. */
+static bool is_singular(const elimination *e) {
+    real *restrict bounds = e->panel;
+    memset(bounds, 0, (size_t)e->M * sizeof(real));
+    for (int64_t k = 0; k < e->M; k++) {
+        const real *row = e->a + k * e->M;
+        bool is_in_doubt = isinf(bounds[k]) || is_lost(row[k], bounds[k], k);
+        if (is_in_doubt && is_lost(row[k], terms_of_pivot(e->a, e->M, k), k))
             return true;
+        for (int64_t j = k + 1; j < e->M; j++)
+            bounds[j] += BY_TYPE(fabsf, fabs)(row[j]);
     }
     return false;
 }
@@ -182,7 +201,7 @@ loft_status TUNED(lu)(const lf_launch *launch) {
     for (; done < count; done++, e.a += M * M, e.pivots += M) {
         memcpy(e.a, (const real *)a->data + done * M * M, (size_t)(M * M) * sizeof(real));
         eliminate(&e, (range){0, M});
-        if (is_singular(e.a, M))
+        if (is_singular(&e))
             break;
     }
     lf_scratch_give(e.panel, bytes);

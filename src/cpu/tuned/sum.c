@@ -208,6 +208,33 @@ INLINE real add_short_row(const summation *s, const real *x, const real *y) {
     return vec_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
+INLINE bool add_rows_of(int length, real *restrict out, const real *x, const real *y, int64_t count,
+                        double scale) {
+    int outliers = 0;
+    for (int64_t i = 0; i < count; i++) {
+        real total = 0;
+        UNROLLED for (int at = 0; at < length; at++) total +=
+            x[i * length + at] * y[i * length + at];
+        out[i] = (real)(scale * total);
+        outliers |= !isfinite(out[i]);
+    }
+    return !outliers;
+}
+
+/* Dot products of two or three terms that follow one another, as over an image's channels: vectors
+ * then lie across the rows. False for any other sum, or if a result is not finite. */
+static bool add_tiny_rows(const summation *s, const int64_t *offsets, int64_t count) {
+    const int64_t length = s->inner.count, *step = s->kept->stride;
+    if (!s->y || s->is_length || s->inner.stride[Y] != 1 || step[X] != length ||
+        step[Y] != length || step[OUT] != 1)
+        return false;
+    real *out = s->out + offsets[OUT];
+    const real *x = s->x + offsets[X], *y = s->y + offsets[Y];
+    if (length == 2)
+        return add_rows_of(2, out, x, y, count, s->scale);
+    return length == 3 && add_rows_of(3, out, x, y, count, s->scale);
+}
+
 /* As sum_whole_units, where each unit is one such row. */
 static void sum_short_rows(void *context, int64_t chunk) {
     const summation *s = context;
@@ -216,6 +243,8 @@ static void sum_short_rows(void *context, int64_t chunk) {
         int64_t offsets[MOST_OPERANDS];
         locate(s, unit, offsets);
         int64_t last = smaller(end, (unit / s->kept->count + 1) * s->kept->count);
+        if (add_tiny_rows(s, offsets, last - unit))
+            unit = last;
         for (; unit < last; unit++) {
             real total = add_short_row(s, s->x + offsets[X], (s->y ? s->y : s->x) + offsets[Y]);
             s->out[offsets[OUT]] = finish(s, offsets, 0, total);

@@ -54,13 +54,19 @@ INLINE void map_elements(lf_map map, int inputs, widths w, whole_line l) {
     }
 }
 
-/* Rows get a loop of their own. */
+/* Rows get a loop of their own, and so does a row that is compared with one number. */
 INLINE void map_strides(lf_map map, int inputs, widths w, whole_line l) {
+    const int64_t *stride = l.along.stride;
     bool is_row = true;
     for (int i = 0; i <= inputs; i++)
-        is_row &= l.along.stride[i] == 1;
+        is_row &= stride[i] == 1;
     if (is_row) {
         l.along = (loop){l.along.count, {1, 1, 1, 1}};
+        map_elements(map, inputs, w, l);
+    } else if (inputs == 2 && w.out < w.in && stride[0] == 1 && stride[1] == 1 && stride[2] == 0) {
+        int64_t number = whole_at(l.data[2], w.in, 0); /* which the output cannot overwrite */
+        l.data[2] = (char *)&number;
+        l.along = (loop){l.along.count, {1, 1, 0}};
         map_elements(map, inputs, w, l);
     } else {
         map_elements(map, inputs, w, l);
