@@ -32,16 +32,16 @@ loft_tensor loft_stored_grad(loft_tensor parameter);
 
 typedef struct loft_grad_options {
     size_t size;
-    bool create_graph;   /* the results are themselves differentiable */
-    bool allow_unused;   /* an input that the output does not depend on gets zeros */
-    loft_tensor seed;    /* the output's own gradient; needed unless it has one element */
-    bool consume;        /* free saved values as loft_backward does, which lowers the peak */
-    bool skip_unused;    /* an input that the output does not depend on gets LOFT_NONE */
-    bool stop_at_inputs; /* nothing flows on through an input, so the derivatives are partial */
+    bool create_graph; /* the results are themselves differentiable */
+    bool allow_unused; /* an input that the output does not depend on gets zeros */
+    loft_tensor seed;  /* the output's own gradient; needed unless it has one element */
+    bool consume;      /* free saved values as loft_backward does, which lowers the peak */
     /* If not null, the pass calls it at its start and then about 20 times a second. It stops the
      * pass by failing. */
     void (*poll)(void *user);
     void *user;
+    bool skip_unused;    /* an input that the output does not depend on gets LOFT_NONE */
+    bool stop_at_inputs; /* nothing flows on through an input, so the derivatives are partial */
 } loft_grad_options;
 
 /* The gradient of `output` with respect to a parameter or any tensor in its graph. It stores
