@@ -69,9 +69,7 @@ TARGETS = [
 
 
 def output_of(*command: str | Path) -> str:
-    return subprocess.run(
-        command, stdout=subprocess.PIPE, text=True, check=True, cwd=ROOT
-    ).stdout
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, cwd=ROOT).stdout
 
 
 def kernels_of(file: str) -> list[Kernel]:

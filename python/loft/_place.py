@@ -26,6 +26,10 @@ class Block:
         self.parts: weakref.WeakSet[Any] = weakref.WeakSet()  # models' weights, and optimizers
         self._room = 256
 
+    def include(self, part: Any) -> None:
+        if self is not FOREVER:
+            self.parts.add(part)
+
     def adopt(self, tensor: torch.Tensor) -> None:
         if self is FOREVER:
             return

@@ -80,9 +80,7 @@ def new_source(value: Value, source: Source) -> tuple[Value, Any]:
 
 
 def as_source(value: Value, source: Source) -> Value:
-    if state.replay is not None:
-        return state.replay.as_source(value, source)
-    return new_source(value, source)[0]
+    return (state.replay.as_source if state.replay else new_source)(value, source)[0]
 
 
 def sources_behind(values: Sequence[Value]) -> list[tuple[Source, Value]]:

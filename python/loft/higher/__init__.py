@@ -12,6 +12,8 @@ from loft import _dispatch  # noqa: F401
 from loft._ops import FallbackWarning, allow_fallback
 from loft.higher import optim, patch, utils
 from loft.higher._context import innerloop_ctx, write_back
+from loft.higher._tasks import run_tasks
+from loft.higher._unroll import unroll
 from loft.higher.optim import create_diff_optim, get_diff_optim, register_optim
 from loft.higher.patch import monkeypatch
 
@@ -25,6 +27,8 @@ __all__ = [
     "optim",
     "patch",
     "register_optim",
+    "run_tasks",
+    "unroll",
     "utils",
     "write_back",
 ]

@@ -1,12 +1,13 @@
 """The inner loop's block, and writing its results back."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from loft import _block
 from loft._tensor import plain
-from loft.higher import optim, patch
+from loft.higher import _recompute, optim, patch
 from loft.higher.utils import Device
 
 
@@ -25,6 +26,8 @@ class innerloop_ctx:  # noqa: N801
             groups. A value can be a tensor that requires a gradient.
         track_higher_grads: if False, each step's weights are new leaves, as for testing.
         first_order: if True, inner gradients are constants, but meta-gradients still pass.
+        recompute: patterns such as "layer*.*", for the names of submodules whose graphs save only
+            their inputs. Each backward pass runs them again.
     """
 
     def __init__(
@@ -37,6 +40,7 @@ class innerloop_ctx:  # noqa: N801
         track_higher_grads: bool = True,
         *,
         first_order: bool = False,
+        recompute: str | Iterable[str] = (),
     ) -> None:
         self._model = model
         self._opt = opt
@@ -44,11 +48,14 @@ class innerloop_ctx:  # noqa: N801
         self._copies_weights = copy_initial_weights
         self._override = override
         self._tracks = track_higher_grads
+        self._recompute = recompute
         self._options = {"first_order": True} if first_order else {}
 
     def _open(self) -> tuple[Any, optim.DifferentiableOptimizer]:
         model, device, tracks = self._model, self._device, self._tracks
         fmodel = patch.patch_in(self._block, model, device, self._copies_weights, tracks)
+        if self._recompute != ():
+            _recompute.mark(fmodel, self._recompute)
         return fmodel, optim.get_diff_optim(
             self._opt, model.parameters(), fmodel, device, self._override, tracks, **self._options
         )

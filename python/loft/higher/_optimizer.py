@@ -64,8 +64,8 @@ class DifferentiableOptimizer(abc.ABC):
     The other arguments are innerloop_ctx's.
     """
 
-    is_replayed = False
     _is_closed = False
+    _unrolls: Sequence[Any] = ()  # which C can run again for as long as this optimizer lasts
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class DifferentiableOptimizer(abc.ABC):
         self._track_higher_grads = track_higher_grads
         self._first_order = first_order
         self._block: Block = FOREVER if fmodel is None else fmodel._weights.block
-        self._block.parts.add(self)
+        self._block.include(self)
         self._apply_override(override or {})
 
     @property
@@ -112,6 +112,10 @@ class DifferentiableOptimizer(abc.ABC):
     @state.setter
     def state(self, state: State) -> None:
         self._state = state
+
+    @property
+    def is_replayed(self) -> bool:
+        return bool(self._unrolls)
 
     def _check_open(self) -> None:
         if self._is_closed:
@@ -178,7 +182,7 @@ class DifferentiableOptimizer(abc.ABC):
                 raise ValueError(f"grad_callback gave {len(grads)} gradients, not {len(weights)}")
         for group, indices in zip(self.param_groups, self._group_to_param_list):
             group["params"] = [weights[index] for index in indices]
-        begin_op([loss, *weights], self._block).parts.add(self)
+        begin_op([loss, *weights], self._block).include(self)
         with nullcontext() if self._track_higher_grads else torch.no_grad():
             self._update([[grads[i] for i in indices] for indices in self._group_to_param_list])
         is_linked = self._fmodel is not None and self._fmodel._weights.is_linked

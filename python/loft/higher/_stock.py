@@ -88,8 +88,8 @@ class StockOptimizer(DifferentiableOptimizer):
         is_new = self._stepper is None
         stepper = self._stepper = self._stepper or Stepper(self._rule_name(), weights)
         stepper.replace(weights)
-        for index, group in enumerate(self.param_groups):
-            for name, setting in self._settings_of(group).items() if group["params"] else ():
+        for index, (group, members) in enumerate(zip(self.param_groups, self._group_to_param_list)):
+            for name, setting in self._settings_of(group).items() if members else ():
                 stepper.set(index, name, setting)
         if not self._c_has_state and ((entries := self._state_for_c()) or not is_new):
             stepper.load_state(entries)

@@ -33,8 +33,8 @@ class Weights:
 
     is_replayed = False
 
-    def __init__(self, original: nn.Module, block: Block) -> None:
-        self.original = original
+    def __init__(self, block: Block) -> None:
+        self.original: nn.Module | None = None
         self.block = block
         self.count = 0
         self.places: list[tuple[dict[str, Any], str, int]] = []  # a module's table, name, index
@@ -42,14 +42,14 @@ class Weights:
         self.history: list[Tensors | None] = []  # None where an unroll has not kept them
         self.tracks = True
         self.is_linked = False  # the first weights lead to the original's
-        block.parts.add(self)
+        block.include(self)
 
     def latest(self) -> Tensors:
         if not self.history or self.history[-1] is None:
             raise ValueError("this functional model has no weights of its own: pass params=")
         return self.history[-1]
 
-    def bind(self, weights: Sequence[torch.Tensor]) -> None:
+    def bind(self, weights: Sequence[Any]) -> None:
         for table, name, index in self.places:
             table[name] = weights[index]
 
@@ -93,6 +93,8 @@ class FunctionalModule(nn.Module):
 
     _weights: Weights
     _is_root = False
+    _forward: Callable[..., Any]  # the original's
+    _around_forward: Any = None  # if not None, it is called in place of that, with the module
 
     def _run(self, function: Any, args: Any, kwargs: Any, params: Any) -> Any:
         if params is not None:
@@ -174,16 +176,20 @@ _MonkeyPatchBase = FunctionalModule  # higher's name for it
 @functools.lru_cache(maxsize=1024)
 def _functional_class(original: type[nn.Module]) -> type:
     """It has the original's name, by which libraries look their classes up."""
+    if issubclass(original, FunctionalModule):
+        return original
 
     @functools.wraps(original.forward)
     def forward(self: FunctionalModule, *args: Any, params: Any = None, **kwargs: Any) -> Any:
-        output = self._run(MethodType(original.forward, self), args, kwargs, params)
+        function = MethodType(self._around_forward or original.forward, self)
+        output = self._run(function, args, kwargs, params)
         if self._forward_hooks and type(output) is FastTensor:
             C.detach(value_of(output))  # a hook may want its gradient, and any use prevents fusion
         return output
 
     members: dict[str, Any] = {
         "forward": forward,
+        "_forward": original.forward,
         "__module__": original.__module__,
         "__qualname__": original.__qualname__,
     }
@@ -203,8 +209,6 @@ class _Copier:
         module = vars(module)["_modules"].get("_orig_mod", module)  # behind torch.compile
         if id(module) in self.copies:
             return self.copies[id(module)]
-        if isinstance(module, FunctionalModule | _Ended):
-            raise ValueError("this module is functional already: patch the original")
         if isinstance(module, torch.jit.ScriptModule):
             raise TypeError("loft does not support TorchScript modules: pass the Python one")
         copy = self.copies[id(module)] = object.__new__(_functional_class(type(module)))
@@ -236,11 +240,22 @@ class _Copier:
 def functional_copy(module: nn.Module, block: Block) -> Any:
     if not isinstance(module, nn.Module):
         raise TypeError(f"the model must be a torch.nn.Module, not {type(module).__name__}")
-    copier = _Copier(Weights(module, block))
+    if any(isinstance(part, FunctionalModule) for part in module.modules()):
+        raise ValueError("this module is functional already: patch the original")
+    copier = _Copier(Weights(block))
     fmodule = copier.copy(module)
+    copier.weights.original = module
     copier.weights.count = len(copier.indices)
     vars(fmodule)["_is_root"] = True
     return fmodule
+
+
+def snapshot(fmodule: FunctionalModule) -> Any:
+    """A copy of a functional module as it is now, with stand-ins for its weights."""
+    copier = _Copier(Weights(FOREVER))
+    copy = copier.copy(fmodule)
+    copier.weights.bind([object() for _ in copier.indices])
+    return copy
 
 
 def make_functional(
