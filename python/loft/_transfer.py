@@ -67,6 +67,8 @@ def copy_in(tensor: torch.Tensor, order: Sequence[int] = ()) -> Value:
     check_supported(tensor)
     if tensor.dtype in _NARROW_INTEGERS:
         tensor = tensor.long()
+    if tensor.data_ptr() % tensor.element_size():  # as when it is mapped from a file
+        tensor = tensor.clone()
     if tensor.is_cuda:
         open_device(tensor.device)
         torch.cuda.current_stream(tensor.device).synchronize()

@@ -63,3 +63,11 @@ def test_one_step_matches_a_functional_call(make, float64, no_fallback):
         outer = loss(torch.func.functional_call(model, stepped, (query,)))
     expected = torch.autograd.grad(outer, list(weights.values()))
     torch.testing.assert_close(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def test_weights_can_lie_unaligned_as_in_a_mapped_file():
+    model, x = nn.Linear(3, 2), torch.randn(4, 3)
+    memory = bytearray(b"#" + model.weight.detach().numpy().tobytes())
+    expected = model(x)
+    model.weight.data = torch.frombuffer(memory, dtype=torch.float32, offset=1).view(2, 3)
+    torch.testing.assert_close(loft.higher.monkeypatch(model)(x), expected)
