@@ -65,6 +65,7 @@ TARGETS = [
     Target("map_packs", r"dense_kernel", 8, path_of_a_pack, EACH, most=15),
     Target("reduce", r"kernel<by_packs", 4, loop_over_packs, EACH, most=15),
     Target("norm", r"kernel<\w+<float, 4>", 4, loop_over_packs, EACH, most=40),
+    Target("conv_tiles", r"tiling<float, 4", 6, multiply_adds, "% multiply-adds", least=70),
 ]
 
 

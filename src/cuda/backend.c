@@ -153,10 +153,16 @@ static void find_device(lf_gpu *gpu) {
 static void read_switches(lf_gpu *gpu) {
     const char *conv = getenv("LOFT_CUDA_CONV"), *tf32 = getenv("LOFT_CUDA_TF32");
     gpu->tf32 = tf32 && !strcmp(tf32, "1");
-    gpu->im2col = conv && !strcmp(conv, "im2col");
-    gpu->cudnn_only = conv && !strcmp(conv, "cudnn");
-    if (conv && *conv && !gpu->im2col && !gpu->cudnn_only)
-        lf_gpu_fail(gpu, LOFT_ERROR_ARGUMENT, "LOFT_CUDA_CONV is \"%s\", not cudnn or im2col",
+    if (!conv || !*conv)
+        gpu->conv_path = LF_CONV_BY_SHAPE;
+    else if (!strcmp(conv, "own"))
+        gpu->conv_path = LF_CONV_OWN;
+    else if (!strcmp(conv, "cudnn"))
+        gpu->conv_path = LF_CONV_CUDNN;
+    else if (!strcmp(conv, "im2col"))
+        gpu->conv_path = LF_CONV_IM2COL;
+    else
+        lf_gpu_fail(gpu, LOFT_ERROR_ARGUMENT, "LOFT_CUDA_CONV is \"%s\", not own, cudnn or im2col",
                     conv);
 }
 

@@ -1,4 +1,5 @@
-/* The three convolution passes: on cuDNN, or else as im2col and a GEMM for each group. */
+/* The three convolution passes: the choice between our own kernels and cuDNN, and im2col with a
+ * GEMM for each group. */
 #include "cuda/gpu.h"
 
 enum {
@@ -62,6 +63,21 @@ void lf_conv_by_im2col(lf_gpu *gpu, const lf_conv *conv) {
     }
 }
 
+/* These limits are estimates: none has been measured on a card. cuDNN runs lanes with weights of
+ * their own one after the other, and needs copies of the filter, which only wide layers repay. It
+ * alone has tensor cores. */
+static bool suits_own_kernels(const lf_gpu *gpu, const lf_conv *conv) {
+    bool is_float32 = conv->w.dtype == LOFT_F32;
+    int64_t C = conv->w.shape[1], K = conv->w.shape[0] / conv->window.groups;
+    if (lf_conv_is_first_layer(conv))
+        return true;
+    if (is_float32 && gpu->tf32)
+        return false;
+    if (conv->lanes > 1 && conv->w.lane_stride != 0)
+        return true;
+    return is_float32 && C % 4 == 0 && K % 4 == 0 && C >= 16 && K >= 16 && C <= 128 && K <= 128;
+}
+
 void lf_gpu_conv(lf_gpu *gpu, const lf_launch *launch) {
     const lf_array *first = launch->in[0], *second = launch->in[1], *out = launch->out[0];
     bool of_input = launch->kernel == LF_KERNEL_CONV_INPUT,
@@ -76,11 +92,18 @@ void lf_gpu_conv(lf_gpu *gpu, const lf_launch *launch) {
                       : of_weight ? second
                                   : out)};
     bool is_empty_sum = lf_array_count(first) == 0 || lf_array_count(second) == 0;
+    lf_conv_path path = gpu->conv_path;
+    bool wants_own =
+        path == LF_CONV_OWN || (path == LF_CONV_BY_SHAPE && suits_own_kernels(gpu, &conv));
+    if (wants_own && !is_empty_sum && lf_conv_fits_own_kernels(&conv)) {
+        lf_conv_by_own_kernels(gpu, &conv, launch);
+        return;
+    }
     if (conv.adds || is_empty_sum)
         lf_gpu_copy(gpu, launch->in[2], out, launch->lanes);
-    if (is_empty_sum || (!gpu->im2col && lf_conv_by_cudnn(gpu, &conv)))
+    if (is_empty_sum || (path != LF_CONV_IM2COL && lf_conv_by_cudnn(gpu, &conv)))
         return;
-    if (gpu->cudnn_only)
+    if (path == LF_CONV_CUDNN)
         lf_gpu_fail(gpu, LOFT_ERROR_DEVICE,
                     "cuDNN has no exact and deterministic plan for this convolution");
     else

@@ -75,7 +75,7 @@ bool lf_conv_by_cudnn(lf_gpu *gpu, const lf_conv *conv) {
         return !plan;
     bool has_run = run_packed(gpu, conv, plan, filters);
     lf_gpu_drop_workspaces(gpu, kept);
-    if (!has_run && gpu->status == LOFT_ERROR_MEMORY && !gpu->cudnn_only)
+    if (!has_run && gpu->status == LOFT_ERROR_MEMORY && gpu->conv_path != LF_CONV_CUDNN)
         gpu->status = LOFT_OK; /* the other paths need less */
     return has_run || gpu->status != LOFT_OK;
 }

@@ -32,6 +32,14 @@ typedef struct lf_store {
     struct lf_block *blocks;
 } lf_store;
 
+/* What LOFT_CUDA_CONV has chosen. */
+typedef enum lf_conv_path {
+    LF_CONV_BY_SHAPE,
+    LF_CONV_OWN,
+    LF_CONV_CUDNN,
+    LF_CONV_IM2COL
+} lf_conv_path;
+
 typedef struct lf_gpu {
     lf_backend backend;
     const lf_host *host;
@@ -53,7 +61,8 @@ typedef struct lf_gpu {
     } workspaces[LF_MOST_WORKSPACES];
     int workspace_count;
 
-    bool tf32, im2col, cudnn_only;
+    bool tf32;
+    lf_conv_path conv_path;
     void *cublas, *cudnn; /* made on first use */
     struct lf_conv_plan *plans;
 } lf_gpu;
@@ -121,6 +130,11 @@ typedef struct lf_conv {
 /* cuDNN returns false if it has no plan that runs. What the result was to add to is then intact. */
 bool lf_conv_by_cudnn(lf_gpu *gpu, const lf_conv *conv);
 void lf_conv_by_im2col(lf_gpu *gpu, const lf_conv *conv);
+
+/* Our own kernels read the launch's addend themselves. A first layer has kernels of its own. */
+bool lf_conv_fits_own_kernels(const lf_conv *conv);
+bool lf_conv_is_first_layer(const lf_conv *conv);
+void lf_conv_by_own_kernels(lf_gpu *gpu, const lf_conv *conv, const lf_launch *launch);
 
 /* Between one group of x and `columns` [N P Q, R S C/G]; back, it adds to x. */
 void lf_gpu_columns(lf_gpu *gpu, const lf_conv *conv, const lf_array *columns, int group,

@@ -30,7 +30,7 @@ set(on_stand_in LOFT_CUDA_PLUGIN=$<TARGET_FILE:loft-cuda-sim>)
 loft_test_folder(cuda programs_helpers cpu_helpers ${CMAKE_DL_LIBS})
 set_tests_properties(cuda_device cuda_host cuda_replay cuda_programs PROPERTIES ENVIRONMENT ${on_stand_in})
 set_tests_properties(cuda_kernels cuda_chains PROPERTIES
-                     ENVIRONMENT "${on_stand_in};LOFT_TEST_DEVICE=cuda;LOFT_POOL=0")
+                     ENVIRONMENT "${on_stand_in};LOFT_TEST_DEVICE=cuda;LOFT_POOL=0;LOFT_CUDA_CONV=own")
 
 # Runs a test program again, as cuda_TEST[_VARIANT], with further environment variables.
 function(loft_test_on_stand_in test variant)
@@ -43,6 +43,7 @@ endfunction()
 loft_test_on_stand_in(cpu_streams "" LOFT_POOL=0)
 loft_test_on_stand_in(cpu_streams _descending LOFT_SIM_ORDER=descending)
 loft_test_on_stand_in(cpu_sort_solve_sample "" LOFT_POOL=0)
+loft_test_on_stand_in(cpu_products _own LOFT_POOL=0 LOFT_CUDA_CONV=own)
 loft_test_on_stand_in(cpu_products _cudnn LOFT_POOL=0 LOFT_CUDA_CONV=cudnn)
 loft_test_on_stand_in(cpu_products _im2col LOFT_POOL=0 LOFT_CUDA_CONV=im2col)
 foreach(test core_ops core_corner_cases core_params nn_optim nn_fusion nn_layer_options nn_modules meta_context meta_memory meta_scenarios meta_tasks

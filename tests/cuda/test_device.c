@@ -10,7 +10,7 @@ START_TEST(opening_says_what_is_missing) {
     setenv("LOFT_SIM_DRIVER", "12040", 1);
     EXPECT_ERROR(loft_device_open("cuda"), DEVICE, "too old: it has CUDA 12.4");
     setenv("LOFT_CUDA_CONV", "fast", 1);
-    EXPECT_ERROR(loft_device_open("cuda"), DEVICE, "\"fast\", not cudnn or im2col");
+    EXPECT_ERROR(loft_device_open("cuda"), DEVICE, "\"fast\", not own, cudnn or im2col");
     setenv("LOFT_CUDA_PLUGIN", "./absent.so", 1);
     EXPECT_ERROR(loft_device_open("cuda"), DEVICE, "absent.so");
     EXPECT_ERROR(loft_set_default_device((loft_device){5}), ARGUMENT,
@@ -99,7 +99,7 @@ static sim_counts count_steady_step(int64_t tasks, loft_device gpu) {
                         after.allocations - before.allocations, after.frees - before.frees};
 }
 
-static const struct { const char *name; } convolution_paths[] = {{"cudnn"}, {"im2col"}};
+static const struct { const char *name; } convolution_paths[] = {{"own"}, {"cudnn"}, {"im2col"}};
 
 ROW_TEST(a_step_costs_the_same_for_4_tasks_and_32, convolution_paths) {
     setenv("LOFT_CUDA_CONV", row->name, 1);

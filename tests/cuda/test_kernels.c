@@ -1,5 +1,6 @@
-/* The kernels that load packs, on shapes that reach them: against the references, and against the
- * general kernels, which take the same arrays when they are not aligned. */
+/* The kernels that load packs, with LOFT_CUDA_CONV=own, on shapes that reach them: against the
+ * references, and against the general kernels, which take the same arrays when they are not
+ * aligned. */
 #include "cpu/arrays.h"
 #include "support/expect.h"
 
@@ -132,7 +133,62 @@ START_TEST(the_variance_survives_a_large_mean_and_an_outlier) {
 }
 END_TEST
 
+#define WINDOW(R, S, stride, pad, dilation, groups)                                                \
+    { {R, S}, {stride, stride}, {pad, pad}, {dilation, dilation}, groups }
+
+static const struct {
+    const char *name;
+    int64_t N, C, K, H, W;
+    lf_window window;
+} convolutions[] = {{"wide tiles", 3, 36, 68, 8, 7, WINDOW(3, 3, 1, 1, 1, 1)},
+                    {"a sum in parts", 9, 8, 12, 13, 12, WINDOW(3, 2, 1, 0, 1, 1)},
+                    {"a stride", 4, 20, 8, 9, 12, WINDOW(3, 3, 2, 1, 1, 1)},
+                    {"a stride past the taps", 2, 4, 4, 11, 2, WINDOW(2, 1, 3, 0, 1, 1)},
+                    {"a stride and a dilation", 2, 8, 4, 17, 15, WINDOW(3, 4, 4, 3, 2, 1)},
+                    {"groups", 2, 24, 12, 6, 6, WINDOW(3, 3, 1, 2, 2, 3)},
+                    {"one pixel", 1, 16, 16, 3, 3, WINDOW(3, 3, 1, 0, 1, 1)},
+                    {"a grey first layer", 4, 1, 40, 20, 19, WINDOW(3, 3, 1, 0, 1, 1)},
+                    {"a colour first layer", 3, 3, 12, 14, 15, WINDOW(3, 3, 2, 2, 2, 1)}};
+
+static const lf_array *addend_for(const lf_array *out, int kind, int lanes, int channel_axis) {
+    const lf_array *kinds[] = {NULL, out, like(out),
+                               new_array(LOFT_F32, some_of(lanes), 4 - channel_axis,
+                                         (int64_t[]){out->shape[channel_axis], 1, 1, 1}, NULL)};
+    return kinds[kind];
+}
+
+ROW_TEST(our_own_convolutions_match_the_reference, convolutions) {
+    const lf_window *window = &row->window;
+    int64_t out[] = {row->H, row->W},
+            filter[] = {row->K, row->C / window->groups, window->size[0], window->size[1]};
+    for (int i = 0; i < 2; i++)
+        out[i] = (out[i] + (int64_t)2 * window->pad[i] -
+                  (int64_t)window->dilation[i] * (window->size[i] - 1) - 1) /
+                     window->stride[i] +
+                 1;
+    for (int seed = 0; seed < 12; seed++) {
+        start_case(seed);
+        int pass = seed % 3, lanes = 1 + seed % 2;
+        lf_array *x =
+            new_image(LOFT_F32, pass == 1 ? lanes : some_of(lanes), row->N, row->C, row->H, row->W);
+        lf_array *y =
+            new_image(LOFT_F32, pass == 0 ? lanes : some_of(lanes), row->N, row->K, out[0], out[1]);
+        lf_array *w =
+            new_array(LOFT_F32, pass == 2 ? lanes : some_of(lanes), 4, filter, (int[]){2, 3, 1, 0});
+        const lf_array *result = pass == 0 ? y : pass == 1 ? x : w;
+        check(&(lf_launch){LF_KERNEL_CONV + pass,
+                           lanes,
+                           &(lf_attrs){.window = *window},
+                           {pass == 1 ? y : x, pass == 2 ? y : w,
+                            addend_for(result, seed / 3, lanes, pass < 2)},
+                           {result}},
+              400);
+    }
+}
+END_TEST
+
 void add_tests(TCase *tests) {
+    ADD_ROWS(tests, our_own_convolutions_match_the_reference);
     tcase_add_test(tests, maps_of_packs_match_the_reference);
     ADD_ROWS(tests, sums_of_packs_match_the_reference);
     tcase_add_test(tests, norms_of_packs_match_the_reference);

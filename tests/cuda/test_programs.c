@@ -8,12 +8,14 @@
 static const struct {
     const char *name;
     const char *path, *thread_order, *dtype, *lanes;
-} oracle_runs[] = {{"cudnn, float64, in lanes", "cudnn", "ascending", "f64", "2"},
+} oracle_runs[] = {{"own, float64", "own", "descending", "f64", "1"},
+                   {"own, float32, in lanes", "own", "ascending", "f32", "2"},
+                   {"cudnn, float64, in lanes", "cudnn", "ascending", "f64", "2"},
                    {"im2col, float64", "im2col", "ascending", "f64", "1"},
                    {"cudnn, float32", "cudnn", "descending", "f32", "1"},
                    {"im2col, float32, in lanes", "im2col", "descending", "f32", "2"}};
 
-ROW_TEST(every_oracle_case_matches_in_both_types_on_both_convolution_paths, oracle_runs) {
+ROW_TEST(every_oracle_case_matches_in_both_types_on_each_convolution_path, oracle_runs) {
     enter_scratch_folder();
     setenv("LOFT_CUDA_CONV", row->path, 1);
     setenv("LOFT_SIM_ORDER", row->thread_order, 1);
@@ -92,7 +94,7 @@ START_TEST(no_library_is_loaded_from_the_working_directory) {
 END_TEST
 
 void add_tests(TCase *tests) {
-    ADD_ROWS(tests, every_oracle_case_matches_in_both_types_on_both_convolution_paths);
+    ADD_ROWS(tests, every_oracle_case_matches_in_both_types_on_each_convolution_path);
     ADD_ROWS(tests, cudnn_plans_every_convolution_of_the_workloads);
     ADD_ROWS(tests, a_training_run_ends_as_on_the_cpu);
     tcase_add_test(tests, the_check_for_real_gpus_passes);
