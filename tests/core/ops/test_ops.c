@@ -153,9 +153,16 @@ ROW_TEST(every_public_op_and_loss_has_a_row, headers) {
 }
 END_TEST
 
+/* LOFT_TEST_OPS keeps only the rows whose names contain it. */
+static bool is_chosen(const op_row *r) {
+    const char *part = getenv("LOFT_TEST_OPS");
+    return !part || strstr(r->name, part);
+}
+
 void add_tests(TCase *tests) {
-    ADD_ROWS(tests, values_and_gradients_are_pytorchs);
-    ADD_ROWS_WHERE(tests, two_derivatives_match_finite_differences, has_finite_differences(row));
-    ADD_ROWS(tests, lanes_give_what_single_tasks_do);
+    ADD_ROWS_WHERE(tests, values_and_gradients_are_pytorchs, is_chosen(row));
+    ADD_ROWS_WHERE(tests, two_derivatives_match_finite_differences,
+                   is_chosen(row) && has_finite_differences(row));
+    ADD_ROWS_WHERE(tests, lanes_give_what_single_tasks_do, is_chosen(row));
     ADD_ROWS(tests, every_public_op_and_loss_has_a_row);
 }
