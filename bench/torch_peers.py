@@ -110,9 +110,8 @@ def arrays(gradient: Any) -> list[Any]:
     return [g.detach().cpu().numpy() for g in torch.utils._pytree.tree_leaves(gradient)]
 
 
-def build_higher(problem: Problem, threads: int, channels_last: bool = False) -> Peer:
-    import higher
-
+def build_higher(problem: Problem, threads: int, higher: Any, channels_last: bool) -> Peer:
+    """`higher` is that module, or loft.higher."""
     w = problem.w
     net, weigher, loss, (xs, ys, xq, yq) = torch_setup(problem, threads)
     if channels_last:

@@ -179,7 +179,8 @@ class _Ending:
         taken: set[int] = set()
         made = [self._ordinary(tensor._place, has_failed, taken) for tensor in self.tensors]
         for tensor, ordinary in zip(self.tensors, made):
-            place = vars(tensor).pop("_place")
+            place = tensor._place
+            del tensor._place
             exchange(tensor, ordinary)
             ordinary.__class__ = Husk
             vars(ordinary)["original"] = tensor

@@ -270,7 +270,8 @@ _OWN: dict[Any, Callable[..., Any]] = {
     _Tensor.detach: FastTensor.detach,
     torch.detach: FastTensor.detach,
     _Tensor.requires_grad_: FastTensor.requires_grad_,
-} | {getattr(_Tensor, f"{n}_"): _reshaping(n) for n in ("squeeze", "unsqueeze", "t", "transpose")}
+    **{getattr(_Tensor, f"{n}_"): _reshaping(n) for n in "squeeze unsqueeze t transpose".split()},
+}
 
 
 def _by_rule(found: Rule, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

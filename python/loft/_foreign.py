@@ -5,7 +5,8 @@ op's derivative is PyTorch's pass from the outputs to them. In a pass that recor
 such op, so every order that PyTorch has is exact.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -42,7 +43,7 @@ def _with_proxy(value: Value) -> tuple[torch.Tensor, torch.Tensor]:
     """An ordinary copy that can be written to, and the leaf that gets its gradient."""
     copy = copy_out(value)
     proxy = hollow(copy.shape, copy.dtype, copy.device).requires_grad_()
-    vars(proxy)["_is_loft_proxy"] = True
+    vars(proxy)["_loft_value"] = weakref.ref(value)
     return Carry.apply(proxy, [copy]), proxy
 
 
@@ -51,14 +52,15 @@ class _Recording:
     name: str
     outputs: list[torch.Tensor]  # anchors
     proxies: list[torch.Tensor]  # one for each input
+    inputs: list[Value]  # which the proxies name weakly, so that PyTorch's graph never holds loft's
 
     def pull_back(
-        self, inputs: list[Any], grads: list[Value | None], wanted: list[int], records: bool
+        self, grads: list[Value | None], wanted: list[int], records: bool
     ) -> list[Value | None]:
         outputs = [output for output, grad in zip(self.outputs, grads) if grad is not None]
         given = [grad for grad in grads if grad is not None]
         state.device = device_of(given[0])
-        proxies, seeds = list(self.proxies), []
+        proxies, inputs, seeds = list(self.proxies), list(self.inputs), []
         for grad in given:
             if records and grad.requires_grad:
                 seed, proxy = _with_proxy(grad)
@@ -81,34 +83,36 @@ def _pull_back(inputs: Any, output_grads: Any, wanted: Any, grads: Any, user: An
     records = lib.loft_is_recording()
     count = len(recording.proxies)
     indices = [index for index in range(count) if wanted[index]]
-    values = [borrowed(inputs[index]) for index in range(count)] if records else []
     given = [borrowed(output_grads[index]) for index in range(len(recording.outputs))]
     with _plain_pytorch(records):
-        results = recording.pull_back(values, given, indices, records)
+        results = recording.pull_back(given, indices, records)
     for index, result in zip(indices, results):
         if result is not None:
             grads[index] = result.lend()
 
 
-def _has_other_leaves(name: str, outputs: list[torch.Tensor], proxies: list[torch.Tensor]) -> bool:
-    own = set(map(id, proxies))
-    others = [leaf for leaf in leaves_behind(outputs) if id(leaf) not in own]
-    if any("_is_loft_proxy" in vars(leaf) for leaf in others):
+def _value_behind(name: str, proxy: torch.Tensor) -> Value:
+    value: Value | None = vars(proxy)["_loft_value"]()
+    if value is None:
         raise Error(
-            f"{name} uses a tensor that another op in PyTorch has kept, so its gradient would be "
-            "incomplete: pass that tensor as an argument, or detach it"
+            f"{name} uses a tensor that an earlier op in PyTorch has kept, and whose graph has "
+            "been freed: detach that tensor"
         )
-    return bool(others)
+    return value
 
 
 def _record(
-    name: str, outputs: list[torch.Tensor], proxies: list[torch.Tensor], inputs: Sequence[Value]
+    name: str, outputs: list[torch.Tensor], proxies: list[torch.Tensor], inputs: list[Value]
 ) -> dict[int, Value]:
-    """The outputs as functions of the inputs, and of ordinary leaves. They go by their ids."""
+    """The outputs, by their ids, as functions of the inputs and of all other leaves behind them."""
     outputs = list({id(output): output for output in outputs}.values())
     if not outputs:
         return {}
-    has_other_leaves = _has_other_leaves(name, outputs, proxies)
+    own = set(map(id, proxies))
+    others = {id(leaf): leaf for leaf in leaves_behind(outputs) if id(leaf) not in own}
+    earlier = [leaf for leaf in others.values() if "_loft_value" in vars(leaf)]  # ops' proxies
+    proxies, inputs = proxies + earlier, inputs + [_value_behind(name, leaf) for leaf in earlier]
+    has_other_leaves = len(others) > len(earlier)
     entered = [enter(output) if has_other_leaves else copy_in(output) for output in outputs]
     text, given, made = ffi.new("char[]", name.encode()), handles(inputs), handles(entered)
     results: list[Any] = [None] * len(outputs)
@@ -119,7 +123,9 @@ def _record(
         "outputs": made,
         "output_count": len(outputs),
         "pullback": _pull_back,
-        "user": hand_to_c(_Recording(name, [anchor(output) for output in outputs], proxies)),
+        "user": hand_to_c(
+            _Recording(name, [anchor(output) for output in outputs], proxies, inputs)
+        ),
         "release": release,
     }
     C.record_foreign(op, results)
@@ -155,12 +161,12 @@ def in_torch(name: str, function: Callable[..., Any], args: Any, kwargs: Any = N
         values = _record(name, tracked, proxies, inputs)
         made = {}
         for output in outputs:
-            value = values.get(id(output))
-            if id(output) in made or (value is None and id(output) not in written):
+            if id(output) in made or not (id(output) in values or id(output) in written):
                 continue
+            value = values.get(id(output)) or enter(output)
             if id(output) in written:
                 state.owner = owner
-                made[id(output)] = write(fast_ones[written[id(output)]], value or enter(output))
+                made[id(output)] = write(fast_ones[written[id(output)]], value)
             else:
                 made[id(output)] = wrap(value, owner)
             vars(made[id(output)])["_place"].grad_fn = output.grad_fn

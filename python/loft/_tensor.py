@@ -180,6 +180,7 @@ def enter(tensor: torch.Tensor, order: Sequence[int] = ()) -> Value:
 
 def value_of(operand: Any, dtype: torch.dtype | None = None) -> Any:
     """The Value of a tensor of either kind, or None for None. With a type, a number serves too."""
+    value: Value | None
     if type(operand) is FastTensor:
         value = operand._place.current()
     elif isinstance(operand, torch.Tensor):

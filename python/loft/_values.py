@@ -24,7 +24,7 @@ NONE = ffi.new("loft_tensor *")[0]
 class Value:
     """A tensor of loft's, with its graph. It never changes, and any thread can drop it."""
 
-    __slots__ = ("_guard", "_requires_grad", "_shape", "age", "dtype", "handle")
+    __slots__ = ("__weakref__", "_guard", "_requires_grad", "_shape", "age", "dtype", "handle")
 
     def __init__(self, handle: Any) -> None:
         """Takes a handle from the innermost scope. For the null handle, raises C's error."""

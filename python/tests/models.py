@@ -7,12 +7,11 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import loft
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
-
-import loft
 
 
 @pytest.fixture(autouse=True)

@@ -6,14 +6,13 @@ import weakref
 from typing import Any
 
 import higher as peer
+import loft
+import loft.higher as higher
 import pytest
 import torch
 import torch.nn.functional as F
 from models import assert_same, exact_and_leakless, loss_of, mlp, sgd, take_grads  # noqa: F401
 from torch import nn
-
-import loft
-import loft.higher as higher
 
 
 def linked(library: Any, model: nn.Module, **options: Any) -> Any:

@@ -4,12 +4,11 @@ import copy
 from typing import Any
 
 import higher as peer
+import loft.higher as higher
 import pytest
 import torch
 from models import assert_same, exact_and_leakless, loss_of, mlp, sgd, take_grads  # noqa: F401
 from torch import nn, optim
-
-import loft.higher as higher
 
 OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
     "sgd": (optim.SGD, {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),

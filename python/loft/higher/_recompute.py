@@ -46,7 +46,7 @@ class _Call:
         self.result: Any = None  # of the first run, until the caller takes it
 
     def run(self, inputs: list[Any]) -> list[FastTensor]:
-        arguments = list(self.constants)
+        arguments: list[Any] = list(self.constants)
         for place, value in zip(self.places, inputs):
             arguments[place] = wrap(value, self.owner)
         weights, args, kwargs = tree_unflatten(arguments, self.structure)

@@ -39,7 +39,7 @@ class StockOptimizer(DifferentiableOptimizer):
         return self._rule
 
     def _settings_of(self, group: dict[str, Any]) -> dict[str, Any]:
-        settings = {}
+        settings: dict[str, Any] = {}
         for name in ("lr", "maximize", *self._settings.split()):
             if name in _PAIRS:
                 settings.update(zip(_PAIRS[name], group[name], strict=True))

@@ -16,16 +16,19 @@ Result = TypeVar("Result")
 
 
 class _Deposits:
-    """Gradients that wait to enter PyTorch's graph, by the ids of the tensors where they will."""
+    """Gradients that wait to enter PyTorch's graph, by the places where they will."""
 
     def __init__(self) -> None:
-        self.grads: dict[int, tuple[torch.Tensor, Value]] = {}
+        self.grads: dict[object, tuple[torch.Tensor, Value]] = {}
         self.retains_graph = False
 
     def add(self, start: torch.Tensor, grad: Value, retains_graph: bool) -> None:
-        if id(start) in self.grads:
-            grad = C.add(self.grads[id(start)][1], grad)
-        self.grads[id(start)] = start, grad
+        """`start` is a leaf, or one of the anchors that a tensor gets for each of its uses."""
+        place = id(start) if start.grad_fn is None else start.grad_fn.next_functions[0]
+        if place in self.grads:
+            start, earlier = self.grads[place]
+            grad = C.add(earlier, grad)
+        self.grads[place] = start, grad
         self.retains_graph |= retains_graph
 
     def take_over(self, other: "_Deposits") -> None:

@@ -20,7 +20,7 @@ class _Surroundings:
     """What Python holds of the state before a step. It shares what the `earlier` step's has."""
 
     def __init__(self, unroll: "_Unroll", earlier: "_Surroundings | None") -> None:
-        self.replay = Replay(earlier.replay if earlier else None)
+        self.replay: Replay = Replay(earlier.replay if earlier else None)
         self.modes = [module.training for module in unroll.modules]
         self.buffers = [plain(table[name]).detach().clone() for table, name in unroll.buffers]
         self.groups = [group | {"params": None} for group in unroll.diffopt.param_groups]

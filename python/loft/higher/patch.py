@@ -211,7 +211,9 @@ class _Copier:
             return self.copies[id(module)]
         if isinstance(module, torch.jit.ScriptModule):
             raise TypeError("loft does not support TorchScript modules: pass the Python one")
-        copy = self.copies[id(module)] = object.__new__(_functional_class(type(module)))
+        original: Any = type(module)
+        copy: Any = object.__new__(_functional_class(original))
+        self.copies[id(module)] = copy
         own = vars(copy)
         own.update(vars(module), _weights=self.weights, _compiled_call_impl=None)
         own.update({name: own[name].copy() for name in _TABLES if name in own})

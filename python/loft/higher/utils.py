@@ -1,11 +1,11 @@
 """Helpers for parameters and for nested settings."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
-Device = torch.device | str | int | None
+Device: TypeAlias = torch.device | str | int | None
 
 
 def _recursive_map(target: Any, map_fn: Callable[[Any], Any]) -> Any:
