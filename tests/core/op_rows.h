@@ -83,7 +83,7 @@ ROW(conv2d_odd, loft_conv2d(x, y, LOFT_NONE,
 ROW(max_pool2d, loft_max_pool2d(x, 3, WINDOW(.stride = 2, .pad = 1)))
 ROW(avg_pool2d, loft_avg_pool2d(x, 3, WINDOW(.stride = 2, .pad = 1)))
 ROW(batch_norm, loft_batch_norm(x, y, z, 1e-5))
-ROW(batch_norm_plain, loft_batch_norm(x, LOFT_NONE, LOFT_NONE, 1e-5))
+ROW(batch_norm_plain, loft_batch_norm_measuring(x, LOFT_NONE, LOFT_NONE, 1e-5, (loft_tensor[2]){0}))
 ROW(cross_entropy, loft_cross_entropy(x, y))
 ROW(cross_entropy_each, loft_cross_entropy_each(x, y))
 ROW(cross_entropy_with,

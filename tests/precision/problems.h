@@ -82,7 +82,8 @@ PROBLEM(clip_norm, "xxx", loft_params_at(loft_params_clip_norm(table_of_three(x)
 
 PROBLEM(batch_norm, "xxxxoo", loft_batch_norm(PACK(x, 4, 1), PACK(x + 4, 1), PACK(x + 5, 1), 1e-5),
         plus(times(standardised(x, 4, 1e-5), x[4]), x[5]))
-PROBLEM(batch_norm_without_eps, "xxxx", loft_batch_norm(PACK(x, 4, 1), LOFT_NONE, LOFT_NONE, 0),
+PROBLEM(batch_norm_without_eps, "xxxx",
+        loft_batch_norm_measuring(PACK(x, 4, 1), LOFT_NONE, LOFT_NONE, 0, (loft_tensor[2]){0}),
         standardised(x, 4, 0))
 PROBLEM(layer_norm, "xxxx", loft_forward(loft_nn_layer_norm(4, NULL), PACK(x, 1, 4)),
         standardised(x, 4, 1e-5))

@@ -100,11 +100,23 @@ START_TEST(every_permutation_is_as_likely) {
 }
 END_TEST
 
+START_TEST(a_batch_norm_gives_its_statistics) {
+    LOFT_SCOPE(scope);
+    loft_tensor x = loft_parameter(loft_reshape(VECTOR(1, -2, 3, 4), LOFT_DIMS(2, 2))), stats[2];
+    loft_batch_norm_measuring(x, LOFT_NONE, LOFT_NONE, 0.5, stats);
+    EXPECT_VALUES(stats[0], 1e-14, 2, 1);
+    EXPECT_VALUES(stats[1], 1e-14, 1, 9);
+    ck_assert(!loft_requires_grad(stats[0]) && !loft_requires_grad(stats[1]));
+    EXPECT_ERROR(loft_batch_norm_measuring(x, LOFT_NONE, LOFT_NONE, 0.5, NULL), ARGUMENT, "null");
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_wrong_shape_names_both_shapes);
     tcase_add_test(tests, wrong_types_indices_and_sizes_are_named);
     tcase_add_test(tests, empty_tensors_pass_through_ops);
     tcase_add_test(tests, a_tensor_prints_in_logical_order);
+    tcase_add_test(tests, a_batch_norm_gives_its_statistics);
     tcase_add_test(tests, draws_have_their_laws);
     tcase_add_test(tests, every_permutation_is_as_likely);
 }

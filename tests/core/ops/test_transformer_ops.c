@@ -38,7 +38,8 @@ static loft_tensor head(const loft_tensor *in, int count, void *user) {
 }
 
 static loft_tensor column_major_head(const loft_tensor *in, int count, void *user) {
-    return head((loft_tensor[]){in[0], loft_transpose(in[1], 0, 1)}, count, user);
+    (void)count;
+    return head((loft_tensor[]){in[0], loft_transpose(in[1], 0, 1)}, 2, user);
 }
 
 static const struct problem {
