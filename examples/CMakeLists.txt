@@ -42,3 +42,6 @@ foreach(example schedule clean distill)
   target_link_libraries(loft-${example} PRIVATE example_common)
 endforeach()
 target_link_libraries(loft-distill PRIVATE PkgConfig::PNG)
+
+add_executable(loft-sources sources/main.c sources/texts.c)
+target_link_libraries(loft-sources PRIVATE example_common)

@@ -29,6 +29,7 @@ static const struct {
     {"loft-bench --replay --dump f --memory --peak --dtype", "f32 f64"},
     {"loft-oracle --device cpu --lanes 1 --states 1 --dtype", "f32 f64"},
     /* since 0.1 */
+    {"loft-sources --out o --quick --iterations 1 --steps 1 --seed 1 --threads 1"},
     {"loft-reweight --lr 1"},
     {"loft-reweight --clean c --test-data t --label l --encoding e --exact-labels --skip-bad"},
     {"loft-reweight --allow-mismatch --size 1 --encoder e --folds 2 --load m --query q"},
