@@ -49,6 +49,6 @@ foreach(path own cudnn im2col)
 endforeach()
 foreach(test core_ops core_corner_cases core_params nn_optim nn_fusion nn_layer_options nn_modules meta_context meta_memory meta_scenarios meta_tasks
              meta_recompute meta_unroll meta_unroll_errors meta_implicit meta_algorithms precision_ops
-             precision_rules precision_edges)
+             precision_rules precision_edges nn_taps nn_editing nn_language data_pretrained)
   loft_test_on_stand_in(${test} "")
 endforeach()

@@ -4,7 +4,6 @@
 #include "nn/layers/layer.h"
 #include "nn/module/forward.h"
 
-#include "loft/device.h"
 #include "loft/losses.h"
 #include "loft/scope.h"
 #include "loft/tensor.h"
@@ -57,6 +56,7 @@ loft_tensor loft_next_tokens(loft_tensor tokens, loft_tensor mask) {
 }
 
 loft_tensor lf_positions(loft_call *trunk, const loft_language_options *options) {
+    LF_ENTER_AS("loft_forward");
     loft_tensor tokens = loft_call_input(trunk, LF_TOKENS), mask = loft_call_input(trunk, LF_MASK);
     if (!check_tokens(tokens, mask))
         return LOFT_NONE;
@@ -153,6 +153,7 @@ static bool can_fuse(const lf_module *head) {
 }
 
 static loft_tensor run_model(loft_call *call, void *user) {
+    LF_ENTER_AS("loft_forward");
     const decoder *d = user;
     loft_tensor inputs[] = {loft_call_input(call, LF_TOKENS), loft_call_input(call, LF_MASK)};
     loft_tensor targets = loft_call_input(call, TARGETS);
@@ -166,12 +167,10 @@ static loft_tensor run_model(loft_call *call, void *user) {
         return loft_linear_cross_entropy_each(x, loft_call_get(call, "lm_head.weight"),
                                               lf_call_get_optional(call, "lm_head.bias"), targets,
                                               LOFT_NO_TARGET);
-    loft_tensor logits = loft_call_child(call, "lm_head", x), list = loft_flatten(targets, 0);
-    loft_tensor has_none = loft_equal(list, lf_scalar_like(list, LOFT_NO_TARGET));
-    loft_tensor each =
-        loft_cross_entropy_each(loft_reshape(logits, LOFT_DIMS(-1, loft_size(logits, -1))),
-                                loft_where(has_none, lf_scalar_like(list, 0), list));
-    return loft_reshape(loft_where(has_none, lf_scalar_like(each, 0), each), loft_shape(targets));
+    return loft_cross_entropy_with(loft_call_child(call, "lm_head", x), targets,
+                                   LOFT_OPTIONS(loft_cross_entropy_options, .each = true,
+                                                .has_ignored_label = true,
+                                                .ignored_label = LOFT_NO_TARGET));
 }
 
 bool lf_settle_options(loft_language_options *o) {

@@ -1,9 +1,7 @@
 #include "nn/language/parts.h"
 
-#include "core/ops/ops.h"
 #include "nn/layers/layer.h"
 
-#include "loft/ops.h"
 #include "loft/tensor.h"
 
 static lf_text name_at(const lf_site *site, const char *name, const char *ending) {
@@ -92,21 +90,13 @@ void lf_add_norm(const lf_site *site, const char *name, loft_module norm) {
 
 typedef struct embedding {
     double spread;
-    const char *what; /* its indices are, for messages */
-    bool has_padding;
-    int64_t padding;
+    int64_t padding_row;
+    const char *noun;
 } embedding;
 
 static loft_tensor run_embedding(loft_call *call, void *user) {
     const embedding *e = user;
-    loft_tensor indices = loft_call_input(call, 0), list = loft_flatten(indices, 0);
-    loft_tensor rows = loft_index_select(loft_call_get(call, "weight"), 0, list);
-    if (e->has_padding) {
-        loft_tensor is_padding = loft_equal(list, lf_scalar_like(list, (double)e->padding));
-        rows = loft_where(loft_unsqueeze(is_padding, 1), loft_detach(rows), rows);
-    }
-    return loft_reshape(
-        rows, LOFT_DIMS(loft_size(indices, 0), loft_size(indices, 1), loft_size(rows, 1)));
+    return lf_embed(call, e->padding_row, e->noun);
 }
 
 static loft_tensor add_embedding(const lf_site *site, const char *name, int64_t count,
@@ -119,14 +109,15 @@ static loft_tensor add_embedding(const lf_site *site, const char *name, int64_t 
 }
 
 void lf_add_positions(const lf_site *site, const char *name) {
-    add_embedding(site, name, site->options->context, (embedding){LF_WEIGHT_SPREAD, "position"});
+    add_embedding(site, name, site->options->context,
+                  (embedding){LF_WEIGHT_SPREAD, LF_NO_PADDING, "position"});
 }
 
 loft_tensor lf_add_tokens(const lf_site *site, const char *name) {
     const loft_language_options *o = site->options;
-    return add_embedding(
-        site, name, o->vocabulary,
-        (embedding){LF_WEIGHT_SPREAD, "token", o->has_padding_token, o->padding_token});
+    int64_t padding_row = o->has_padding_token ? o->padding_token : LF_NO_PADDING;
+    return add_embedding(site, name, o->vocabulary,
+                         (embedding){LF_WEIGHT_SPREAD, padding_row, "token"});
 }
 
 /* Its weight lies as an embedding's does, so a given one needs no copy. */

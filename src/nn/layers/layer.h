@@ -28,6 +28,11 @@ bool lf_check_probability(double p);
 loft_tensor lf_init_within_bound(const char *name, loft_tensor present, loft_key key,
                                  void *settings);
 
+#define LF_NO_PADDING (-1)
+
+/* An embedding's forward. An error calls an index by `noun`, unless that is null. */
+loft_tensor lf_embed(loft_call *call, int64_t padding_row, const char *noun);
+
 /* A linear layer whose bias starts at zero. */
 loft_module lf_linear_with_zero_bias(int64_t in, int64_t out, bool no_bias);
 

@@ -10,6 +10,7 @@
 
 #include "loft/device.h"
 #include "loft/layers.h"
+#include "loft/recompute.h"
 
 #include <math.h>
 
@@ -21,6 +22,7 @@ typedef struct adapter {
 } adapter;
 
 static loft_tensor run_adapted(loft_call *call, void *user) {
+    LF_ENTER_AS("loft_forward");
     adapter *a = user;
     loft_tensor x = loft_call_dropout(call, loft_call_input(call, 0), a->dropout);
     loft_tensor change = loft_call_child(call, "lora_B", loft_call_child(call, "lora_A", x));
@@ -47,6 +49,7 @@ static lf_module *new_adapted(const lf_module *base, int64_t rank, adapter setti
     loft_module_add_child(layer, "lora_B", new_factor(rank, out, 0, weight));
     loft_module_init(layer, key); /* before it has the old weights */
     loft_module_set_training(layer, lf_is_training(base));
+    loft_module_set_recompute(layer, NULL, base->recomputes);
     lf_module *adapted = lf_use_module(layer);
     for (size_t i = 0; adapted && i < base->members.count; i++)
         lf_module_put(adapted, base->members.items[i]);
@@ -57,7 +60,8 @@ static lf_module *new_adapted(const lf_module *base, int64_t rank, adapter setti
 static void list_linears(lf_table *linears, const lf_module *module, const char *prefix) {
     for (size_t i = 0; i < module->members.count && !lf_status(); i++) {
         const lf_member *member = &module->members.items[i];
-        char *path = member->child ? lf_string_concat(prefix, *prefix ? "." : "", member->name) : NULL;
+        char *path =
+            member->child ? lf_string_concat(prefix, *prefix ? "." : "", member->name) : NULL;
         if (path && lf_is_linear(member->child))
             lf_table_add(linears, path,
                          (lf_ref){.node = lf_module_find(member->child, "weight")->variable});

@@ -36,8 +36,12 @@ static void expect_entries(loft_params got, loft_params want, double tolerance) 
 }
 
 static const struct {
-    const char *name;
-} models[] = {{"gpt2"}, {"gpt2-trunk"}, {"llama"}, {"llama3"}, {"llama-linear"}};
+    const char *name, *recomputed;
+} models[] = {{"gpt2"},
+              {"gpt2-trunk", "transformer.h.*"},
+              {"llama", "model.layers.*"},
+              {"llama3"},
+              {"llama-linear"}};
 
 ROW_TEST(a_model_gives_the_answers_of_transformers, models) {
     LOFT_SCOPE(scope);
@@ -45,6 +49,8 @@ ROW_TEST(a_model_gives_the_answers_of_transformers, models) {
     expect_logits(loft_pretrained_load(folder.text, NULL), row->name, 1e-5);
     loft_module model = loft_pretrained_load(folder.text, IN_FLOAT64);
     loft_module_init(model, loft_key_from(1)); /* which only seeds dropout */
+    if (row->recomputed)
+        loft_module_set_recompute(model, row->recomputed, true);
     expect_logits(model, row->name, 1e-12);
 
     loft_params want = answers_of(row->name);

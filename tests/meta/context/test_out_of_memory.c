@@ -136,6 +136,33 @@ static void algorithms(const world *w) {
                     x, w->y, x, w->y);
 }
 
+static loft_tensor give_gain(const char *name, void *user) {
+    (void)user;
+    bool is_vector = strstr(name, "norm") != NULL;
+    return loft_full(LOFT_F32, is_vector ? LOFT_DIMS(2) : LOFT_DIMS(2, 2), 1);
+}
+
+static loft_tensor keep_and_release(loft_tensor input, loft_tensor output, void *user) {
+    (void)input, (void)user;
+    loft_release(loft_keep(output));
+    loft_release(loft_params_keep(table_of_one("output", output)));
+    return LOFT_NONE;
+}
+
+/* Given weights, LoRA, a replacement, taps, and keeping in a hook. */
+static void language_model(const world *w) {
+    (void)w;
+    loft_module model = loft_model_llama(
+        LOFT_OPTIONS(loft_language_options, 2, 2, 2, 1, 1, 2, .weight = give_gain));
+    loft_lora(model, "*.q_proj|lm_head", 1, NULL);
+    loft_module_replace(model, "model.layers.0.mlp", loft_nn_tanh());
+    loft_on_forward(loft_module_child(model, "model.norm"), keep_and_release, NULL);
+    loft_tensor tokens = loft_unsqueeze(loft_arange(2), 0);
+    loft_forward_with(
+        model, (loft_tensor[]){tokens, tokens, loft_next_tokens(tokens, tokens)}, 3,
+        LOFT_OPTIONS(loft_forward_options, .tap = "*.mlp", .taps = &(loft_params){0}));
+}
+
 /* All that a failed step must leave as it was, as one vector. */
 static loft_tensor fingerprint(const world *w) {
     loft_params all = loft_params_merge(loft_module_state(w->model), loft_optim_state(w->outer));
@@ -179,6 +206,7 @@ static const struct {
                 {"a long unroll, once", long_unroll, false},
                 {"attribution, once", attribution, false},
                 {"recomputed blocks, once", recomputed, false},
+                {"a language model, once", language_model, false},
                 {"algorithms, once", algorithms, false}};
 
 ROW_TEST(every_allocation_can_fail, failures) {

@@ -231,6 +231,25 @@ ROW_TEST(a_loss_on_what_a_forward_has_kept_is_refused, keepings) {
 }
 END_TEST
 
+static loft_tensor keep_once(loft_call *call, void *kept) {
+    loft_tensor x = loft_call_input(call, 0);
+    if (!((loft_tensor *)kept)->id)
+        *(loft_tensor *)kept = loft_keep(loft_square(x));
+    return loft_exp(x);
+}
+
+START_TEST(so_is_one_on_what_a_recomputed_forward_has_kept) {
+    LOFT_SCOPE(scope);
+    loft_tensor kept = LOFT_NONE, x = loft_parameter(scalar(1));
+    loft_module own =
+        loft_module_new(LOFT_OPTIONS(loft_module_def, .forward = keep_once, .user = &kept));
+    loft_module_set_recompute(own, NULL, true);
+    loft_tensor y = loft_forward(own, x);
+    EXPECT_ERROR(loft_grad(loft_add(y, kept), x), GRADIENT, "kept in a module's forward or hook");
+    loft_release(kept);
+}
+END_TEST
+
 void add_tests(TCase *tests) {
     ADD_ROWS(tests, a_tap_takes_what_its_pattern_names);
     tcase_add_test(tests, a_tap_that_finds_nothing_fails);
@@ -239,4 +258,5 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, a_tapped_tensor_is_not_fused_away);
     tcase_add_test(tests, an_extra_output_needs_a_name_of_its_own);
     ADD_ROWS(tests, a_loss_on_what_a_forward_has_kept_is_refused);
+    tcase_add_test(tests, so_is_one_on_what_a_recomputed_forward_has_kept);
 }
