@@ -66,6 +66,9 @@ def main() -> None:
         parser.error("--length must be at least 1")
     if args.tokens == args.mask or {args.tokens.suffix, args.mask.suffix} != {".npy"}:
         parser.error("the tokens and the mask need two names that end in .npy")
+    for path in args.tokens, args.mask:
+        if not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent}")
     try:
         convert(args)
     except (OSError, ValueError) as error:

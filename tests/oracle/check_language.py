@@ -32,25 +32,37 @@ def relative_error(got, want, names):
     return ((got - want).abs().max() / want.abs().max()).item()
 
 
+def loading_results(form, got, logits):
+    return [
+        (f"logits {form}, largest difference", (got["logits"] - logits).abs().max().item(), 1e-3),
+        (f"peak of loading {form}, over the size", (got["peak"] / got["size"]).item(), 1.15),
+    ]
+
+
 def check(program, folder, work):
     (work / "text.txt").write_text(TEXT)
     arrays = [work / "tokens.npy", work / "mask.npy"]
     tokenise = [sys.executable, TOKENISE, folder, work / "text.txt", *arrays]
     subprocess.run([*tokenise, "--lines", "--length", "16"], check=True, stdout=subprocess.DEVNULL)
     tokens, mask = (torch.from_numpy(np.load(path)) for path in arrays)
+    model = load(folder, torch.float32)
     with torch.no_grad():
-        logits = logits_of(load(folder, torch.float32), tokens, mask)
+        logits = logits_of(model, tokens, mask)
+    model.save_pretrained(work / "shards", max_shard_size=model.get_memory_footprint() // 4)
+    shards = len(list((work / "shards").glob("model-*.safetensors")))
+    del model
     want = lora_answers(load(folder, torch.float64), tokens, mask)
     save_file(want, work / "want")
 
-    subprocess.run([program, folder, *arrays, work / "want", work / "got"], check=True)
-    got = load_file(work / "got")
+    subprocess.run([program, folder, *arrays, work / "got", work / "want"], check=True)
+    subprocess.run([program, work / "shards", *arrays, work / "sharded"], check=True)
+    got, sharded = load_file(work / "got"), load_file(work / "sharded")
     adapters = [name for name in want if name.startswith("meta/") and "lora" in name]
     results = [
-        ("logits, largest difference", (got["logits"] - logits).abs().max().item(), 1e-3),
+        *loading_results("as published", got, logits),
+        *loading_results(f"in {shards} shards", sharded, logits),
         ("meta-gradient of the tokens' weights", relative_error(got, want, ["meta/weights"]), 1e-6),
         ("meta-gradient of the adapters", relative_error(got, want, adapters), 1e-6),
-        ("loading's peak over the model's size", (got["peak"] / got["size"]).item(), 1.15),
     ]
     for what, figure, limit in results:
         print(f"  {what}: {figure:.3g} (at most {limit:g})")

@@ -1,4 +1,4 @@
-/* loft-language-oracle FOLDER TOKENS MASK ANSWERS OUT: loft's side of check_language.py. */
+/* loft's side of check_language.py. Without ANSWERS it leaves out the meta-gradient. */
 #include "loft/data.h"
 #include "loft/pretrained.h"
 #include "oracle/language_problem.h"
@@ -33,17 +33,20 @@ static loft_params results_in_float32(const char *folder, loft_tensor tokens, lo
 }
 
 int main(int argc, char **argv) {
-    if (argc != 6) {
-        fputs("usage: loft-language-oracle FOLDER TOKENS MASK ANSWERS OUT\n", stderr);
+    if (argc != 5 && argc != 6) {
+        fputs("usage: loft-language-oracle FOLDER TOKENS MASK OUT [ANSWERS]\n", stderr);
         return 2;
     }
     LOFT_SCOPE(program);
     loft_tensor tokens = loft_npy_load(argv[2]), mask = loft_npy_load(argv[3]);
     loft_params results = results_in_float32(argv[1], tokens, mask);
-    loft_module model =
-        loft_pretrained_load(argv[1], LOFT_OPTIONS(loft_pretrained_options, .dtype = LOFT_F64));
-    loft_params grads = lora_meta_gradients(model, tokens, mask, loft_safetensors_load(argv[4]));
+    if (argc == 6) {
+        loft_module model =
+            loft_pretrained_load(argv[1], LOFT_OPTIONS(loft_pretrained_options, .dtype = LOFT_F64));
+        results = loft_params_merge(
+            results, lora_meta_gradients(model, tokens, mask, loft_safetensors_load(argv[5])));
+    }
     if (!loft_error_status())
-        loft_safetensors_save(argv[5], loft_params_merge(results, grads), NULL);
+        loft_safetensors_save(argv[4], results, NULL);
     return loft_error_status() != LOFT_OK;
 }
