@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch._C import DisableTorchFunctionSubclass
 
-from loft import _autograd
+from loft import _autograd, _user_functions  # noqa: F401
 from loft._foreign import in_torch
 from loft._library import Error, state
 from loft._place import Block, Layout, gather, take
@@ -331,22 +331,9 @@ def _torch_function(cls: type, func: Any, types: Any, args: Any = (), kwargs: An
         state.owner = outer
 
 
-# Two things pass both of those by, so they are changed for every tensor.
+# This passes both of those by, so it is changed for every tensor.
 
-_FunctionBase: Any = torch.autograd.function._SingleLevelFunction
 _data: Any = torch._C.TensorBase.data
-
-
-def _apply_function(cls: Any, *args: Any, **kwargs: Any) -> Any:
-    """A user's autograd.Function must get ordinary tensors, or its backward would be left out."""
-    apply = super(_FunctionBase, cls).apply
-    if FastTensor in map(type, args):
-        return in_torch(cls.__name__, apply, args, kwargs)
-    in_forward, state.in_forward = state.in_forward, False
-    try:
-        return apply(*args, **kwargs)
-    finally:
-        state.in_forward = in_forward
 
 
 def _set_data(tensor: torch.Tensor, elements: torch.Tensor) -> None:
@@ -357,7 +344,6 @@ def _set_data(tensor: torch.Tensor, elements: torch.Tensor) -> None:
 for _holder, _name, _replacement in (
     (FastTensor, "__torch_function__", classmethod(_torch_function)),
     (FastTensor, "__torch_dispatch__", classmethod(_torch_dispatch)),
-    (_FunctionBase, "apply", classmethod(_apply_function)),
     (torch.Tensor, "data", property(_data.__get__, _set_data)),
 ):
     setattr(_holder, _name, _replacement)

@@ -1,5 +1,7 @@
 """An op that loft lacks runs in PyTorch, and says so."""
 
+import subprocess
+import sys
 import warnings
 
 import loft.higher
@@ -38,3 +40,31 @@ def test_it_is_exact_at_the_fourth_order(float64):
 
     x = torch.tensor([0.3, -0.7], requires_grad=True)
     torch.testing.assert_close(derivatives(fast_copy(x)), derivatives(x), rtol=1e-12, atol=1e-12)
+
+
+ALIASED = """
+import torch
+
+class Reverse(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x)
+    backward = staticmethod(lambda ctx, grad: -grad)
+
+reverse = Reverse.apply
+import loft.higher
+
+x = loft.higher.monkeypatch(torch.nn.PReLU()).weight
+print(torch.autograd.grad(Reverse.apply(x), x)[0].item())
+try:
+    print(torch.autograd.grad(reverse(x) + 2 * x, x)[0].item())
+except loft.Error as error:
+    print(error)
+"""
+
+
+def test_a_function_that_was_named_before_the_import_never_loses_its_backward():
+    run = subprocess.run(
+        [sys.executable, "-c", ALIASED], capture_output=True, text=True, check=True
+    )
+    by_class, by_name = run.stdout.splitlines()
+    assert by_class == "-1.0"
+    assert by_name == "1.0" or by_name.endswith("import loft.higher before __main__")

@@ -28,6 +28,13 @@ def run(script):
     return {keystr(path): leaf for path, leaf in leaves}, names
 
 
+@pytest.fixture(autouse=True, scope="module")
+def quick_collections():
+    """A collection that visits all of PyTorch's objects takes longer than most scripts."""
+    yield
+    gc.unfreeze()
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
 def test_same_results_as_higher(script, float64, no_fallback, monkeypatch):
@@ -38,6 +45,7 @@ def test_same_results_as_higher(script, float64, no_fallback, monkeypatch):
     tolerance = names.get("TOLERANCE", 1e-9)
 
     gc.collect()
+    gc.freeze()
     before = loft.live_bytes()
     monkeypatch.setitem(sys.modules, "higher", loft.higher)
     loft.higher.allow_fallback(names.get("FALLS_BACK", False))

@@ -113,6 +113,8 @@ def assert_same(actual, expected, tolerance):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("line", LINES)
 def test_matches_pytorch_to_the_second_order(line, float64, no_fallback):
+    if (since := line.partition("# since PyTorch ")[2]) and torch.__version__ < since:
+        pytest.skip(f"it needs PyTorch {since}")
     tolerance = 1e-5 if "float32" in line else 1e-9
     case = Case(line)
     fcase = loft.higher.monkeypatch(case)
@@ -157,6 +159,7 @@ def test_every_layer_and_function_is_swept():
     # whose derivatives fail in PyTorch.
     others = r"torch_function|dispatch|assert_|Module|Parameter|Container|Sequential|Base$"
     others += r"|Lazy|_with_indices|_mm$|native_channel_shuffle|CrossMapLRN2d"
+    others += r"|Options$|quantize_tensor|scaled_addmm"
     assert {name for name in (functions | layers) - swept if not re.search(others, name)} == set()
 
 
