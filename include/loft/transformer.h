@@ -2,7 +2,7 @@
  *
  * Each is fused: up to the second derivative, its graph saves only its inputs. Higher derivatives
  * are composed of plain ops, which give the same values but save all that lies between. So are
- * attention and the norms on a GPU, and all of them under LOFT_NO_FUSION. */
+ * all of them under LOFT_NO_FUSION. */
 #ifndef LOFT_TRANSFORMER_H
 #define LOFT_TRANSFORMER_H
 

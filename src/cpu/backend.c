@@ -48,6 +48,7 @@ static lf_cpu_kernel *const reference_kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_ROW_NORM] = lf_reference_row_norm,
     [LF_KERNEL_ROW_NORM_GRAD] = lf_reference_row_norm_grad,
     [LF_KERNEL_ROW_NORM_GRAD2] = lf_reference_row_norm_grad2,
+    [LF_KERNEL_ROTARY] = lf_reference_rotary,
     [LF_KERNEL_ATTEND] = lf_reference_attend,
     [LF_KERNEL_ATTEND_GRAD] = lf_reference_attend,
     [LF_KERNEL_ATTEND_GRAD2] = lf_reference_attend,
@@ -130,7 +131,7 @@ static lf_cpu_kernel *find_tuned(const lf_instruction_set *set, const lf_launch 
 
 static bool loops_over_lanes(lf_kernel kernel) {
     return kernel == LF_KERNEL_MAP || kernel == LF_KERNEL_SUM || kernel == LF_KERNEL_LENGTH ||
-           kernel == LF_KERNEL_MATMUL;
+           kernel == LF_KERNEL_MATMUL || kernel == LF_KERNEL_ROTARY;
 }
 
 static loft_status run_lane(lf_cpu_kernel *tuned, const lf_launch *launch) {

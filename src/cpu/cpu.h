@@ -1,12 +1,12 @@
 /* The CPU back end's kernels. core/backend/backend.h specifies what each computes.
  *
  * A reference kernel is plain C for every case. A tuned kernel can decline a launch, which then
- * goes to the reference. Both see one lane at a time, except the tuned MAP, SUM, LENGTH and MATMUL,
- * which take or decline all lanes at once, and both kernels of PROGRAM. */
+ * goes to the reference. Both see one lane at a time, except the tuned MAP, SUM, LENGTH, MATMUL
+ * and ROTARY, which take or decline all lanes at once, and both kernels of PROGRAM. */
 #ifndef LF_CPU_H
 #define LF_CPU_H
 
-#include "core/backend/backend.h"
+#include "core/backend/rows.h"
 
 /* Returned by a tuned kernel that has left its inputs as they were. */
 #define LF_DECLINED LOFT_ERROR_ARGUMENT
@@ -51,23 +51,6 @@ static inline int64_t lf_matrix_offset(const lf_array *array, int64_t matrix) {
         matrix /= array->shape[axis];
     }
     return offset;
-}
-
-/* The sizes of a launch of attention. `groups` counts the matrices of K, each with `sharers` of Q.
- */
-typedef struct lf_attend_sizes {
-    int64_t groups, sharers, L, S, D, E;
-} lf_attend_sizes;
-
-static inline lf_attend_sizes lf_attend_sizes_of(const lf_launch *launch) {
-    const lf_array *Q = launch->in[LF_ATTEND_Q], *V = launch->in[LF_ATTEND_V];
-    int last = Q->rank - 1;
-    return (lf_attend_sizes){.groups = lf_array_count(V) / (V->shape[last - 1] * V->shape[last]),
-                             .sharers = Q->shape[last - 2] / V->shape[last - 2],
-                             .L = Q->shape[last - 1],
-                             .S = V->shape[last - 1],
-                             .D = Q->shape[last],
-                             .E = V->shape[last]};
 }
 
 static inline bool lf_is_float(const lf_array *array) {

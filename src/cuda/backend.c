@@ -122,6 +122,13 @@ static lf_gpu_kernel *const kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_SOLVE] = lf_gpu_solve,
     [LF_KERNEL_SAMPLE] = lf_gpu_sample,
     [LF_KERNEL_UNSAMPLE] = lf_gpu_sample,
+    [LF_KERNEL_ROW_NORM] = lf_gpu_row_norm,
+    [LF_KERNEL_ROW_NORM_GRAD] = lf_gpu_row_norm,
+    [LF_KERNEL_ROW_NORM_GRAD2] = lf_gpu_row_norm,
+    [LF_KERNEL_ROTARY] = lf_gpu_rotary,
+    [LF_KERNEL_ATTEND] = lf_gpu_attend,
+    [LF_KERNEL_ATTEND_GRAD] = lf_gpu_attend,
+    [LF_KERNEL_ATTEND_GRAD2] = lf_gpu_attend,
 };
 
 static loft_status run(lf_backend *self, const lf_launch *launch) {

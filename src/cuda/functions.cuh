@@ -3,6 +3,7 @@
 #define LF_CUDA_FUNCTIONS_CUH
 
 #include "core/backend/scalar.h"
+#include "cuda/gelu.cuh"
 #include "cuda/packs.cuh"
 
 #include <type_traits>
@@ -121,13 +122,12 @@ struct analysis {
         case LF_MAP_SOFTPLUS:
             return (x > 0 ? x : 0) + log1p(exp(-fabs(x)));
         case LF_MAP_GELU:
-            return (T)lf_gelu(x, (int)a);
         case LF_MAP_GELU_SLOPE:
-            return (T)(x * lf_gelu(y, (int)a));
+            return (map == LF_MAP_GELU ? 1 : x) * gelu(map == LF_MAP_GELU ? x : y, (int)a);
         case LF_MAP_TANH_GELU:
-            return (T)lf_tanh_gelu(x, 0);
+            return tanh_gelu(x, 0);
         case LF_MAP_TANH_GELU_SLOPE:
-            return (T)(x * lf_tanh_gelu(y, (int)a));
+            return x * tanh_gelu(y, (int)a);
         case LF_MAP_ONE_MINUS_POWER:
             return (T)lf_one_less_power(x, a);
         case LF_MAP_WEIGH:

@@ -109,7 +109,8 @@ bool lf_gpu_may(lf_gpu *gpu, const char *what);
 typedef void lf_gpu_kernel(lf_gpu *gpu, const lf_launch *launch);
 lf_gpu_kernel lf_gpu_program, lf_gpu_map, lf_gpu_random, lf_gpu_reduce, lf_gpu_cumsum, lf_gpu_index,
     lf_gpu_softmax, lf_gpu_cross_entropy, lf_gpu_pool, lf_gpu_norm, lf_gpu_matmul, lf_gpu_conv,
-    lf_gpu_sort, lf_gpu_lu, lf_gpu_solve, lf_gpu_sample;
+    lf_gpu_sort, lf_gpu_lu, lf_gpu_solve, lf_gpu_sample, lf_gpu_row_norm, lf_gpu_rotary,
+    lf_gpu_attend;
 
 /* Broadcasts `from`, or zeros if it is null, unless that is the very memory of `to`. */
 void lf_gpu_copy(lf_gpu *gpu, const lf_array *from, const lf_array *to, int lanes);

@@ -26,10 +26,11 @@ __global__ void __launch_bounds__(THREADS, 1) dense_kernel(const arguments f, ui
         f.out[at] = arithmetic::of(Map, f.in[0][at], f.in[1][at], f.in[2][at], f.a, f.b);
 }
 
-/* Rows of whole packs, in two further loops: enough for a bias over pixels, in lanes. */
+/* Rows of whole packs, in three further loops: enough for heads that are cut from a layer's rows.
+ */
 struct rows {
-    static constexpr int DEPTH = 3;
-    divisor packs, middle;
+    static constexpr int DEPTH = 4;
+    divisor packs, second, third;
     uint32_t count, strides[DEPTH][MOST_OPERANDS];
 };
 
@@ -38,10 +39,11 @@ __global__ void __launch_bounds__(THREADS, 1) rows_kernel(const arguments f, con
     uint32_t outer = blockIdx.x * THREADS + threadIdx.x;
     if (outer >= r.count)
         return;
-    uint32_t inner = split_off(outer, r.packs) * PACK, middle = split_off(outer, r.middle);
+    uint32_t inner = split_off(outer, r.packs) * PACK, second = split_off(outer, r.second),
+             third = split_off(outer, r.third);
     auto offset = [&](int array) {
-        return inner * r.strides[0][array] + middle * r.strides[1][array] +
-               outer * r.strides[2][array];
+        return inner * r.strides[0][array] + second * r.strides[1][array] +
+               third * r.strides[2][array] + outer * r.strides[3][array];
     };
     auto input = [&](int i) {
         if (r.strides[0][1 + i] != 0)
@@ -80,7 +82,7 @@ bool run_dense(lf_gpu *gpu, arguments f, int64_t count) {
 
 void run_rows(lf_gpu *gpu, const arguments &f, const nest &loops) {
     rows r = {loops.counts[0] / PACK, loops.depth > 1 ? loops.counts[1] : 1,
-              (uint32_t)(loops.count() / PACK)};
+              loops.depth > 2 ? loops.counts[2] : 1, (uint32_t)(loops.count() / PACK)};
     for (int i = 0; i < loops.depth; i++)
         for (int array = 0; array < MOST_OPERANDS; array++)
             r.strides[i][array] = (uint32_t)loops.strides[i][array];

@@ -43,12 +43,14 @@ endfunction()
 loft_test_on_stand_in(cpu_streams "" LOFT_POOL=0)
 loft_test_on_stand_in(cpu_streams _descending LOFT_SIM_ORDER=descending)
 loft_test_on_stand_in(cpu_sort_solve_sample "" LOFT_POOL=0)
+loft_test_on_stand_in(cpu_transformer "" LOFT_POOL=0)
 foreach(path own cudnn im2col)
   loft_test_on_stand_in(cpu_products _${path} LOFT_POOL=0 LOFT_CUDA_CONV=${path})
   loft_test_on_stand_in(core_ops _${path} LOFT_TEST_OPS=conv LOFT_CUDA_CONV=${path})
 endforeach()
 foreach(test core_ops core_corner_cases core_params nn_optim nn_fusion nn_layer_options nn_modules meta_context meta_memory meta_scenarios meta_tasks
              meta_recompute meta_unroll meta_unroll_errors meta_implicit meta_algorithms precision_ops
-             precision_rules precision_edges nn_taps nn_editing nn_language data_pretrained)
+             precision_rules precision_edges nn_taps nn_editing nn_language data_pretrained core_attention
+             core_transformer_ops)
   loft_test_on_stand_in(${test} "")
 endforeach()

@@ -133,6 +133,29 @@ START_TEST(the_variance_survives_a_large_mean_and_an_outlier) {
 }
 END_TEST
 
+/* Each width has a larger team, up to a whole block, and the last block has room for more. */
+START_TEST(softmaxes_of_long_rows_match_the_reference) {
+    for (int seed = 0; seed < 12; seed++) {
+        start_case(seed);
+        int lanes = 1 + seed % 2;
+        int64_t shape[] = {3, (3 << seed) - 1};
+        lf_array *x = new_array(seed % 3 ? LOFT_F32 : LOFT_F64, lanes, 2, shape, NULL), *out[3];
+        lf_array *labels = new_filled(LOFT_I64, 1, shape, (double[]){0, (double)shape[1] - 1, 1});
+        set_element(x, 2 * shape[1] - 1, 20);
+        set_element(x, 2 * shape[1], -INFINITY);
+        for (int i = 0; i < COUNT(out); i++)
+            out[i] = new_array(x->dtype, lanes, i < 2 ? 2 : 1, shape, NULL);
+        const lf_launch launches[] = {
+            {LF_KERNEL_SOFTMAX, lanes, NULL, {x}, {out[0], out[1]}},
+            {LF_KERNEL_CENTRE, lanes, NULL, {out[0], like(x)}, {out[1]}},
+            {LF_KERNEL_BALANCE, lanes, NULL, {out[0], like(x)}, {out[1]}},
+            {LF_KERNEL_CROSS_ENTROPY, lanes, NULL, {x, labels}, {out[2], out[0], out[1]}}};
+        for (int i = 0; i < COUNT(launches); i++)
+            check(&launches[i], 4);
+    }
+}
+END_TEST
+
 #define WINDOW(R, S, stride, pad, dilation, groups)                                                \
     { {R, S}, {stride, stride}, {pad, pad}, {dilation, dilation}, groups }
 
@@ -192,5 +215,6 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, maps_of_packs_match_the_reference);
     ADD_ROWS(tests, sums_of_packs_match_the_reference);
     tcase_add_test(tests, norms_of_packs_match_the_reference);
+    tcase_add_test(tests, softmaxes_of_long_rows_match_the_reference);
     tcase_add_test(tests, the_variance_survives_a_large_mean_and_an_outlier);
 }

@@ -365,7 +365,7 @@ typedef enum lf_kernel {
      * LOFT_ERROR_INDEX. */
     LF_KERNEL_CROSS_ENTROPY,
 
-    /* Layer or RMS norm over the last axis, on the CPU alone. The constants are attrs.row_norm, and
+    /* Layer or RMS norm over the last axis. The constants are attrs.row_norm, and
      * all arrays are dense in logical order. The letters are batch norm's, but <v> is the mean of a
      * row, and [v] the sum over the rows. Without centring, the mean of x and the term <v> of D(v)
      * count as 0. Neither a square nor a sum need fit the type. */
@@ -378,7 +378,12 @@ typedef enum lf_kernel {
      * T = <u D(G)>. */
     LF_KERNEL_ROW_NORM_GRAD2,
 
-    /* Attention, on the CPU alone. The constants are attrs.attend. No input is empty, and all
+    /* x [..., D], cosines, sines -> out: the halves a and b of each row become a cosines - b sines
+     * and b cosines + a sines. With attrs.transposes the sines change their sign. The tables are
+     * broadcast to [..., D / 2]. Any strides. */
+    LF_KERNEL_ROTARY,
+
+    /* Attention. The constants are attrs.attend. No input is empty, and all
      * arrays have any strides. Q is [..., H, L, D], K [..., H / n, S, D] and V [..., H / n, S, E],
      * where n heads in a row share theirs. The mask M and the bool `hidden` are [..., H, L or 1,
      * S]. For each head, with s the scale, * the elementwise product and centre as in

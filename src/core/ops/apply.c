@@ -226,8 +226,7 @@ static void run_checked(application *app, const loft_tensor *in, loft_tensor *ou
     bool derivable = op->vjp || op->vjp_all;
     if (!lf_is_recording() || !lf_is_float_type(app->call.out[0].dtype))
         app->tracked = 0;
-    if (op->composite && (lf_is_on(LOFT_SWITCH_NO_FUSION) || (app->tracked && !derivable) ||
-                          (op->is_cpu_only && app->device != 0))) {
+    if (op->composite && (lf_is_on(LOFT_SWITCH_NO_FUSION) || (app->tracked && !derivable))) {
         run_composite(app, in, out);
         return;
     }

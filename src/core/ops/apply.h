@@ -82,7 +82,6 @@ struct lf_op {
 
     /* A fused op's definition. It runs with fusion off, and to record an op with no derivative. */
     void (*composite)(const loft_tensor *in, const lf_op_call *call, loft_tensor *out);
-    bool is_cpu_only; /* any other device runs the composite too */
 
     /* For a leaf that stands for a graph that it has no edges to. It is asked before any pass that
      * meets the node, and refuses if that graph can hide a target. */

@@ -91,8 +91,7 @@ static const lf_op attend_op = {"attend",
                                 .kernel = LF_KERNEL_ATTEND,
                                 .vjp_all = attend_vjp,
                                 .needs = EACH_NEEDS(ALL_GRAD_INPUTS),
-                                .composite = lf_compose_attend,
-                                .is_cpu_only = true};
+                                .composite = lf_compose_attend};
 
 loft_tensor lf_attend(const loft_tensor *in, const lf_attrs *attrs) {
     if (loft_numel(in[LF_ATTEND_Q]) > 0 && loft_numel(in[LF_ATTEND_V]) > 0)

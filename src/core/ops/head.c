@@ -39,7 +39,9 @@ enum {
     ALL_GRAD_INPUTS = (1 << GRAD_INPUTS) - 1,
     /* The inputs that have a row for each label, and the outputs of the same numbers. */
     BY_ROW = IN(X) | IN(G) | IN(LABELS) | IN(DX),
-    SLICE_LOGITS = 1 << 19,
+    /* A slice's logits fit the CPU's cache, or are enough to keep a GPU busy. */
+    CPU_LOGITS = 1 << 19,
+    GPU_LOGITS = 1 << 24,
     FEWEST_ROWS = 128 /* of a slice, which reads all of W */
 };
 
@@ -136,7 +138,8 @@ static void compute_slice(const loft_tensor *in, const lf_op_call *call, int64_t
 }
 
 static void compute_in_slices(const loft_tensor *in, const lf_op_call *call, loft_tensor *out) {
-    int64_t N = call->in[X]->shape[0], rows = SLICE_LOGITS / call->in[W]->shape[0];
+    int64_t logits = call->in[X]->device == 0 ? CPU_LOGITS : GPU_LOGITS;
+    int64_t N = call->in[X]->shape[0], rows = logits / call->in[W]->shape[0];
     rows = rows > FEWEST_ROWS ? rows : FEWEST_ROWS;
     int count = N > 0 ? (int)((N - 1) / rows + 1) : 1;
     loft_tensor *of_x = LF_SCOPED_ARRAY(loft_tensor, count);

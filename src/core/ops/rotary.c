@@ -1,6 +1,5 @@
 /* Rotary positions. The op turns by the tables' angles or against them, and each is the other's
  * transpose. So with fixed tables it saves nothing of x's size, at any order. */
-#include "core/device/launch.h"
 #include "core/ops/ops.h"
 
 #include "loft/ops.h"
@@ -13,9 +12,9 @@ enum {
     SINES
 };
 
-/* The attribute: 1 to turn by the angles, and -1 against them. */
+/* 1 to turn by the angles, and -1 against them. */
 static double direction_of(const void *attrs) {
-    return *(const double *)attrs;
+    return lf_kernel_attrs(attrs)->transposes ? -1 : 1;
 }
 
 static bool rotary_shape(lf_op_call *call) {
@@ -29,34 +28,6 @@ static bool rotary_shape(lf_op_call *call) {
             return LF_REFUSE(SHAPE, "the table %s does not broadcast to %s, half of the input",
                              LF_SHAPE_TEXT(call->in[table]), lf_dims_text(half).text);
     call->out[0] = lf_desc_of(x);
-    return true;
-}
-
-static lf_array half_of_array(const lf_array *whole, int half) {
-    lf_array part = *whole;
-    int last = part.rank - 1;
-    part.shape[last] /= 2;
-    if (lf_array_count(&part) > 0)
-        part.data = (char *)part.data +
-                    half * part.shape[last] * part.stride[last] * lf_dtype_size(part.dtype);
-    return part;
-}
-
-/* Each half of the result is written in its place, and then gets its term of the other half. */
-static bool run_rotary(const lf_op_call *call, lf_launch *launch) {
-    const char *name = call->op->name;
-    for (int half = 0; half < 2; half++) {
-        lf_array own = half_of_array(call->in[X], half), other = half_of_array(call->in[X], !half);
-        lf_array out = half_of_array(launch->out[0], half);
-        lf_attrs add = {
-            .map = {LF_MAP_ADD_PRODUCT, 1, (half ? 1 : -1) * direction_of(call->attrs)}};
-        if (!lf_run_map(name, (lf_map_attrs){LF_MAP_MUL, 1}, &own, call->in[COSINES], &out,
-                        call->lanes) ||
-            !lf_run(name,
-                    &(lf_launch){
-                        LF_KERNEL_MAP, call->lanes, &add, {&out, &other, call->in[SINES]}, {&out}}))
-            return false;
-    }
     return true;
 }
 
@@ -76,8 +47,8 @@ static void compose_rotary(const loft_tensor *in, const lf_op_call *call, loft_t
 static loft_tensor rotary_vjp(lf_vjp *vjp, int input) {
     double direction = direction_of(vjp->attrs), back = -direction;
     if (input == X)
-        return LF_APPLY(vjp->node->op, LF_ATTRS_OF(back), vjp->g, lf_saved_input(vjp, COSINES),
-                        lf_saved_input(vjp, SINES));
+        return LF_APPLY(vjp->node->op, LF_ATTRS(lf_attrs, .transposes = back < 0), vjp->g,
+                        lf_saved_input(vjp, COSINES), lf_saved_input(vjp, SINES));
     loft_tensor x = lf_saved_input(vjp, X), a = half_of(x, 0), b = half_of(x, 1);
     loft_tensor for_a = half_of(vjp->g, 0), for_b = half_of(vjp->g, 1);
     if (input == COSINES)
@@ -88,11 +59,11 @@ static loft_tensor rotary_vjp(lf_vjp *vjp, int input) {
 static const lf_op rotary_op = {"rotary",
                                 3,
                                 .shape = rotary_shape,
-                                .run = run_rotary,
+                                .kernel = LF_KERNEL_ROTARY,
                                 .vjp = rotary_vjp,
                                 .needs = {IN(COSINES) | IN(SINES), IN(X), IN(X)},
                                 .composite = compose_rotary};
 
 loft_tensor loft_rotary(loft_tensor x, loft_tensor cosines, loft_tensor sines) {
-    return LF_APPLY(&rotary_op, LF_ATTRS(double, 1), x, cosines, sines);
+    return LF_APPLY(&rotary_op, LF_ATTRS(lf_attrs, .transposes = false), x, cosines, sines);
 }

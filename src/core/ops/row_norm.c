@@ -153,8 +153,7 @@ static const lf_op norm_op = {"row_norm",
                               .kernel = LF_KERNEL_ROW_NORM,
                               .vjp_all = norm_vjp,
                               .needs = {FOR_GRAD, FOR_GRAD, FOR_GRAD},
-                              .composite = compose_norm,
-                              .is_cpu_only = true};
+                              .composite = compose_norm};
 
 static loft_tensor normalise(lf_row_norm_attrs norm, loft_tensor x, loft_tensor weight,
                              loft_tensor bias) {

@@ -21,7 +21,7 @@ lf_cpu_kernel lf_reference_norm_stats, lf_reference_norm, lf_reference_norm_grad
 lf_cpu_kernel lf_reference_patch_moments, lf_reference_stem, lf_reference_stem_pick,
     lf_reference_stem_weight;
 lf_cpu_kernel lf_reference_row_norm, lf_reference_row_norm_grad, lf_reference_row_norm_grad2;
-lf_cpu_kernel lf_reference_attend;
+lf_cpu_kernel lf_reference_rotary, lf_reference_attend;
 
 /* One element of LF_KERNEL_MAP, for floats. */
 double lf_reference_function(const lf_map_attrs *map, double x, double y, double z);

@@ -15,13 +15,6 @@ static int64_t width_of(const lf_array *x) {
     return x->shape[x->rank - 1];
 }
 
-static int64_t rows_of(const lf_array *x) {
-    int64_t rows = 1;
-    for (int axis = 0; axis < x->rank - 1; axis++)
-        rows *= x->shape[axis];
-    return rows;
-}
-
 /* x - shift, which is 0 for two infinities. */
 static double gap_at(const row *r, int64_t c) {
     double x = lf_get(r->x, r->start + c);
@@ -51,7 +44,7 @@ static row softmax_row(const lf_array *x, int64_t n, const lf_array *p) {
 
 loft_status lf_reference_softmax(const lf_launch *launch) {
     const lf_array *x = launch->in[0], *log_p = launch->out[1], *log_total = launch->out[2];
-    for (int64_t n = 0, rows = rows_of(x); n < rows; n++) {
+    for (int64_t n = 0, rows = lf_row_count(x); n < rows; n++) {
         row r = softmax_row(x, n, launch->out[0]);
         for (int64_t c = 0; log_p && c < width_of(x); c++)
             lf_set(log_p, r.start + c, gap_at(&r, c) - log1p(r.rest));
@@ -114,13 +107,15 @@ static void balance_row(const lf_launch *launch, int64_t start, int64_t end) {
 }
 
 loft_status lf_reference_centre(const lf_launch *launch) {
-    for (int64_t n = 0, C = width_of(launch->in[0]), rows = rows_of(launch->in[0]); n < rows; n++)
+    for (int64_t n = 0, C = width_of(launch->in[0]), rows = lf_row_count(launch->in[0]); n < rows;
+         n++)
         centre_row(launch, n * C, (n + 1) * C);
     return LOFT_OK;
 }
 
 loft_status lf_reference_balance(const lf_launch *launch) {
-    for (int64_t n = 0, C = width_of(launch->in[0]), rows = rows_of(launch->in[0]); n < rows; n++)
+    for (int64_t n = 0, C = width_of(launch->in[0]), rows = lf_row_count(launch->in[0]); n < rows;
+         n++)
         balance_row(launch, n * C, (n + 1) * C);
     return LOFT_OK;
 }

@@ -7,7 +7,7 @@
 
 /* These loop over lanes themselves, since a small one costs less than a dispatch. The sum serves
  * LENGTH too. */
-lf_cpu_kernel TUNED(map), TUNED(sum), TUNED(matmul), TUNED(program);
+lf_cpu_kernel TUNED(map), TUNED(sum), TUNED(matmul), TUNED(rotary), TUNED(program);
 
 lf_cpu_kernel TUNED(conv), TUNED(conv_input), TUNED(conv_weight), TUNED(pool), TUNED(norm_stats),
     TUNED(norm), TUNED(norm_grad), TUNED(norm_grad2), TUNED(softmax), TUNED(project),

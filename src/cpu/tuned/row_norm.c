@@ -36,16 +36,13 @@ INLINE real mean_of(const real *x, const real *y, int64_t C) {
     return (real)(total / (double)C);
 }
 
-/* A power of two that brings the row, and the root of eps, below 1. */
 INLINE real unit_for(const real *x, int64_t C, double root_eps) {
     vec sizes = {0};
     EACH_VECTOR(C) {
         fetch_ahead(x + c, C);
         sizes = vec_at_least(sizes, vec_abs(LOAD(x)));
     }
-    int exponent = 0;
-    frexp(fmax(vec_largest(sizes), root_eps), &exponent);
-    return (real)ldexp(1, -(int)smaller(larger(exponent, 2 - EXPONENT_BIAS), EXPONENT_BIAS - 2));
+    return (real)lf_row_unit(vec_largest(sizes), root_eps, sizeof(real));
 }
 
 /* Writes h and returns r. The second mean is what rounding took from the first. */
@@ -58,11 +55,9 @@ static real standardise(const norm_work *w, real *h, const real *x) {
         real mean = mean_of(h, NULL, C);
         EACH_VECTOR(C) STORE(h, LOAD(h) - mean);
     }
-    double inverse = 1 / hypot(sqrt((double)mean_of(h, h, C)), root_eps * unit);
-    /* It is out of range only for a constant row, whose h is 0. */
-    real factor = (real)(inverse > FLT_MAX && root_eps > 0 ? FLT_MAX : inverse);
-    EACH_VECTOR(C) STORE(h, LOAD(h) * factor);
-    return (real)(inverse * unit);
+    lf_row_factors factors = lf_row_factors_of(mean_of(h, h, C), root_eps, unit);
+    EACH_VECTOR(C) STORE(h, LOAD(h) * (real)factors.for_h);
+    return (real)factors.r;
 }
 
 /* Writes D(v), which can be the very memory of v, and returns <v h>. */

@@ -46,6 +46,7 @@ const lf_cpu_kernels TUNED(kernels) = {{
     [LF_KERNEL_ROW_NORM] = TUNED(row_norm),
     [LF_KERNEL_ROW_NORM_GRAD] = TUNED(row_norm),
     [LF_KERNEL_ROW_NORM_GRAD2] = TUNED(row_norm),
+    [LF_KERNEL_ROTARY] = TUNED(rotary),
     [LF_KERNEL_ATTEND] = TUNED(attend),
     [LF_KERNEL_ATTEND_GRAD] = TUNED(attend),
     [LF_KERNEL_ATTEND_GRAD2] = TUNED(attend),

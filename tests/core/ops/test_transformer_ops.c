@@ -182,7 +182,8 @@ END_TEST
 void add_tests(TCase *tests) {
     ADD_ROWS_WHERE(tests, three_derivatives_are_the_composites_for_any_inputs, !row->is_large);
     ADD_ROWS_WHERE(tests, two_derivatives_are_the_composites, row->is_large);
-    tcase_add_test(tests, the_head_never_holds_all_the_logits);
+    if (!getenv("LOFT_TEST_DEVICE")) /* a GPU's slice is larger than all of these logits */
+        tcase_add_test(tests, the_head_never_holds_all_the_logits);
     ADD_ROWS(tests, a_gradients_graph_saves_only_inputs);
     tcase_add_test(tests, norms_take_any_size_of_float64);
     tcase_add_test(tests, no_rows_give_gradients_of_zero);
