@@ -195,12 +195,15 @@ class Contest:
         lofts = (LOFT, f"{LOFT} --recompute")
         counts = sorted({1, len(CORES)})
         runs: dict[tuple[str, int], list[Figures]] = {}
-        for peer in peers:
-            for count in counts:
-                if row := self.time_peer(f"{peer} --threads {count}", self.args.limit * 1e3):
-                    runs[peer, count] = [row]
-            for who, count in itertools.product(lofts, counts if peer in peers[::2] else ()):
-                runs.setdefault((who, count), []).append(self.time_loft(f"{who} --threads {count}"))
+        began = time.monotonic()
+        # Everyone runs in each round, so that all see the machine's changes of speed.
+        while not runs or time.monotonic() - began < self.args.repeat:
+            for count, who in itertools.product(counts, (*lofts, *peers)):
+                setting = f"{who} --threads {count}"
+                if who in lofts:
+                    runs.setdefault((who, count), []).append(self.time_loft(setting))
+                elif row := self.time_peer(setting, self.args.limit * 1e3):
+                    runs.setdefault((who, count), []).append(row)
         rows = []
         for who in (*lofts, *peers):
             found = [medians(runs.get((who, count), [NO_FIGURES])) for count in counts]
