@@ -47,7 +47,8 @@ typedef struct study {
     loft_optim sgd;
     loft_tensor labels; /* [N] */
     int64_t epochs, batch, steps;
-    double lr; /* at the first step; 0 until it is picked */
+    int64_t budget; /* in MiB */
+    double lr;      /* at the first step; 0 until it is picked */
 
     loft_params trained;  /* kept */
     double accuracy;      /* on the data, in percent */

@@ -159,8 +159,9 @@ static void write_query(FILE *file, const findings *f, int64_t query, const pixe
         fputs(", and the label is ", file);
         write_element(file, "strong", part.class_name);
     }
-    fprintf(file, ". It gives that a chance of %.1f%%, which is a loss of %.3g.",
-            100 * exp(-s->losses[query]), s->losses[query]);
+    fprintf(file, ". It gives %s a chance of %.1f%%, which is a loss of %.3g.",
+            predicted == explained ? "that" : "the label", 100 * exp(-s->losses[query]),
+            s->losses[query]);
     if (!isnan(f->lds[query]))
         fprintf(file, " <span class=\"faint\">LDS %.3f</span>", f->lds[query]);
     fputs("</p>\n", file);

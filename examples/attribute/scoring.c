@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 enum {
     QUERIES_AT_ONCE = 32,   /* on each rank: more would save under 3% of the work */
@@ -51,6 +52,8 @@ static int64_t score_some(const study *s, int64_t first) {
     double start = seconds_now();
     loft_attribution run = run_for(&(some_queries){s, first, count, start});
     loft_scores found = loft_attribute(&run);
+    if (loft_error_status() && strstr(loft_last_error()->message, "a budget of"))
+        fprintf(stderr, "raise --budget from %" PRId64 " MiB, or lower --batch\n", s->budget);
     if (loft_error_status())
         return 0;
     loft_read(found.values, LOFT_F64, s->losses + first, count);

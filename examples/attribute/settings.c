@@ -56,7 +56,7 @@ settings read_settings(int argc, char **argv) {
          .number = &s.logit_scale, .least = 1e-6, .most = 1e6},
         {"--window", "N", "scores the examples' part in only the last N steps", .whole = &s.window,
          .least = 1, .most = 2e9},
-        {"--budget", "MIB", "the memory to score in; default 128, or 1024 for conv",
+        {"--budget", "MIB", "the memory to score in; default 128, or more for a large model",
          .whole = &s.budget, .least = 1, .most = 1e9},
         {"--preset", "NAME",
          "2,000 images of Fashion-MNIST, and 10 queries. --data is then its\nIDX files; default: "
@@ -76,8 +76,6 @@ settings read_settings(int argc, char **argv) {
         argc, argv);
     if (s.preset >= 0)
         apply_preset(&s);
-    if (!s.budget)
-        s.budget = s.network == CONV ? 1024 : 128;
     check_settings(&s);
     return s;
 }

@@ -52,6 +52,15 @@ static loft_key key_of(const study *s, uint64_t use) {
     return loft_key_fold(loft_key_from((uint64_t)s->settings->seed), use);
 }
 
+/* In MiB. Working on one step takes about twenty copies of the weights. */
+static int64_t usual_budget(const study *s) {
+    LOFT_SCOPE(counting);
+    int64_t weights = loft_numel(loft_params_flatten(loft_module_params(s->model)));
+    int64_t least = s->settings->network == CONV ? 1024 : 128;
+    int64_t wanted = (32 * weights * (int64_t)sizeof(float)) >> 20;
+    return wanted > least ? wanted : least;
+}
+
 /* A few features need more steps, which also cost less. */
 void plan_training(study *s) {
     const settings *given = s->settings;
@@ -68,6 +77,7 @@ void plan_training(study *s) {
                   s->steps);
     s->model = make_network((network)given->network, &s->x, class_count(&s->sets));
     loft_module_init(s->model, key_of(s, 0));
+    s->budget = given->budget ? given->budget : usual_budget(s);
     s->sgd = loft_sgd(loft_module_params(s->model), 0);
     loft_optim_set(s->sgd, NULL, "momentum", 0.9);
     s->labels = labels_of(s->data);
@@ -120,7 +130,7 @@ loft_attribution run_for(some_queries *some) {
                               .batch = s->batch,
                               .key = key_of(s, 1),
                               .window = s->settings->window,
-                              .bytes = s->settings->budget << 20,
+                              .bytes = s->budget << 20,
                               .progress = show_scoring,
                               .spread = true};
 }

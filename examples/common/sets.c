@@ -1,6 +1,7 @@
 #include "common/sets.h"
 
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -219,11 +220,36 @@ static void find_classes(labelled_sets *sets, const set_settings *s) {
         json_decref(labels[k]);
 }
 
-static bool has_labels(const example_set *set) {
+static bool has_only(const example_set *set, const char *label) {
     for (int64_t i = 0; i < set->count; i++)
-        if (*label_of(set, i))
+        if (strcmp(label_of(set, i), label) != 0)
+            return false;
+    return true;
+}
+
+static bool has_any(const example_set *set, const char *label) {
+    for (int64_t i = 0; i < set->count; i++)
+        if (strcmp(label_of(set, i), label) == 0)
             return true;
     return false;
+}
+
+/* Images that lie loose in a folder or an archive have its name as their label, which means nothing
+ * unless the data has such a class. */
+static bool is_loose(const example_set *set, const example_set *data) {
+    if (set->count == 0 || !set->source->paths)
+        return false;
+    path given;
+    snprintf(given.text, sizeof given.text, "%s", set->path);
+    const char *name = basename(given.text), *label = label_of(set, 0);
+    size_t length = strlen(label);
+    bool is_its_name = !strncmp(name, label, length) && (!name[length] || name[length] == '.');
+    return (is_its_name || !strcmp(name, ".")) && has_only(set, label) && !has_any(data, label);
+}
+
+static bool is_unlabelled(const labelled_sets *sets, const set_settings *s) {
+    return s->test_labels == LABELS_IGNORED || has_only(&sets->test, "") ||
+           (s->test_labels == LABELS_OPTIONAL && is_loose(&sets->test, &sets->data));
 }
 
 void load_sets(labelled_sets *sets, const set_settings *s, reading *r) {
@@ -237,7 +263,7 @@ void load_sets(labelled_sets *sets, const set_settings *s, reading *r) {
     if (loft_error_status())
         return;
     int64_t tested = sets->test.count;
-    sets->is_test_unlabelled = s->test_labels == LABELS_IGNORED || !has_labels(&sets->test);
+    sets->is_test_unlabelled = is_unlabelled(sets, s);
     sets->test.count = sets->is_test_unlabelled ? 0 : tested;
     find_classes(sets, s);
     sets->test.count = tested;

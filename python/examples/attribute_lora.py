@@ -64,8 +64,8 @@ def main() -> None:
         "--texts", type=argparse.FileType(encoding="utf-8"), help="one on each line"
     )
     parser.add_argument("--sentence", default=SENTENCE)
-    parser.add_argument("--epochs", type=int, default=3)
-    parser.add_argument("--lr", type=float, default=0.05)
+    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--lr", type=float, default=1.0)
     parser.add_argument("--check", type=int, default=0, help="retrainings, to test the scores")
     args = parser.parse_args()
     texts = [line.strip() for line in args.texts if line.strip()] if args.texts else TEXTS
@@ -75,7 +75,7 @@ def main() -> None:
     tokenizer.pad_token = tokenizer.eos_token
     model = AutoModelForCausalLM.from_pretrained(args.model).requires_grad_(False).eval()
     for block in model.transformer.h:
-        block.mlp.c_proj = LoRA(block.mlp.c_proj, rank=4)
+        block.attn.c_attn = LoRA(block.attn.c_attn, rank=4)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
 
     def encode(batch: list[str]) -> Any:

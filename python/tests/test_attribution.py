@@ -123,8 +123,10 @@ def test_dropout_repeats_on_any_thread_and_nothing_is_left():
 def test_a_rough_run_and_a_saturated_measurement_get_a_warning():
     model, data, queries = problem()
     wild = torch.optim.SGD(model.parameters(), 5, momentum=0.9)
-    with pytest.warns(loft.AttributionWarning, match="Lower the rate"):
-        assert loft.attribute(model, wild, data, queries, epochs=5, batch_size=3).smoothness < 0.9
+    with pytest.warns(loft.AttributionWarning) as caught:
+        rough = loft.attribute(model, wild, data, queries, epochs=5, batch_size=3, check=8)
+    assert rough.smoothness < 0.9 and "Lower the rate" in str(caught[0].message)
+    assert f"the LDS is {rough.lds.mean():.3f}" in str(caught[1].message)
     with pytest.warns(loft.AttributionWarning, match="has saturated"):
         flat = loft.attribute(
             model, sgd(model), data, queries, measure=lambda m, b: (m(b[0]) + 100).tanh()
@@ -141,6 +143,10 @@ def test_a_rough_run_and_a_saturated_measurement_get_a_warning():
         ({"data": DataLoader([1])}, TypeError, "DataLoader, which cannot be indexed"),
         ({"data": torch.zeros(5, 4)}, TypeError, "so give a `loss`"),
         ({"loss": lambda m, b: m(b[0]).mean()}, loft.Error, "leave out the mean"),
+        ({"data": (torch.zeros(5, 4), torch.zeros(5))}, TypeError, "or TensorDataset"),
+        ({"data": [(torch.full([4], torch.nan).double(), 0)]}, loft.Error, "the data is finite"),
+        ({"loss": nn.CrossEntropyLoss()}, TypeError, "get the model and a batch"),
+        ({"schedule": 0.5}, TypeError, "must map a step to a factor"),
         ({"loss": lambda m, b: 1.0}, TypeError, "must return a tensor"),
         ({"measure": lambda m, b: m(b[0]).argmax(1).double()}, loft.Error, "has no gradient"),
         ({"measure": lambda m, b: m(b[0]) / 0}, loft.Error, "is not finite"),

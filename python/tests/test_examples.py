@@ -8,7 +8,11 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers as hf
 from PIL import Image
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
 
 ROOT = Path(__file__).parents[2]
 
@@ -41,3 +45,18 @@ def test_maml_reads_archives_of_drawings(tmp_path):
 
 def test_the_encoder_example_leaves_nothing_in_loft(run_example):
     assert "loft holds 0 bytes" in run_example("encoder_weights.py", "--iterations", 2)
+
+
+def test_the_lora_example_credits_the_text_that_has_the_sentence(run_example, tmp_path):
+    texts = ["a b c d", "e f g", "g e", "f f e g"]
+    words = Tokenizer(WordLevel({word: i for i, word in enumerate("#abcdefg")}, "#"))
+    words.pre_tokenizer = Whitespace()
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=words, bos_token="#", eos_token="#")
+    tokenizer.save_pretrained(tmp_path)
+    torch.manual_seed(0)
+    config = hf.GPT2Config(vocab_size=8, n_embd=16, n_layer=1, n_head=2, initializer_range=0.2)
+    hf.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    (tmp_path / "texts").write_text("\n".join(texts))
+    flags = "--model", tmp_path, "--texts", tmp_path / "texts", "--lr", 0.1
+    output = run_example("attribute_lora.py", *flags, "--sentence", "a b c")
+    assert re.search(r"counted most.\n-\S+ +'[abc]' +a b c d\n", output)

@@ -214,7 +214,7 @@ def check_memory() -> None:
     everything = ["--data", FASHION, "--queries", QUERIES]
     for name, flags in {
         "5 epochs": ["--epochs", 5, "--lr", 0.01],
-        "ten times the steps": ["--epochs", 5, "--batch", 10, "--lr", 0.001],
+        "ten times the steps": ["--epochs", 50, "--lr", 0.001],
     }.items():
         run = run_loft(name, *everything, *flags)
         print(f"{run.peak_mib:.0f} MiB, scored in {run.scoring_seconds:.1f} s, for", end=" ")

@@ -41,7 +41,7 @@ END_TEST
 static const struct {
     const char *name; /* the flags */
 } image_runs[] = {
-    {"--model conv"}, {"--model linear --query new/50.png"}, {"--query new --predicted"}};
+    {"--model conv"}, {"--model linear --query new/50.png"}, {"--query new/"}, {"--predicted"}};
 
 /* The first query is of class a, and each class's 0.png is misfiled. */
 ROW_TEST(a_misfiled_image_hurts_most, image_runs) {
@@ -55,6 +55,17 @@ ROW_TEST(a_misfiled_image_hurts_most, image_runs) {
     EXPECT_TEXT(run_ok("sort -t, -k3 -g a/scores.csv | tail -1"), "/0.png,");
     EXPECT_TEXT(run_ok("sed -n 2p a/queries.csv"), ",a,0.");
     EXPECT_TEXT(run_ok("grep -m1 '>hurt<' a/report.html | sed 's/.*<figcaption>//'"), "/0.png");
+}
+END_TEST
+
+START_TEST(only_a_folder_inside_the_queries_is_an_unknown_label) {
+    enter_scratch_folder();
+    write_images("photos", 0, 4);
+    run_ok("mkdir -p new/odd && cp photos/a/1.png new/odd && tar cf some.tar -C new/odd 1.png");
+    expect_refusal("loft-attribute --data photos --query new --out a", "labels of new: \"odd\"");
+    const outcome *loose = run("loft-attribute --data photos --query some.tar --epochs 1 --out a");
+    ck_assert_msg(loose->status == 0, "%s", loose->err);
+    EXPECT_TEXT(loose->err, "the queries have no labels");
 }
 END_TEST
 
@@ -101,7 +112,17 @@ START_TEST(a_run_that_fails_writes_no_scores) {
     result = run("loft-attribute --data data --epochs 1 --lr 0.01 --budget 1 --out a");
     ck_assert_int_eq(result->status, 1);
     EXPECT_TEXT(result->err, "a budget of 1048576 bytes is too small");
+    EXPECT_TEXT(result->err, "raise --budget from 1 MiB");
     run_ok("! ls a | grep 'scores\\|report'");
+}
+END_TEST
+
+START_TEST(the_default_budget_grows_with_the_model) {
+    enter_scratch_folder();
+    write_images("photos", 0, 2);
+    run_ok("loft-attribute --data photos --query photos/a/1.png --size 200 --epochs 1 --lr 1e-3 "
+           "--out a");
+    ck_assert(file_exists("a/scores.npy"));
 }
 END_TEST
 
@@ -139,9 +160,11 @@ END_TEST
 void add_tests(TCase *tests) {
     tcase_add_test(tests, a_table_gets_scores_that_predict_retraining);
     ADD_ROWS(tests, a_misfiled_image_hurts_most);
+    tcase_add_test(tests, only_a_folder_inside_the_queries_is_an_unknown_label);
     tcase_add_test(tests, a_run_that_is_stopped_and_resumed_gives_the_same_files);
     ADD_ROWS(tests, a_run_that_cannot_be_trusted_says_so);
     tcase_add_test(tests, a_run_that_fails_writes_no_scores);
+    tcase_add_test(tests, the_default_budget_grows_with_the_model);
     tcase_add_test(tests, the_preset_refuses_other_data);
     ADD_ROWS(tests, bad_input_gets_one_line_and_leaves_nothing);
 }

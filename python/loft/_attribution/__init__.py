@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.nn.modules.loss import _Loss
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 
@@ -15,6 +16,8 @@ from loft._attribution.training import Training
 from loft._library import ffi
 from loft._transfer import copy_in, copy_out
 from loft._values import C, Value
+
+LEAST_LDS = 0.9
 
 
 class AttributionWarning(UserWarning):
@@ -69,9 +72,23 @@ def _length(examples: Any, name: str) -> int:
             f"`{name}` is a {type(examples).__name__}, which cannot be indexed: give a list or a "
             "data set, such as a DataLoader's `dataset`"
         )
+    if isinstance(examples, tuple) and any(isinstance(x, torch.Tensor) for x in examples):
+        raise TypeError(f"`{name}` is a tuple: give a list of examples, or TensorDataset(x, y)")
     if len(examples) == 0:
         raise ValueError(f"`{name}` is empty")
     return len(examples)
+
+
+def _check_functions(task: Task) -> None:
+    if any(isinstance(function, _Loss) for function in (task.loss, task.measure)):
+        raise TypeError(
+            "`loss` and `measure` get the model and a batch: write `lambda model, batch: "
+            "criterion(model(batch[0]), batch[1])`, for a criterion with reduction='none'"
+        )
+    if task.schedule is not None and not callable(task.schedule):
+        raise TypeError(
+            "`schedule` must map a step to a factor, as the function of a LambdaLR does"
+        )
 
 
 def _indices(numbers: Any, name: str) -> torch.Tensor:
@@ -103,6 +120,9 @@ def _check(result: Attribution, scores: Any, count: int, drop: float) -> None:
     predicted, actual = Value(changes.predicted), Value(changes.actual)
     result.predicted, result.actual = copy_out(predicted).cpu(), copy_out(actual).cpu()
     result.lds = copy_out(C.attribution_lds((predicted.handle, actual.handle))).cpu()
+    if (mean := result.lds.nanmean().item()) < LEAST_LDS:
+        warning = f"Retraining does not follow the scores closely: the LDS is {mean:.3f}."
+        warnings.warn(warning, AttributionWarning, stacklevel=3)
 
 
 def attribute(
@@ -156,6 +176,7 @@ def attribute(
     if operator.index(check) < 0 or check == 1 or not 0 < drop <= 1:
         raise ValueError("`check` must be 0 or at least 2, and `drop` above 0 and at most 1")
     task = Task(data, queries, loss, measure or loss, collate_fn, schedule, progress, seed)
+    _check_functions(task)
     training = Training(model, optimizer, eps_root)
     fields = _batches(examples, epochs, batch_size, order) | {
         "examples": examples,
@@ -163,7 +184,7 @@ def attribute(
         "key": C.key_from(seed % 2**64),
         "tokens": tokens,
         "window": window,
-        "bytes": bytes,
+        "bytes": int(bytes),
     }
     if groups is not None:
         fields["groups"] = copy_in(_indices(groups, "`groups`"))

@@ -32,7 +32,8 @@ static loft_tensor measure(loft_inner inner, int64_t row, void *user) {
     s->values[row] = loft_item(value);
     if (!isfinite(s->values[row]))
         LF_FAIL(NONFINITE,
-                "the training diverged, and measurement %" PRId64 " is not finite: lower the rate",
+                "the training diverged, and measurement %" PRId64
+                " is not finite: lower the rate, and check that the data is finite",
                 row);
     return value;
 }
