@@ -48,8 +48,12 @@ static uint64_t mix_elements(uint64_t hash, lf_value *value) {
     return hash;
 }
 
-/* A GPU sends only the sum of the finite elements. The step of a replay, which freezes the
- * variables, cannot look at all. */
+/* Of the finite elements. In a plain sum, a huge one would hide the others. */
+static loft_tensor sum_of_sines(loft_tensor x) {
+    return loft_sum(loft_sin(loft_where(loft_isfinite(x), x, lf_scalar_like(x, 0))));
+}
+
+/* A GPU sends only a sum. The step of a replay, which freezes the variables, cannot look at all. */
 uint64_t lf_fingerprint(uint64_t hash, loft_tensor x) {
     LF_FRAME_OR_RETURN(frame, hash);
     lf_set_recording(false);
@@ -62,6 +66,6 @@ uint64_t lf_fingerprint(uint64_t hash, loft_tensor x) {
     if (lf_thread.now.frozen_below)
         return hash;
     if (value->array.device != 0 && lf_is_float_type(value->array.dtype))
-        value = lf_resolve(loft_sum(loft_where(loft_isfinite(x), x, lf_scalar_like(x, 0)))).value;
+        value = lf_resolve(sum_of_sines(x)).value;
     return value ? mix_elements(hash, value) : hash;
 }
