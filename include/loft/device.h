@@ -45,6 +45,11 @@ typedef struct loft_device_counts {
 
 loft_device_counts loft_device_counts_of(loft_device device);
 
+/* Says that what follows, until the innermost scope closes, is one iteration of a loop. Once a GPU
+ * has seen the same launches before, it runs them as one CUDA graph, at the end or at the next
+ * read-out. The iteration can do anything, and no result changes. It does nothing on the CPU. */
+loft_status loft_mark_iteration(loft_device device);
+
 /* A step that a GPU can repeat with one launch, as a CUDA graph. It belongs to a scope. */
 typedef struct loft_replay {
     uint64_t id;

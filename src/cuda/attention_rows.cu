@@ -48,6 +48,7 @@ template <class T, int Order> struct weighing {
     mask<T> M, dM;
     mask<uint8_t> hidden;
     dropout<T> of_first_row;
+    const uint64_t *held_key; /* if not null, it replaces the dropout's key */
     int64_t heads, L, S, first, strip_rows;
     bool is_causal, has_stream_per_lane;
 
@@ -104,6 +105,7 @@ template <class T, int Order> struct weighing {
         int64_t lane = whole.row, i = first + split_off(lane, strip_rows),
                 head = split_off(lane, heads);
         dropout<T> W = of_first_row;
+        W.key = held_key ? *held_key : W.key;
         W.stream += has_stream_per_lane ? lane : 0;
         W.first_index = (head * L + i) * S;
         const team seen = whole.up_to(is_causal ? i + 1 : S);
@@ -138,6 +140,7 @@ template <class T, int Order> void weigh_scores(lf_gpu *gpu, const lf_strip *s) 
         given[HIDDEN],
         {attrs.draws.key, attrs.draws.stream, 0, (float)attrs.dropout,
          (T)(1 / (1 - attrs.dropout))},
+        gpu->key,
         s->n.groups * s->n.sharers,
         s->n.L,
         s->n.S,

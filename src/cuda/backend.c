@@ -1,5 +1,6 @@
 /* The plug-in's entry points: opening a GPU, memory, copies and dispatch. */
-#include "cuda/gpu.h"
+#include "cuda/gather.h"
+#include "cuda/iteration.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,25 +10,31 @@
 static void *allocate(lf_backend *self, size_t bytes) {
     lf_gpu *gpu = lf_gpu_enter(self);
     void *memory = lf_gpu_take(gpu, bytes);
+    if (gpu->status == LOFT_ERROR_MEMORY) { /* work that waits holds blocks too */
+        gpu->status = LOFT_OK;
+        lf_forget_sequences(gpu);
+        memory = lf_gpu_take(gpu, bytes);
+    }
     lf_gpu_leave(gpu);
     return memory;
 }
 
 static void release(lf_backend *self, void *memory, size_t bytes) {
-    (void)bytes;
     lf_gpu *gpu = lf_gpu_enter(self);
-    lf_gpu_give(gpu, memory);
+    lf_gather_release(gpu, memory, bytes);
     lf_gpu_leave(gpu);
 }
 
 static void trim(lf_backend *self) {
     lf_gpu *gpu = lf_gpu_enter(self);
+    lf_forget_sequences(gpu);
     lf_gpu_trim(gpu);
     lf_gpu_leave(gpu);
 }
 
 static lf_usage usage(lf_backend *self) {
     lf_gpu *gpu = lf_gpu_enter(self);
+    lf_gather_flush(gpu);
     lf_usage now = gpu->usage;
     lf_gpu_leave(gpu);
     return now;
@@ -35,9 +42,10 @@ static lf_usage usage(lf_backend *self) {
 
 /* From pageable memory, the runtime has staged the bytes when the call returns. Pinned memory is
  * read only when the stream comes to it. */
-static void copy_from_host(lf_gpu *gpu, void *device, const void *host, size_t bytes) {
+void lf_gpu_upload(lf_gpu *gpu, void *device, const void *host, size_t bytes) {
     struct cudaPointerAttributes source;
-    if (!lf_gpu_check(gpu, cudaPointerGetAttributes(&source, host), "an upload") ||
+    if (bytes == 0 || gpu->status != LOFT_OK ||
+        !lf_gpu_check(gpu, cudaPointerGetAttributes(&source, host), "an upload") ||
         !lf_gpu_launched(gpu,
                          cudaMemcpyAsync(device, host, bytes, cudaMemcpyHostToDevice, gpu->stream),
                          "an upload") ||
@@ -50,7 +58,7 @@ static void copy_from_host(lf_gpu *gpu, void *device, const void *host, size_t b
 static loft_status upload(lf_backend *self, void *device, const void *host, size_t bytes) {
     lf_gpu *gpu = lf_gpu_enter(self);
     if (lf_gpu_may(gpu, "copy from the host") && bytes > 0)
-        copy_from_host(gpu, device, host, bytes);
+        lf_issue_upload(gpu, device, host, bytes);
     return lf_gpu_leave(gpu);
 }
 
@@ -68,7 +76,8 @@ static loft_status download(lf_backend *self, void *host, const void *device, si
     lf_fault fault = {0};
     if (!lf_gpu_may(gpu, "read a tensor"))
         return lf_gpu_leave(gpu);
-    if (bytes > 0)
+    lf_settle(gpu);
+    if (bytes > 0 && gpu->status == LOFT_OK)
         lf_gpu_check(gpu, cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, gpu->stream),
                      "a download");
     lf_gpu_check(
@@ -86,6 +95,16 @@ static loft_status download(lf_backend *self, void *host, const void *device, si
 
 static loft_status synchronize(lf_backend *self) {
     return download(self, NULL, NULL, 0);
+}
+
+static void wait_for_work(lf_backend *self) {
+    lf_gpu *gpu = lf_gpu_enter(self);
+    if (lf_gpu_may(gpu, "wait")) {
+        lf_settle(gpu);
+        gpu->usage.synchronizations++;
+        lf_gpu_check(gpu, cudaStreamSynchronize(gpu->stream), "earlier work");
+    }
+    lf_gpu_leave(gpu);
 }
 
 static lf_gpu_kernel *const kernels[LF_KERNEL_COUNT] = {
@@ -131,13 +150,18 @@ static lf_gpu_kernel *const kernels[LF_KERNEL_COUNT] = {
     [LF_KERNEL_ATTEND_GRAD2] = lf_gpu_attend,
 };
 
+void lf_gpu_dispatch(lf_gpu *gpu, const lf_launch *launch) {
+    if (gpu->status == LOFT_OK)
+        kernels[launch->kernel](gpu, launch);
+    lf_gpu_drop_workspaces(gpu, 0);
+}
+
 static loft_status run(lf_backend *self, const lf_launch *launch) {
     lf_gpu *gpu = lf_gpu_enter(self);
     if (gpu->is_recording)
         lf_replay_check_inputs(gpu, launch);
     if (gpu->status == LOFT_OK)
-        kernels[launch->kernel](gpu, launch);
-    lf_gpu_drop_workspaces(gpu, 0);
+        lf_gather(gpu, launch);
     return lf_gpu_leave(gpu);
 }
 
@@ -202,8 +226,10 @@ lf_backend *loft_cuda_open(const lf_host *host, int ordinal, int device, const c
                                 .download = download,
                                 .run = run,
                                 .synchronize = synchronize,
+                                .wait = wait_for_work,
                                 .trim = trim,
-                                .usage = usage};
+                                .usage = usage,
+                                .iterate = lf_gpu_iterate};
     lf_add_replays(&gpu->backend);
     snprintf(gpu->backend.name, sizeof gpu->backend.name, "cuda:%d", ordinal);
     gpu->host = host;

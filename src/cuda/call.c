@@ -31,13 +31,17 @@ static bool is_sticky(cudaError_t error) {
            error == cudaErrorExternalDevice || error == cudaErrorECCUncorrectable;
 }
 
+static void end_device(lf_gpu *gpu, const char *why) {
+    snprintf(gpu->last_words, sizeof gpu->last_words,
+             "the device has failed, until the program restarts: %.200s", why);
+    gpu->usage.health = LOFT_ERROR_DEVICE;
+    gpu->status = LOFT_OK;
+    lf_gpu_fail(gpu, LOFT_ERROR_DEVICE, "%s", gpu->last_words);
+}
+
 bool lf_gpu_check(lf_gpu *gpu, cudaError_t result, const char *what) {
     if (is_sticky(result) && gpu->usage.health == LOFT_OK) {
-        snprintf(gpu->last_words, sizeof gpu->last_words,
-                 "the device has failed, until the program restarts: %s",
-                 cudaGetErrorString(result));
-        gpu->usage.health = LOFT_ERROR_DEVICE;
-        lf_gpu_fail(gpu, LOFT_ERROR_DEVICE, "%s", gpu->last_words);
+        end_device(gpu, cudaGetErrorString(result));
     } else if (result != cudaSuccess) {
         lf_gpu_fail(gpu,
                     result == cudaErrorMemoryAllocation ? LOFT_ERROR_MEMORY : LOFT_ERROR_DEVICE,
@@ -50,6 +54,19 @@ bool lf_gpu_check(lf_gpu *gpu, cudaError_t result, const char *what) {
 bool lf_gpu_launched(lf_gpu *gpu, cudaError_t result, const char *what) {
     gpu->usage.launches++;
     return lf_gpu_check(gpu, result, what);
+}
+
+bool lf_gpu_begin_late_work(lf_gpu *gpu) {
+    bool was_late = gpu->is_late;
+    gpu->is_late = true;
+    return was_late;
+}
+
+/* What a replay only records, no tensor depends on yet. */
+void lf_gpu_end_late_work(lf_gpu *gpu, bool was_late) {
+    gpu->is_late = was_late;
+    if (gpu->status != LOFT_OK && gpu->usage.health == LOFT_OK && !gpu->is_recording)
+        end_device(gpu, cause);
 }
 
 /* The current device is saved as the driver's context. A thread can have none, and cudaSetDevice

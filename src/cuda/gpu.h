@@ -25,6 +25,12 @@ enum {
     LF_MOST_WORKSPACES = 8
 };
 
+typedef struct lf_workspace {
+    void *memory;
+    size_t bytes;
+    bool is_counted; /* in the memory report */
+} lf_workspace;
+
 /* Blocks that are set apart for one use, and wait for it while they are free. Zero is empty. */
 typedef struct lf_store {
     struct lf_size_class *classes;
@@ -53,13 +59,20 @@ typedef struct lf_gpu {
 
     void *block_index; /* all blocks, by address */
     lf_store cache;
-    lf_store *open_store; /* a replay's, which gets every block that is taken */
+    lf_store *open_store;     /* a replay's, which gets every block that is taken */
+    struct lf_block *retired; /* from before the iteration, and released in it */
+    int64_t frees;            /* how many blocks have gone back to the driver */
     bool is_recording;
-    struct {
-        void *memory;
-        size_t bytes;
-    } workspaces[LF_MOST_WORKSPACES];
+    lf_store *workspace_store; /* null for the cache */
+    lf_workspace workspaces[LF_MOST_WORKSPACES];
     int workspace_count;
+
+    struct lf_gathering *gathering;
+    struct lf_iterations *iterations;
+    int64_t iteration;   /* the number of the present one, or 0 */
+    const uint64_t *key; /* if not null, the launch's random key, in the device's memory */
+    bool is_behind;      /* launches wait, which can use blocks that are free by now */
+    bool is_late;        /* it runs work that the core has taken for done */
 
     bool tf32;
     lf_conv_path conv_path;
@@ -80,10 +93,27 @@ void lf_gpu_fail(lf_gpu *gpu, loft_status status, const char *format, ...)
 bool lf_gpu_check(lf_gpu *gpu, cudaError_t result, const char *what);
 bool lf_gpu_launched(lf_gpu *gpu, cudaError_t result, const char *what);
 
+/* Late work does not heed the memory limit, and its failure ends the device. The first returns what
+ * the second takes. */
+bool lf_gpu_begin_late_work(lf_gpu *gpu);
+void lf_gpu_end_late_work(lf_gpu *gpu, bool was_late);
+
+/* backend.c. These put work on the stream at once. */
+void lf_gpu_dispatch(lf_gpu *gpu, const lf_launch *launch);
+void lf_gpu_upload(lf_gpu *gpu, void *device, const void *host, size_t bytes);
+
 /* memory.c. With one stream, a freed block can be used again at once. */
 void *lf_gpu_take(lf_gpu *gpu, size_t bytes);
 void lf_gpu_give(lf_gpu *gpu, void *memory);
 void lf_gpu_trim(lf_gpu *gpu);
+
+/* A block of the store, which it never gets from the cache. */
+void *lf_gpu_take_apart(lf_gpu *gpu, lf_store *store, size_t bytes);
+
+/* A block from before an iteration is not used again within it. So new weights never move into each
+ * other's old places, and their addresses come round every second iteration. */
+void lf_gpu_end_retirement(lf_gpu *gpu);
+
 bool lf_store_owns(const lf_gpu *gpu, const lf_store *store, const void *address);
 
 /* Its blocks become the cache's. */

@@ -84,12 +84,14 @@ template <class T, class Functions> void run_map(lf_gpu *gpu, const lf_launch *l
 template <class T> struct drawing {
     laned<T> out;
     int64_t count;
+    const uint64_t *held_key; /* if not null, it replaces the key */
     uint64_t key, stream;
     bool stream_per_lane, is_normal;
 
     __device__ void operator()(int64_t lane) const {
         int64_t i = split_off(lane, count);
-        lf_random_bits bits = lf_philox(key, stream + (stream_per_lane ? lane : 0), i);
+        lf_random_bits bits =
+            lf_philox(held_key ? *held_key : key, stream + (stream_per_lane ? lane : 0), i);
         out(lane, i) = is_normal        ? (T)lf_normal(bits)
                        : sizeof(T) == 4 ? (T)lf_uniform_f32(bits.low)
                                         : (T)lf_uniform_f64(bits.low);
@@ -131,7 +133,7 @@ void lf_gpu_random(lf_gpu *gpu, const lf_launch *launch) {
     int64_t count = lf_array_count(launch->out[0]);
     with_float(launch->out[0]->dtype, [&](auto zero) {
         for_each(gpu, count * launch->lanes,
-                 drawing<decltype(zero)>{launch->out[0], count, attrs->random.key,
+                 drawing<decltype(zero)>{launch->out[0], count, gpu->key, attrs->random.key,
                                          attrs->random.stream, attrs->random.per_lane,
                                          attrs->random.law == LF_NORMAL});
     });

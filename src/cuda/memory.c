@@ -19,7 +19,8 @@ struct lf_block {
     int64_t number;                /* it rises with each allocation from the driver */
     lf_store *owner;               /* null for the cache */
     size_class *home, *in_cache;   /* its class in the owner, and in the cache */
-    block *left, *right, *sibling; /* in the heap, and among the owner's */
+    block *left, *right, *sibling; /* in the heap, and among the owner's or the retired */
+    int64_t iteration;             /* in which it was last taken */
     bool is_free;
 };
 
@@ -103,8 +104,11 @@ static block *pop_free(lf_gpu *gpu, size_class *from) {
 
 /* cudaFree waits for the device, which a recording does not allow. */
 void lf_gpu_trim(lf_gpu *gpu) {
-    for (size_class *each = gpu->cache.classes; each && !gpu->is_recording; each = each->next) {
+    if (gpu->is_recording || gpu->is_behind)
+        return;
+    for (size_class *each = gpu->cache.classes; each; each = each->next) {
         for (block *b; (b = pop_free(gpu, each)); free(b)) {
+            gpu->frees++;
             tdelete(b, &gpu->block_index, by_address);
             lf_gpu_check(gpu, cudaFree(b->memory), "freeing memory");
         }
@@ -132,18 +136,18 @@ static block *new_block(lf_gpu *gpu, size_class *in_cache) {
     return NULL;
 }
 
-static block *take_from_cache(lf_gpu *gpu, size_t bytes) {
+static block *take_unowned(lf_gpu *gpu, size_t bytes, bool can_reuse) {
     size_class *in_cache = class_in(gpu, &gpu->cache, bytes);
     if (!in_cache)
         return NULL;
-    return in_cache->free ? pop_free(gpu, in_cache) : new_block(gpu, in_cache);
+    return can_reuse && in_cache->free ? pop_free(gpu, in_cache) : new_block(gpu, in_cache);
 }
 
-static block *take_for(lf_gpu *gpu, lf_store *owner, size_t bytes) {
+static block *take_for(lf_gpu *gpu, lf_store *owner, size_t bytes, bool uses_cache) {
     size_class *home = class_in(gpu, owner, bytes);
     if (home && home->free)
         return pop_free(gpu, home);
-    block *b = home ? take_from_cache(gpu, bytes) : NULL;
+    block *b = home ? take_unowned(gpu, bytes, uses_cache) : NULL;
     if (b) {
         b->owner = owner;
         b->home = home;
@@ -153,19 +157,40 @@ static block *take_for(lf_gpu *gpu, lf_store *owner, size_t bytes) {
     return b;
 }
 
-void *lf_gpu_take(lf_gpu *gpu, size_t bytes) {
+static void *take(lf_gpu *gpu, lf_store *owner, size_t bytes, bool uses_cache) {
     if (gpu->status != LOFT_OK)
         return NULL;
     bytes = class_size(gpu, bytes);
-    const block *b =
-        gpu->open_store ? take_for(gpu, gpu->open_store, bytes) : take_from_cache(gpu, bytes);
-    return b ? b->memory : NULL;
+    block *b = owner ? take_for(gpu, owner, bytes, uses_cache) : take_unowned(gpu, bytes, true);
+    if (!b)
+        return NULL;
+    b->iteration = gpu->iteration;
+    return b->memory;
+}
+
+void *lf_gpu_take(lf_gpu *gpu, size_t bytes) {
+    return take(gpu, gpu->open_store, bytes, true);
+}
+
+void *lf_gpu_take_apart(lf_gpu *gpu, lf_store *store, size_t bytes) {
+    return take(gpu, store, bytes, false);
 }
 
 void lf_gpu_give(lf_gpu *gpu, void *memory) {
-    push_free(gpu, block_at(gpu, memory));
+    block *b = block_at(gpu, memory);
+    if (gpu->iteration && b->iteration != gpu->iteration && !b->owner) {
+        b->sibling = gpu->retired;
+        gpu->retired = b;
+        return;
+    }
+    push_free(gpu, b);
     if (!gpu->host->is_pooling())
         lf_gpu_trim(gpu);
+}
+
+void lf_gpu_end_retirement(lf_gpu *gpu) {
+    for (; gpu->retired; gpu->retired = gpu->retired->sibling)
+        push_free(gpu, gpu->retired);
 }
 
 bool lf_store_owns(const lf_gpu *gpu, const lf_store *store, const void *address) {
@@ -186,21 +211,25 @@ void lf_store_empty(lf_gpu *gpu, lf_store *store) {
 
 void *lf_gpu_workspace(lf_gpu *gpu, size_t bytes) {
     if (gpu->workspace_count == LF_MOST_WORKSPACES ||
-        !gpu->host->count_workspace(gpu->backend.device, (int64_t)bytes, 1)) {
+        !(gpu->is_late || gpu->host->count_workspace(gpu->backend.device, (int64_t)bytes, 1))) {
         lf_gpu_fail(gpu, LOFT_ERROR_MEMORY, "no workspace");
         return NULL;
     }
-    gpu->workspaces[gpu->workspace_count].bytes = bytes;
-    return gpu->workspaces[gpu->workspace_count++].memory = lf_gpu_take(gpu, bytes);
+    lf_workspace *added = &gpu->workspaces[gpu->workspace_count++];
+    *added =
+        (lf_workspace){gpu->workspace_store ? lf_gpu_take_apart(gpu, gpu->workspace_store, bytes)
+                                            : lf_gpu_take(gpu, bytes),
+                       bytes, !gpu->is_late};
+    return added->memory;
 }
 
 void lf_gpu_drop_workspaces(lf_gpu *gpu, int kept) {
     while (gpu->workspace_count > kept) {
-        void *memory = gpu->workspaces[--gpu->workspace_count].memory;
-        size_t bytes = gpu->workspaces[gpu->workspace_count].bytes;
-        gpu->host->count_workspace(gpu->backend.device, (int64_t)bytes, -1);
-        if (memory)
-            lf_gpu_give(gpu, memory);
+        const lf_workspace *last = &gpu->workspaces[--gpu->workspace_count];
+        if (last->is_counted)
+            gpu->host->count_workspace(gpu->backend.device, (int64_t)last->bytes, -1);
+        if (last->memory)
+            lf_gpu_give(gpu, last->memory);
     }
 }
 

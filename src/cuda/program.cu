@@ -45,13 +45,19 @@ struct job {
     int16_t first_step, steps, first_row, sums;
 };
 
-struct batch {
+/* A launch copies all of its parameters, so there is a small batch too, with a share of the room.
+ */
+template <int Share> struct batch_of {
+    static constexpr int JOBS = MOST_JOBS / Share, STEPS = MOST_STEPS / Share,
+                         ROWS = MOST_ROWS / Share;
     int64_t job_count;
     double *partials;
-    job jobs[MOST_JOBS];
-    step steps[MOST_STEPS];
-    row rows[MOST_ROWS];
+    job jobs[JOBS];
+    step steps[STEPS];
+    row rows[ROWS];
 };
+
+using small_batch = batch_of<8>;
 
 template <class T>
 __device__ __attribute__((noinline)) T evaluate(bool is_analysis, lf_map map, T x, T y, T z, T a,
@@ -88,14 +94,15 @@ __device__ double block_sum(double own, int64_t active) {
     return own;
 }
 
-template <class T> __device__ T *row_of(const batch &b, const job &j, place p, int64_t lane) {
+template <class T, class Batch>
+__device__ T *row_of(const Batch &b, const job &j, place p, int64_t lane) {
     const row &r = b.rows[j.first_row + p.number];
     return (T *)r.data + lane * r.lane_stride;
 }
 
 /* One thread's elements of a job. */
-template <class T> struct machine {
-    const batch &b;
+template <class T, class Batch> struct machine {
+    const Batch &b;
     const job &j;
     int64_t lane, first;
     pack<T> *temporaries;
@@ -119,7 +126,7 @@ template <class T> struct machine {
         if (p.kind == place::NOWHERE)
             return values;
         if (p.kind == place::TEMPORARY)
-            return temporaries[p.number * blockDim.x];
+            return temporaries[(size_t)p.number * blockDim.x];
         if (p.kind == place::BOOL) {
             T same = *row_of<uint8_t>(b, j, p, lane) != 0;
             return {{same, same, same, same}};
@@ -140,6 +147,7 @@ template <class T> struct machine {
         const T *from = row_of<T>(b, j, p, lane);
         return gather([&](int64_t i) {
             double sum = 0;
+#pragma unroll 8
             for (int k = 0; k < b.rows[j.first_row + p.number].period; k++)
                 sum += from[i + k * j.count];
             return (T)(scale * sum);
@@ -156,7 +164,7 @@ template <class T> struct machine {
     }
     __device__ void write(place p, pack<T> values) const {
         if (p.kind == place::TEMPORARY) {
-            temporaries[p.number * blockDim.x] = values;
+            temporaries[(size_t)p.number * blockDim.x] = values;
             return;
         }
         T *to = row_of<T>(b, j, p, lane);
@@ -172,21 +180,21 @@ template <class T> struct machine {
     }
 };
 
-__device__ const job &job_of_block(const batch &b) {
+template <class Batch> __device__ const job &job_of_block(const Batch &b) {
     int number = 0;
-    for (int stride = MOST_JOBS / 2; stride > 0; stride /= 2)
+    for (int stride = Batch::JOBS / 2; stride > 0; stride /= 2)
         if (number + stride < b.job_count && b.jobs[number + stride].first_block <= blockIdx.x)
             number += stride;
     return b.jobs[number];
 }
 
-template <class T>
-__global__ void __launch_bounds__(THREADS, 1) program_kernel(const __grid_constant__ batch b) {
+template <class T, class Batch>
+__global__ void __launch_bounds__(THREADS, 1) program_kernel(const Batch __grid_constant__ b) {
     __shared__ pack<T> temporaries[SHARED_BYTES / sizeof(pack<T>)];
     const job &j = job_of_block(b);
     int64_t lane = blockIdx.x - j.first_block, block = split_off(lane, j.blocks);
-    const machine<T> m = {b, j, lane, block * PACK * blockDim.x + threadIdx.x,
-                          temporaries + threadIdx.x};
+    const machine<T, Batch> m = {b, j, lane, block * PACK * blockDim.x + threadIdx.x,
+                                 temporaries + threadIdx.x};
     if (!m.has(0) && j.sums == 0)
         return;
     int64_t partial = j.first_partial + lane * j.sums * j.blocks + block;
@@ -208,8 +216,8 @@ __global__ void __launch_bounds__(THREADS, 1) program_kernel(const __grid_consta
 }
 
 /* A block for each lane of each job. */
-template <class T>
-__global__ void __launch_bounds__(THREADS, 1) totals_kernel(const __grid_constant__ batch b) {
+template <class T, class Batch>
+__global__ void __launch_bounds__(THREADS, 1) totals_kernel(const Batch __grid_constant__ b) {
     int64_t lane = blockIdx.x;
     const job &j = b.jobs[split_off(lane, b.job_count)];
     int64_t partial = j.first_partial + lane * j.sums * j.blocks;
@@ -275,7 +283,7 @@ template <class T> struct launcher {
     int lanes;
     int threads = 0, step_count = 0, row_count = 0;
     int64_t blocks = 0, partials = 0;
-    batch b = {};
+    batch_of<1> b = {};
 
     /* They depend on the program alone, and so does the order of its sums. */
     static int threads_of(const lf_program *program) {
@@ -316,15 +324,29 @@ template <class T> struct launcher {
         blocks += lanes * j.blocks;
         partials += j.blocks > 1 ? lanes * j.blocks * j.sums : 0;
     }
+    template <class Batch> void start_batch(const Batch &own) const {
+        start(gpu, program_kernel<T, Batch>, blocks, threads, own);
+        if (partials > 0)
+            start(gpu, totals_kernel<T, Batch>, own.job_count * lanes, THREADS, own);
+    }
+    small_batch shrunk() const {
+        small_batch small = {b.job_count, b.partials};
+        memcpy(small.jobs, b.jobs, sizeof small.jobs);
+        memcpy(small.steps, b.steps, sizeof small.steps);
+        memcpy(small.rows, b.rows, sizeof small.rows);
+        return small;
+    }
     void flush() {
         if (b.job_count == 0)
             return;
         int kept = gpu->workspace_count;
         if (partials > 0)
             b.partials = (double *)lf_gpu_workspace(gpu, (size_t)partials * sizeof(double));
-        start(gpu, program_kernel<T>, blocks, threads, b);
-        if (partials > 0)
-            start(gpu, totals_kernel<T>, b.job_count * lanes, THREADS, b);
+        if (b.job_count <= small_batch::JOBS && step_count <= small_batch::STEPS &&
+            row_count <= small_batch::ROWS)
+            start_batch(shrunk());
+        else
+            start_batch(b);
         lf_gpu_drop_workspaces(gpu, kept);
         *this = {gpu, lanes};
     }

@@ -1,5 +1,6 @@
 /* The CUDA graphs of loft_replay_record. */
-#include "cuda/gpu.h"
+#include "cuda/gather.h"
+#include "cuda/iteration.h"
 
 #include <stdlib.h>
 
@@ -24,11 +25,23 @@ static void check_input(lf_gpu *gpu, const void *address) {
                     "the step of a replay reads a tensor that is not among its inputs");
 }
 
+static void check_operands(lf_gpu *gpu, const lf_program *program) {
+    for (int i = 0; i < program->instruction_count; i++) {
+        const lf_instruction *own = &program->instructions[i];
+        for (const uint8_t *in = own->in; in < own->in + own->input_count; in++)
+            if (program->operands[*in].data)
+                check_input(gpu, program->operands[*in].data);
+    }
+}
+
 void lf_replay_check_inputs(lf_gpu *gpu, const lf_launch *launch) {
     for (int i = 0; i < LF_MAX_INPUTS; i++)
         if (launch->in[i] && lf_array_count(launch->in[i]) > 0)
             check_input(gpu, launch->in[i]->data);
-    if (launch->kernel == LF_KERNEL_RANDOM)
+    if (launch->kernel == LF_KERNEL_PROGRAM)
+        check_operands(gpu, launch->attrs->program);
+    if (launch->kernel == LF_KERNEL_RANDOM ||
+        (launch->kernel == LF_KERNEL_ATTEND && launch->attrs->attend.dropout > 0))
         lf_gpu_may(gpu, "draw random numbers");
 }
 
@@ -55,6 +68,7 @@ cudaGraphExec_t lf_gpu_end_graph(lf_gpu *gpu) {
 
 static loft_status graph_new(lf_backend *self, void **made) {
     lf_gpu *gpu = lf_gpu_enter(self);
+    lf_end_iteration(gpu);
     if (gpu->open_store)
         lf_gpu_fail(gpu, LOFT_ERROR_SCOPE, "another replay is being recorded");
     replay *r = gpu->status == LOFT_OK ? calloc(1, sizeof *r) : NULL;
@@ -68,12 +82,14 @@ static loft_status graph_new(lf_backend *self, void **made) {
 
 static loft_status graph_begin(lf_backend *self) {
     lf_gpu *gpu = lf_gpu_enter(self);
+    lf_gather_flush(gpu);
     lf_gpu_begin_graph(gpu);
     return lf_gpu_leave(gpu);
 }
 
 static loft_status graph_end(lf_backend *self) {
     lf_gpu *gpu = lf_gpu_enter(self);
+    lf_gather_flush(gpu);
     ((replay *)gpu->open_store)->executable = lf_gpu_end_graph(gpu);
     gpu->open_store = NULL;
     return lf_gpu_leave(gpu);
@@ -81,6 +97,7 @@ static loft_status graph_end(lf_backend *self) {
 
 static loft_status graph_run(lf_backend *self, void *graph) {
     lf_gpu *gpu = lf_gpu_enter(self);
+    lf_settle(gpu);
     if (lf_gpu_may(gpu, "run another"))
         lf_gpu_launched(gpu, cudaGraphLaunch(((replay *)graph)->executable, gpu->stream),
                         "a replay");

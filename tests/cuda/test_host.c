@@ -50,6 +50,58 @@ ROW_TEST(another_path_follows_a_plan_that_fails, refusals) {
 }
 END_TEST
 
+static loft_tensor use_a_filter_twice(loft_task *task, void *user) {
+    (void)user;
+    loft_tensor x = loft_watch(loft_task_input(task, 0));
+    loft_tensor w = loft_watch(randn(2, LOFT_DIMS(8, 8, 1, 1)));
+    loft_tensor y = loft_conv2d(x, w, randn(3, LOFT_DIMS(8)), NULL);
+    loft_tensor loss =
+        loft_mean(loft_mul(loft_sin(loft_conv2d(y, w, LOFT_NONE, NULL)), loft_mul(x, y)));
+    return loft_add(loft_mean(loft_square(grad_of(loss, x))),
+                    loft_mean(loft_square(grad_of(loss, w))));
+}
+
+/* All three passes, in lanes, each with an addend. */
+static loft_tensor run_iteration(loft_device device, uint64_t seed) {
+    loft_set_default_device(device);
+    LOFT_SCOPE(iteration);
+    loft_mark_iteration(device);
+    loft_tensor x = randn(seed, LOFT_DIMS(2, 1, 8, 3, 3));
+    return loft_yield(loft_run_tasks(LOFT_OPTIONS(loft_batch, .run = use_a_filter_twice,
+                                                  .inputs = &x, .input_count = 1, .lanes = 2)));
+}
+
+static const struct {
+    const char *name;
+    uint64_t iteration;
+} onsets[] = {{"at once", 0}, {"while a graph is recorded", 1}};
+
+ROW_TEST(plans_that_fail_in_a_loop_lose_no_addend, onsets) {
+    loft_memory_set_pooling(true);
+    loft_device gpu = use_gpu();
+    for (uint64_t i = 0; i < 4; i++) {
+        LOFT_SCOPE(scope);
+        int64_t before = counts_now().convolutions;
+        if (i == row->iteration)
+            setenv("LOFT_SIM_EXECUTION", "3000", 1);
+        loft_tensor on_gpu = run_iteration(gpu, i);
+        EXPECT_CLOSE(on_gpu, run_iteration(LOFT_CPU_DEVICE, i), 1e-12);
+        ck_assert_int_eq(counts_now().convolutions > before, i <= row->iteration);
+    }
+    ck_assert_int_eq(counts_now().graphs, 3); /* all but the first */
+}
+END_TEST
+
+START_TEST(giving_back_borrowed_memory_hides_no_fault) {
+    LOFT_SCOPE(scope);
+    loft_device gpu = use_gpu();
+    loft_tensor borrowed = loft_from_dlpack(loft_to_dlpack(VECTOR(1, 2)));
+    loft_index_select(VECTOR(1, 2), 0, loft_full(LOFT_I64, LOFT_DIMS(1), 7));
+    loft_release(borrowed);
+    EXPECT_ERROR(loft_synchronize(gpu), INDEX, "the index 7");
+}
+END_TEST
+
 START_TEST(an_upload_has_read_pinned_memory_when_it_returns) {
     LOFT_SCOPE(scope);
     use_gpu();
@@ -81,6 +133,8 @@ END_TEST
 void add_tests(TCase *tests) {
     ADD_ROWS(tests, a_broken_cudnn_says_so_until_it_is_mended);
     ADD_ROWS(tests, another_path_follows_a_plan_that_fails);
+    ADD_ROWS(tests, plans_that_fail_in_a_loop_lose_no_addend);
+    tcase_add_test(tests, giving_back_borrowed_memory_hides_no_fault);
     tcase_add_test(tests, an_upload_has_read_pinned_memory_when_it_returns);
     ADD_ROWS(tests, the_threads_current_device_stays);
 }

@@ -463,6 +463,7 @@ struct lf_backend {
      * clears it. */
     void *fault;
     loft_status (*synchronize)(lf_backend *self);
+    void (*wait)(lf_backend *self); /* as that, but it leaves a fault to be reported */
     void (*trim)(lf_backend *self);
     lf_usage (*usage)(lf_backend *self);
     /* All memory that is allocated from graph_new to graph_end stays the graph's until it is freed.
@@ -472,13 +473,15 @@ struct lf_backend {
     loft_status (*graph_end)(lf_backend *self);
     loft_status (*graph_run)(lf_backend *self, void *graph);
     void (*graph_free)(lf_backend *self, void *graph);
+    /* Begins or ends an iteration, as loft_mark_iteration has it. They nest. */
+    loft_status (*iterate)(lf_backend *self, bool begins);
 };
 
 /* The host's back end, which src/cpu defines. */
 extern lf_backend lf_cpu_backend;
 
 /* It goes up with every change of this file's types. */
-#define LF_PLUGIN_VERSION 5
+#define LF_PLUGIN_VERSION 6
 
 /* What libloft gives a plug-in. */
 typedef struct lf_host {

@@ -52,6 +52,7 @@ static lf_value *value_for(translation *t, int line) {
     const lf_formula *formula = t->formula;
     if (formula->lines[line].kind == LF_LINE_SUM) {
         lf_tensor_desc scalar = lf_desc_in(LF_DENSE, formula->desc.dtype, LOFT_SCALAR);
+        scalar.device = formula->desc.device;
         return lf_value_new(&scalar, t->lanes);
     }
     for (int i = 0; i < formula->input_count; i++) {

@@ -9,7 +9,7 @@
 #include "loft/ops.h"
 
 lf_formula *lf_formula_start(lf_formula *room, const char *name, const lf_tensor_desc *desc) {
-    if (desc->device != 0 || !lf_is_float_type(desc->dtype) || lf_dims_count(desc->shape) == 0 ||
+    if (!lf_is_float_type(desc->dtype) || lf_dims_count(desc->shape) == 0 ||
         lf_is_on(LOFT_SWITCH_NO_FUSION) || lf_is_on(LOFT_SWITCH_CHECK_NAN))
         return NULL;
     room->name = name;

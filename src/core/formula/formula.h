@@ -70,7 +70,7 @@ static inline loft_tensor lf_tensor_behind(lf_symbol x) {
 }
 
 /* Returns `room`, as an empty formula whose lines are like `desc`. It is null where ordinary ops
- * must serve: on a GPU, for no elements, and while fusion is off or NaNs are being traced. */
+ * must serve: for no elements, and while fusion is off or NaNs are being traced. */
 lf_formula *lf_formula_start(lf_formula *room, const char *name, const lf_tensor_desc *desc);
 
 /* A tensor as an input, or as a plain symbol if the formula is null. A plain symbol also becomes an

@@ -28,9 +28,12 @@ static void plan_lines(lf_formula *formula, const lf_symbol *results, int count,
     }
 }
 
-/* The one line that is computed, if an ordinary op of the inputs does as well. */
+/* The one line that is computed, if an ordinary op of the inputs does as well. On a GPU it does
+ * not, since formulas share their launch. */
 static const lf_line *only_op(const lf_formula *formula, const lf_plan *plan) {
-    const lf_line *line = plan->computed_count == 1 ? &formula->lines[plan->output_lines[0]] : NULL;
+    const lf_line *line = plan->computed_count == 1 && formula->desc.device == 0
+                              ? &formula->lines[plan->output_lines[0]]
+                              : NULL;
     return line && line->kind == LF_LINE_FUNCTION && line->operand_count > 0 &&
                    !lf_makes_mask(line->map.function)
                ? line

@@ -47,7 +47,7 @@ static void release_buffer(lf_buffer *buffer) {
     lf_backend *backend = lf_backend_of(buffer->device);
     if (buffer->lender) {
         if (buffer->device) /* a kernel may still be reading it */
-            backend->synchronize(backend);
+            backend->wait(backend);
         lf_object_release(buffer->lender);
     } else {
         count_buffer(buffer, -1);

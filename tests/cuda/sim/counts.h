@@ -8,6 +8,7 @@ typedef struct sim_counts {
     int64_t queued; /* kernels, library calls, copies and graph launches */
     int64_t synchronizations, allocations, frees;
     int64_t convolutions; /* that cuDNN was given */
+    int64_t graphs;       /* that were launched */
 } sim_counts;
 
 __attribute__((visibility("default"))) extern sim_counts loft_sim_counts;

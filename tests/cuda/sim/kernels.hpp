@@ -5,6 +5,7 @@
 #include "cuda/sim/sim.h"
 
 #include <cuda_runtime.h>
+#include <type_traits>
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's */
 #undef __shared__
@@ -12,7 +13,8 @@
 #undef __launch_bounds__
 #define __launch_bounds__(...)
 #undef __grid_constant__
-#define __grid_constant__
+/* It follows the type, so no thread has a copy. NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define __grid_constant__ &
 #define __syncthreads() sim_barrier(__LINE__)
 #define __builtin_assume_aligned sim_aligned
 /* NOLINTEND(bugprone-reserved-identifier) */
@@ -50,7 +52,7 @@ template <class First, class... Rest> struct sim_values<First, Rest...> {
 template <class... Parameters> struct sim_call {
     void (*kernel)(Parameters...);
     dim3 grid, block;
-    sim_values<Parameters...> values;
+    sim_values<std::decay_t<Parameters>...> values;
 
     static void run_thread(void *self) {
         ((sim_call *)self)->values.pass(((sim_call *)self)->kernel);

@@ -4,6 +4,7 @@
 
 #include <cuda.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -175,6 +176,8 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
         sim_require_device(src, (int64_t)count, sim_device_of(stream), "a copy");
     if (!to_host)
         sim_require_device(dst, (int64_t)count, sim_device_of(stream), "a copy");
+    if (to_host && sim_switch_is("LOFT_SIM_DRY", "1"))
+        memset(dst, 0, count);
     bool is_staged = from_host && !sim_switch_is("LOFT_SIM_PINNED", "1");
     work *item = new_work(run_copy, sizeof(copying) + (is_staged ? count : 0));
     copying *c = (copying *)item->arguments;
@@ -272,7 +275,14 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graphExec, cudaStream_t stream) {
     cudaError_t result = enter();
     append_copies(&stream->queue, (list *)graphExec);
     loft_sim_counts.queued++;
+    loft_sim_counts.graphs++;
     return leave(result);
+}
+
+__attribute__((destructor)) static void tell_counts(void) {
+    if (sim_switch_is("LOFT_SIM_TELL", "1"))
+        printf("queued %lld, graphs %lld\n", (long long)loft_sim_counts.queued,
+               (long long)loft_sim_counts.graphs);
 }
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {

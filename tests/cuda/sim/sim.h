@@ -11,7 +11,8 @@
  *   LOFT_SIM_PINNED=1          all host memory is pinned, so an upload reads it late
  *   LOFT_SIM_PLANNING=N        cuDNN's status for every plan that it builds
  *   LOFT_SIM_EXECUTION=N       its status for every plan that it runs, which then writes NaN
- *   LOFT_SIM_DRY=1             work is checked and counted, and not run */
+ *   LOFT_SIM_TELL=1            prints its counts at the end
+ *   LOFT_SIM_DRY=1             work is checked and counted, and not run; downloads give zeros */
 #ifndef TESTS_SIM_H
 #define TESTS_SIM_H
 
