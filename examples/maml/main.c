@@ -87,6 +87,7 @@ static void train(const experiment *e, loft_key key, loft_key validation_key, re
         announce(e);
     while (job_continues(j)) {
         LOFT_SCOPE(iteration);
+        loft_mark_iteration(e->device);
         set_progress(e, outer, j->log.done);
         uint64_t number = (uint64_t)(e->settings.loaded_iterations + j->log.done);
         loft_tensor scores = run_training_batch(e, loft_key_fold(key, number));

@@ -57,3 +57,16 @@ loft_tensor train_step(const problem *p, weigher *w, batch train, batch clean, l
     loft_optim_step(p->optim);
     return weights;
 }
+
+step_report read_report(loft_tensor loss, loft_tensor right, loft_tensor rows,
+                        loft_tensor weights) {
+    LOFT_NO_GRAD(reporting);
+    loft_tensor columns[] = {loft_cast(rows, LOFT_F64), loft_cast(weights, LOFT_F64)};
+    loft_tensor parts[] = {loss, right, loft_stack(columns, 2, 1)};
+    for (int i = 0; i < 3; i++)
+        parts[i] = loft_cast(loft_reshape(parts[i], LOFT_DIMS(-1)), LOFT_F64);
+    loft_tensor all = loft_concat(parts, 3, 0);
+    step_report seen = {0};
+    loft_read(all, LOFT_F64, &seen, loft_numel(all));
+    return seen;
+}

@@ -33,32 +33,22 @@ static number_text describe_rate(const settings *s) {
     return s->lr == preset_rates[s->preset] ? (number_text){""} : describe_number(s->lr);
 }
 
-/* The rows of batch number `step`. Each epoch is shuffled anew. */
+/* The rows of batch number `step`. Each epoch is shuffled anew. They are picked on the host, so a
+ * GPU gets the same launches for every batch. */
 static loft_tensor rows_at(const labelled *from, int64_t step, loft_key key) {
     int64_t count = loft_numel(from->labels), batches = (count - 1) / BATCH_SIZE + 1;
+    loft_device device = loft_device_of(from->labels);
+    loft_set_default_device(LOFT_CPU_DEVICE);
     loft_tensor order = loft_permutation(loft_key_fold(key, (uint64_t)(step / batches)), count);
-    return loft_slice(order, 0, step % batches * BATCH_SIZE, (step % batches + 1) * BATCH_SIZE, 1);
+    loft_set_default_device(device);
+    int64_t first = step % batches * BATCH_SIZE;
+    return loft_to(loft_slice(order, 0, first, first + BATCH_SIZE, 1), device);
 }
 
 /* NaN for logits that are not finite. */
 static loft_tensor count_right(const problem *p, loft_tensor logits, loft_tensor labels) {
     loft_tensor is_right = loft_cast(loft_equal(predict_labels(p, logits), labels), LOFT_F64);
     return score_if_finite(loft_sum(is_right), logits);
-}
-
-/* What the host learns of a step. It is read all at once, since each read-out waits for a GPU. */
-typedef struct step_report {
-    double loss, right, row[BATCH_SIZE], weight[BATCH_SIZE];
-} step_report;
-
-static step_report read_report(loft_tensor loss, loft_tensor right, loft_tensor rows,
-                               loft_tensor weights) {
-    loft_tensor parts[] = {loss, right, rows, weights};
-    for (int i = 0; i < 4; i++)
-        parts[i] = loft_cast(loft_reshape(parts[i], LOFT_DIMS(-1)), LOFT_F64);
-    step_report seen = {0};
-    loft_read(loft_concat(parts, 4, 0), LOFT_F64, &seen, sizeof seen / sizeof(double));
-    return seen;
 }
 
 typedef struct tally {
@@ -68,9 +58,9 @@ typedef struct tally {
 
 static void add_to_tally(tally *t, const step_report *seen) {
     for (int i = 0; i < BATCH_SIZE; i++) {
-        int row = (int)seen->row[i];
+        int row = (int)seen->examples[i].row;
         assert(row >= 0 && row < TRAINING_SIZE);
-        double *mean = &t->weight[row], now = seen->weight[i] * BATCH_SIZE;
+        double *mean = &t->weight[row], now = seen->examples[i].weight * BATCH_SIZE;
         t->visits[row]++;
         *mean = t->visits[row] > 1 ? *mean + (now - *mean) / t->visits[row] : now;
     }
@@ -105,6 +95,7 @@ static void train(const problem *p, const settings *s, loft_key key, job *j, tal
     }
     for (job_start(j, s->iterations, true); job_continues(j);) {
         LOFT_SCOPE(iteration);
+        loft_mark_iteration(j->device);
         int64_t i = j->log.done;
         loft_tensor rows = rows_at(&p->train, i, loft_key_fold(key, FOR_BATCHES)), logits;
         batch train = take_batch(&p->train, rows);

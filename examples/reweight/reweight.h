@@ -56,6 +56,17 @@ weigher make_weigher(method which, const problem *p, loft_key key);
 loft_tensor train_step(const problem *p, weigher *w, batch train, batch clean, loft_key key,
                        loft_tensor *logits);
 
+/* What the host learns of a step. It is read all at once, since each read-out waits for a GPU. */
+typedef struct step_report {
+    double loss, right;
+    struct {
+        double row, weight;
+    } examples[BATCH_SIZE];
+} step_report;
+
+/* For at most BATCH_SIZE rows, each with a weight. */
+step_report read_report(loft_tensor loss, loft_tensor right, loft_tensor rows, loft_tensor weights);
+
 /* Writes weights.csv and weights.svg, given each training example's weight; 1 is the average. */
 void save_weights(const problem *p, const double *weights, const char *folder);
 

@@ -68,6 +68,49 @@ ROW_TEST(a_training_run_ends_as_on_the_cpu, training_runs) {
 }
 END_TEST
 
+static double count_after(const char *command, const char *label, int count) {
+    return number_after(
+        run_ok(formatted("LOFT_SIM_DRY=1 LOFT_SIM_TELL=1 %s %d --device cuda", command, count)),
+        label);
+}
+
+START_TEST(an_inner_step_of_the_long_unroll_takes_at_most_30_launches) {
+    enter_scratch_folder();
+    const char *command = "loft-bench long-unroll --seconds 0 --steps";
+    double added =
+        count_after(command, "launches\":", 20) - count_after(command, "launches\":", 10);
+    ck_assert_double_gt(added, 0);
+    ck_assert_double_le(added / 10, 30);
+}
+END_TEST
+
+/* A graph's numbers are one copy and a read-out is two. The others are of the batch. */
+static const struct {
+    const char *name;
+    const char *command;
+    int copies;
+} loops[] = {
+    {"sine", "loft-maml --test-tasks 2 --iterations", 3},
+    {"omniglot",
+     "loft-maml --preset omniglot-5w1s --data set --tasks 2 --ways 2 --test-tasks 2 --iterations",
+     6},
+    {"reweighting", "loft-reweight --preset imbalance --method ren --data data --iterations", 4}};
+
+/* The longer run can also have four more validations. */
+ROW_TEST(a_steady_iteration_is_one_graph_and_its_copies, loops) {
+    enter_scratch_folder();
+    write_classes();
+    write_idx("train", 6000);
+    write_idx("t10k", 20);
+    const char *command = row->command;
+    double graphs = count_after(command, "graphs", 80) - count_after(command, "graphs", 40);
+    double queued = count_after(command, "queued", 80) - count_after(command, "queued", 40);
+    ck_assert_double_ge(graphs, 40);
+    ck_assert_double_le(graphs, 44);
+    ck_assert_double_eq(queued, graphs * (1 + row->copies));
+}
+END_TEST
+
 START_TEST(the_check_for_real_gpus_passes) {
     enter_scratch_folder();
     EXPECT_TEXT(run_ok("loft-device-check cuda:1 \"$SOURCE\"/tests/oracle/answers.safetensors"),
@@ -97,6 +140,8 @@ void add_tests(TCase *tests) {
     ADD_ROWS(tests, every_oracle_case_matches_in_both_types_on_each_convolution_path);
     ADD_ROWS(tests, cudnn_plans_every_convolution_of_the_workloads);
     ADD_ROWS(tests, a_training_run_ends_as_on_the_cpu);
+    tcase_add_test(tests, an_inner_step_of_the_long_unroll_takes_at_most_30_launches);
+    ADD_ROWS(tests, a_steady_iteration_is_one_graph_and_its_copies);
     tcase_add_test(tests, the_check_for_real_gpus_passes);
     tcase_add_test(tests, no_library_is_loaded_from_the_working_directory);
     if (!dlopen("libcuda.so.1", RTLD_LAZY))

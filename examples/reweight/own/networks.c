@@ -88,9 +88,13 @@ loft_tensor predict_rows(loft_module model, const inputs *x, const int64_t *rows
     return loft_yield(logits);
 }
 
-double percent_right(loft_tensor logits, loft_tensor labels) {
+loft_tensor share_right(loft_tensor logits, loft_tensor labels) {
     loft_tensor is_right = loft_cast(loft_equal(loft_argmax(logits, 1), labels), LOFT_F64);
-    return 100 * loft_item(score_if_finite(loft_mean(is_right), logits));
+    return score_if_finite(loft_mean(is_right), logits);
+}
+
+double percent_right(loft_tensor logits, loft_tensor labels) {
+    return 100 * loft_item(share_right(logits, labels));
 }
 
 sampler make_sampler(int64_t most, loft_key key) {

@@ -58,6 +58,7 @@ loft_tensor predict_rows(loft_module model, const inputs *x, const int64_t *rows
                          int64_t count);
 
 /* NaN for logits that are not finite. */
+loft_tensor share_right(loft_tensor logits, loft_tensor labels);
 double percent_right(loft_tensor logits, loft_tensor labels);
 
 enum {

@@ -53,6 +53,7 @@ static loft_tensor run_fold(loft_task *task, void *user) {
     double last_shown = seconds_now();
     for (int64_t step = 0; step < r->plan.iterations && !loft_error_status(); step++) {
         LOFT_SCOPE(iteration);
+        loft_mark_iteration(loft_device_of(r->chances));
         drawn batch = draw_batch(&others, &s->x, step);
         loft_tensor logits = loft_forward(model, batch.x);
         loft_backward(noisy_loss(logits, loft_index_select(r->chances, 0, batch.rows)));
@@ -77,8 +78,12 @@ static loft_tensor cross_validate(const study *s, plan p, loft_tensor log_chance
         loft_index_select(log_chances, 0, loft_slice(s->labels, 0, 0, s->N, 1)),
         loft_mul_scalar(loft_add_scalar(is_true, -1), 1e4)};
     crossing r = {s, p, loft_concat(chances, 2, 0), order};
+    int threads = loft_threads();
+    if (loft_device_of(r.chances).id) /* folds side by side would break up each other's graphs */
+        loft_set_threads(1);
     loft_tensor folds = loft_run_tasks(LOFT_OPTIONS(
         loft_batch, .run = run_fold, .user = &r, .count = s->folds, .key = loft_key_fold(key, 1)));
+    loft_set_threads(threads);
     int64_t *places = order + count; /* of each row among the padded folds */
     for (int64_t fold = 0; fold < s->folds; fold++)
         for (int64_t i = fold_start(s, fold); i < fold_start(s, fold + 1); i++)

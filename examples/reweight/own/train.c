@@ -19,6 +19,8 @@ enum {
     STEPS_BETWEEN_LOOKAHEADS = 5
 };
 
+_Static_assert((int)BATCH_ROWS <= (int)BATCH_SIZE, "a step's report holds a batch");
+
 #define VIRTUAL_RATE 0.1
 
 typedef struct trainer {
@@ -87,15 +89,11 @@ static loft_tensor take_step(trainer *t, drawn data, int64_t step, loft_key key,
 }
 
 /* Each example's mean weight over the second half of the training: sums [N], and then counts. */
-static void add_to_tally(double *tally, int64_t N, loft_tensor rows, loft_tensor weights) {
-    int64_t row[BATCH_ROWS], count = loft_error_status() ? 0 : loft_numel(rows);
-    double weight[BATCH_ROWS];
-    if (!count || loft_read(rows, LOFT_I64, row, count) ||
-        loft_read(weights, LOFT_F64, weight, count))
-        return;
+static void add_to_tally(double *tally, int64_t N, const step_report *seen, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
-        tally[row[i]] += weight[i];
-        tally[N + row[i]]++;
+        int64_t row = (int64_t)seen->examples[i].row;
+        tally[row] += seen->examples[i].weight;
+        tally[N + row]++;
     }
 }
 
@@ -150,14 +148,16 @@ static void run_steps(trainer *t, loft_key key, job *j, double *tally) {
     j->validation_name = s->M > 0 ? "the clean set" : NULL;
     for (job_start(j, s->plan.iterations, true); job_continues(j);) {
         LOFT_SCOPE(iteration);
+        loft_mark_iteration(j->device);
         int64_t step = j->log.done;
         drawn data = draw_batch(&t->data, &s->x, step);
         loft_tensor logits, labels = labels_at(s, data.rows);
         loft_tensor weights = take_step(t, data, step, loft_key_fold(key, (uint64_t)step), &logits);
-        if (2 * (step + 1) > s->plan.iterations)
-            add_to_tally(tally, s->N, data.rows, weights);
-        progress_step(&j->log, loft_item(loft_cross_entropy(logits, labels)),
-                      percent_right(logits, labels));
+        step_report seen = read_report(loft_cross_entropy(logits, labels),
+                                       share_right(logits, labels), data.rows, weights);
+        if (2 * (step + 1) > s->plan.iterations && !loft_error_status())
+            add_to_tally(tally, s->N, &seen, loft_numel(data.rows));
+        progress_step(&j->log, seen.loss, 100 * seen.right);
         if (is_validation_due(&j->log))
             progress_validate(
                 &j->log, percent_right(predict_rows(t->problem->model, &s->x, NULL, s->N, s->M),
