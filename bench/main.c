@@ -1,10 +1,9 @@
 #include "bench.h"
+#include "common/clock.h"
 #include "common/finite.h"
 #include "common/flags.h"
-#include "common/json.h"
 #include "common/launch.h"
 #include "common/output.h"
-#include "common/progress.h"
 #include "loft/data.h"
 
 #include <inttypes.h>
@@ -70,25 +69,27 @@ typedef struct figures {
     int64_t launches; /* of one run */
 } figures;
 
+static void print_figure(const char *name, double figure, int decimals) {
+    printf(", \"%s\": %.*f", name, decimals, figure);
+}
+
 static void print_figures(const job *j, figures f) {
     const workload *w = j->workload;
-    json_t *line = json_pack("{s:s, s:s, s:i}", "workload", w->name, "peer", "loft", "threads",
-                             loft_threads());
-    json_object_set_new(line, "ms", with_decimals(1e3 * f.median_seconds, 4));
+    printf("{\"workload\": \"%s\", \"peer\": \"loft\", \"threads\": %d", w->name, loft_threads());
+    print_figure("ms", 1e3 * f.median_seconds, 4);
     if (j->steps == w->steps && j->layers == LANGUAGE_LAYERS && j->context == LANGUAGE_CONTEXT) {
         double gflop = w->gflop * (double)j->tasks / (double)w->tasks;
-        json_object_set_new(line, "gflops", with_decimals(gflop / f.median_seconds, 1));
+        print_figure("gflops", gflop / f.median_seconds, 1);
     }
     if (j->device.id) {
         double bytes = (double)loft_memory_snapshot().devices[j->device.id].peak_bytes;
-        json_object_set_new(line, "launches", json_integer(f.launches));
-        json_object_set_new(line, "device_mib", with_decimals(bytes / (1 << 20), 1));
+        print_figure("launches", (double)f.launches, 0);
+        print_figure("device_mib", bytes / (1 << 20), 1);
     }
-    json_object_set_new(line, "first_s", with_decimals(f.first_seconds, 2));
-    json_object_set_new(line, "idle_mib", with_decimals(f.idle_mib, 1));
-    json_object_set_new(line, "peak_mib", with_decimals(f.peak_mib, 1));
-    write_json(stdout, line);
-    json_decref(line);
+    print_figure("first_s", f.first_seconds, 2);
+    print_figure("idle_mib", f.idle_mib, 1);
+    print_figure("peak_mib", f.peak_mib, 1);
+    puts("}");
 }
 
 static void measure(const job *j, double seconds) {
@@ -173,9 +174,7 @@ int main(int argc, char **argv) {
                            argc, argv);
     refuse_ranks();
     if (peak) {
-        json_t *line = json_pack("{s:o}", "peak_gflops", with_decimals(measure_peak(), 1));
-        write_json(stdout, line);
-        json_decref(line);
+        printf("{\"peak_gflops\": %.1f}\n", measure_peak());
         return exit_status();
     }
     if (count != 1)

@@ -1,5 +1,5 @@
 #include "bench.h"
-#include "common/progress.h"
+#include "common/clock.h"
 
 #include <math.h>
 

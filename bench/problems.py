@@ -1,5 +1,6 @@
 """The workloads of workloads.c, and the weights and data that a peer runs one with."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -72,11 +73,19 @@ def random_problem(w: Workload, dtype: str) -> Problem:
 
 
 def read_dump(file: str, prefix: str) -> list[Any]:
-    """Those arrays of `loft-bench --dump` whose names start with `prefix`."""
-    from safetensors import safe_open
-
-    with safe_open(file, "numpy") as dump:
-        return [dump.get_tensor(name) for name in sorted(dump.keys()) if name.startswith(prefix)]
+    """Those arrays of `loft-bench --dump` whose names start with `prefix`. A rented GPU machine
+    may have no safetensors package, and no network."""
+    dump = np.memmap(file, mode="r")
+    start = 8 + int(dump[:8].view("<u8")[0])
+    header = json.loads(dump[8:start].tobytes())
+    types = {"F32": "<f4", "F64": "<f8", "I64": "<i8"}
+    return [
+        np.array(dump[start:][slice(*e["data_offsets"])])
+        .view(types[e["dtype"]])
+        .reshape(e["shape"])
+        for name, e in sorted(header.items())
+        if name.startswith(prefix)
+    ]
 
 
 def dumped_problem(w: Workload, dtype: str, file: str) -> Problem:

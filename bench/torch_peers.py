@@ -205,3 +205,26 @@ def build_torch_func(problem: Problem, threads: int, compiled: bool = False) -> 
 
         run = torch.compile(make_fx(lambda a: grad(f)(a))(arg))
     return Peer(lambda: run(arg), arrays)
+
+
+def on_gpu(peer: Peer, tf32: bool, as_graph: bool) -> Peer:
+    """A run waits for its result. cuDNN times its engines, and takes the fastest."""
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
+    if not as_graph:
+        return Peer(lambda: (peer.run(), torch.cuda.synchronize())[0], peer.arrays)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # a capture needs runs before it, off the default
+        peer.run()
+        peer.run()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = peer.run()
+
+    def replay() -> Any:
+        graph.replay()
+        torch.cuda.synchronize()
+        return result
+
+    return Peer(replay, peer.arrays)

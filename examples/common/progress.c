@@ -3,14 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <math.h>
-#include <time.h>
 #include <unistd.h>
-
-double seconds_now(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
 
 void progress_start(progress *p, int64_t iterations, bool has_accuracy) {
     *p = (progress){.total = iterations, .has_accuracy = has_accuracy, .started = seconds_now()};

@@ -2,6 +2,7 @@
 #ifndef EXAMPLES_PROGRESS_H
 #define EXAMPLES_PROGRESS_H
 
+#include "common/clock.h"
 #include "common/plot.h"
 #include "loft/checkpoint.h"
 
@@ -18,8 +19,6 @@ typedef struct progress {
     const char *validation_name;    /* for the legend; null if the run has no validation */
     double validation[MOST_POINTS]; /* accuracy at the point's end, or NaN */
 } progress;
-
-double seconds_now(void);
 
 void progress_start(progress *p, int64_t iterations, bool has_accuracy);
 
