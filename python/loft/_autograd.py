@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch.utils.hooks import RemovableHandle
 
-from loft._foreign import in_torch
+from loft._foreign import in_torch, original_of
 from loft._library import Error, callback, hand_to_c, lib, owned, poll, release, state
 from loft._place import Block
 from loft._sources import Link, leaves_behind, sources_behind, twin_of
@@ -77,7 +77,9 @@ def _links_toward(inputs: Tensors, root: Value) -> list[tuple[torch.Tensor, Valu
     """The sources behind the root that can lead to these ordinary tensors, by their anchors."""
     asked = set(map(id, inputs))
     links = [(s.anchor, value) for s, value in sources_behind([root]) if isinstance(s, Link)]
-    return [(start, value) for start, value in links if not start.is_leaf or id(start) in asked]
+    links = [(start, value) for start, value in links if not start.is_leaf or id(start) in asked]
+    # A Function's backward can run a model again, and ask about the weights that it has saved.
+    return links + [(copy, value) for copy in inputs if (value := original_of(copy))]
 
 
 def _on_through_pytorch(
@@ -138,11 +140,14 @@ def grad(
     materialize_grads: bool = False,
 ) -> tuple[torch.Tensor | None, ...]:
     """torch.autograd.grad, for tensors of either kind."""
-    if is_grads_batched:
-        raise Error("loft does not support is_grads_batched: take the gradients in a loop")
-    inputs = _listed(inputs)
+    outputs, inputs = _listed(outputs), _listed(inputs)
     retains = create_graph if retain_graph is None else retain_graph
-    grads = gradients(_listed(outputs), inputs, grad_outputs, retains, create_graph)
+    if is_grads_batched:
+        batch = zip(*_listed(grad_outputs), strict=True)
+        rows = [gradients(outputs, inputs, seeds, True, create_graph) for seeds in batch]
+        grads = [None if column[0] is None else torch.stack(column) for column in zip(*rows)]
+    else:
+        grads = gradients(outputs, inputs, grad_outputs, retains, create_graph)
     for index, tensor in enumerate(inputs):
         if grads[index] is None and materialize_grads:
             grads[index] = torch.zeros_like(plain(tensor), requires_grad=create_graph)

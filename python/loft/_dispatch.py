@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch._C import DisableTorchFunctionSubclass
+from torch.autograd import forward_ad
 
 from loft import _autograd, _user_functions  # noqa: F401
 from loft._foreign import in_torch
@@ -20,7 +21,6 @@ from loft._place import Block, Layout, gather, take
 from loft._tensor import (
     FastTensor,
     Husk,
-    become,
     begin_op,
     fast,
     map_tensors,
@@ -171,9 +171,16 @@ def _in_place(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     target = args[0]
     if op in (aten.copy_.default, aten.fill_.Scalar, aten.fill_.Tensor, aten.zero_.default):
         return _overwrite(target, args[1] if len(args) > 1 else 0)
+    functional = _functional_form(op)
+    if functional and functional.is_view:  # such as squeeze_
+        place = _dispatch(functional, args, kwargs)._place
+        with torch._C._DisableTorchDispatch():
+            op(*args, **kwargs)
+        target._place = place
+        return target
     if torch.Tag.inplace_view in op.tags:
         raise _NeedsPyTorch(f"loft does not support {op}, which changes a tensor's shape in place")
-    if functional := _functional_form(op):
+    if functional:
         return write(target, value_of(_functional(functional, args, kwargs)))
     return in_torch(str(op), op, args, kwargs)
 
@@ -196,14 +203,6 @@ def _with_out(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
             target.resize_(result.shape)
         target.copy_(result)
     return out
-
-
-def _reshaping(name: str) -> Callable[..., torch.Tensor]:
-    def reshape_in_place(tensor: FastTensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        become(tensor, getattr(wrap_place(tensor._place), name)(*args, **kwargs))
-        return tensor
-
-    return reshape_in_place
 
 
 # ATen's level
@@ -270,7 +269,6 @@ _OWN: dict[Any, Callable[..., Any]] = {
     _Tensor.detach: FastTensor.detach,
     torch.detach: FastTensor.detach,
     _Tensor.requires_grad_: FastTensor.requires_grad_,
-    **{getattr(_Tensor, f"{n}_"): _reshaping(n) for n in "squeeze unsqueeze t transpose".split()},
 }
 
 
@@ -281,6 +279,11 @@ def _by_rule(found: Rule, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if found.is_view:
         return _as_views(result, func, args, kwargs)
     return write(args[0], value_of(result)) if found.writes else _wrapped(result, state.owner)
+
+
+def _is_transformed() -> bool:
+    """torch.func and forward-mode derivatives do their part of an op on its way down to ATen."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def _call(func: Any, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tensor]) -> Any:
@@ -294,6 +297,9 @@ def _call(func: Any, args: Any, kwargs: dict[str, Any], tensors: list[torch.Tens
             return _on_copies(func, args, kwargs)
         promote(target, state.owner)
         is_on_fast = True
+    if _is_transformed():
+        with DisableTorchFunctionSubclass():
+            return func(*args, **kwargs)
     found = RULES.get(func)
     if found and (is_on_fast if found.is_view else _runs_in_loft(tensors)):
         result = _by_rule(found, func, args, kwargs)

@@ -44,7 +44,15 @@ def _with_proxy(value: Value) -> tuple[torch.Tensor, torch.Tensor]:
     copy = copy_out(value)
     proxy = hollow(copy.shape, copy.dtype, copy.device).requires_grad_()
     vars(proxy)["_loft_value"] = weakref.ref(value)
-    return Carry.apply(proxy, [copy]), proxy
+    copy = Carry.apply(proxy, [copy])
+    vars(copy)["_loft_original"] = weakref.ref(value)
+    return copy, proxy
+
+
+def original_of(tensor: torch.Tensor) -> Value | None:
+    """If it is such a copy, the value that the rest of the user's code still has in its place."""
+    named = vars(tensor).get("_loft_original")
+    return named and named()
 
 
 @dataclass
@@ -71,6 +79,11 @@ class _Recording:
             seeds.append(seed)
         targets = [self.proxies[index] for index in wanted]
         found = torch.autograd.grad(outputs, targets, seeds, True, records, allow_unused=True)
+        if records and any(type(grad) is FastTensor and grad.requires_grad for grad in found):
+            raise Error(
+                f"the backward of {self.name} uses fast tensors besides those that it has saved, "
+                "so loft cannot differentiate it again"
+            )
         dense = [grad if grad is None else plain(grad).to_dense() for grad in found]
         tracked = [grad for grad in dense if grad is not None and grad.requires_grad and records]
         values = _record(self.name, tracked, proxies, inputs)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from loft._library import ffi, hand_to_c, lib, owned, release, state
 from loft._place import Place
@@ -34,7 +35,7 @@ def anchor(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor's present place in PyTorch's graph, which neither holds nor follows its elements."""
     if tensor.is_leaf:
         return tensor
-    with torch.enable_grad():
+    with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(False):
         return Carry.apply(tensor, [hollow(tensor.shape, tensor.dtype, tensor.device)])
 
 

@@ -99,6 +99,10 @@ class FastTensor(torch.Tensor, metaclass=_Kin):
     def item(self) -> Any:
         return plain(self).item()
 
+    def __float__(self) -> float:
+        """torch.tensor calls it for a list's elements, with __torch_dispatch__ switched off."""
+        return float(plain(self))
+
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         if not self.is_leaf:
             raise Error("only leaf tensors support deepcopy: use clone(), or detach() first")

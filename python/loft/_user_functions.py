@@ -10,7 +10,7 @@ import torch
 
 from loft._foreign import in_torch
 from loft._library import Error, state
-from loft._tensor import FastTensor
+from loft._tensor import FastTensor, map_tensors, plain
 
 _Function: Any = torch.autograd.Function
 _Base: Any = torch.autograd.function._SingleLevelFunction
@@ -21,6 +21,7 @@ def _has_fast(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
 
 
 def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
+    _guard(cls)
     apply = super(_Base, cls).apply
     if _has_fast(args, kwargs):
         return in_torch(cls.__name__, apply, args, kwargs)
@@ -32,8 +33,13 @@ def _apply(cls: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _guard(function: Any) -> None:
-    """Makes its forward refuse the fast tensors that an earlier name for its `apply` lets in."""
+    """Keeps fast tensors from both ends of its forward.
+
+    They could come in through an earlier name for its `apply`, and out of a model that it calls.
+    """
     forward = function.forward
+    if hasattr(forward, "_is_guarded"):
+        return
 
     @functools.wraps(forward)
     def guarded(*args: Any, **kwargs: Any) -> Any:
@@ -42,19 +48,19 @@ def _guard(function: Any) -> None:
                 f"{function.__name__}.apply was given a name before loft was imported, so its "
                 f"backward would be left out: import loft.higher before {function.__module__}"
             )
-        return forward(*args, **kwargs)
+        return map_tensors(plain, forward(*args, **kwargs))
 
+    vars(guarded)["_is_guarded"] = True
     function.forward = staticmethod(guarded)
 
 
 def _guard_subclasses(base: type) -> None:
+    """PyTorch itself gives `apply` no other names."""
     for function in base.__subclasses__():
-        if "forward" in vars(function) and function.__module__.partition(".")[0] not in _OWN:
+        if not function.__module__.startswith("torch."):
             _guard(function)
         _guard_subclasses(function)
 
-
-_OWN = ("loft", "torch")  # packages that give `apply` no other name
 
 _Base.apply = classmethod(_apply)
 if vars(_Function)["apply"] is vars(torch._C._FunctionBase)["apply"]:  # newer PyTorch's shortcut

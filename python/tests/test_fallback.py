@@ -8,6 +8,7 @@ import loft.higher
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 
 def fast_copy(x):
@@ -68,3 +69,27 @@ def test_a_function_that_was_named_before_the_import_never_loses_its_backward():
     by_class, by_name = run.stdout.splitlines()
     assert by_class == "-1.0"
     assert by_name == "1.0" or by_name.endswith("import loft.higher before __main__")
+
+
+def test_a_reentrant_checkpoint_of_a_fast_tensor_is_refused():
+    fmodel = loft.higher.monkeypatch(nn.Linear(2, 2))
+    output = checkpoint(fmodel, fmodel(torch.ones(2)), use_reentrant=True)
+    with pytest.raises(RuntimeError, match="use_reentrant"):
+        output.sum().backward()
+
+
+def test_a_backward_that_uses_the_model_cannot_be_differentiated_again():
+    x, scale = fast_copy(torch.rand(3)), fast_copy(torch.rand(3))
+
+    class Scaled(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * scale)
+        backward = staticmethod(lambda ctx, grad: grad * scale)
+
+    torch.testing.assert_close(torch.autograd.grad(Scaled.apply(x).sum(), x)[0], scale.detach())
+    with pytest.raises(loft.Error, match="backward of Scaled"):
+        torch.autograd.grad(Scaled.apply(x).sum(), x, create_graph=True)
+
+
+def test_an_operator_names_the_type_that_it_lacks():
+    with pytest.raises(loft.Error, match="complex64"):
+        fast_copy(torch.rand(3)) * torch.ones(3, dtype=torch.complex64)

@@ -40,13 +40,34 @@ def hooked():
     return model, torch.randn(2, 6, 2, 4), 1e-9
 
 
+class CommonNames(nn.Linear):
+    """A model's private names are its own, as `_forward` is in torchvision's GoogLeNet."""
+
+    def __init__(self):
+        super().__init__(4, 3)
+        self._weights = torch.rand(3)
+
+    def _run(self, x):
+        return super().forward(x)
+
+    def _forward(self, x):
+        return self._run(x) * self._weights
+
+    def forward(self, x):
+        return self._forward(x)
+
+
+def common_names():
+    return CommonNames(), torch.randn(2, 6, 4), 1e-9
+
+
 def loss(output):
     scores = getattr(output, "logits", output)
     return F.log_softmax(scores, -1)[..., 0].square().mean()
 
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
-@pytest.mark.parametrize("make", [llama, parametrized, hooked])
+@pytest.mark.parametrize("make", [llama, parametrized, hooked, common_names])
 def test_one_step_matches_a_functional_call(make, float64, no_fallback):
     torch.manual_seed(0)
     model, (support, query), tolerance = make()

@@ -19,7 +19,9 @@ from loft._ops import (  # noqa: F401
     products,
     recurrent,
     reductions,
+    resampling,
     shapes,
+    sorting,
 )
 from loft._ops.fallback import FallbackWarning, allow_fallback, fall_back, long_tail
 

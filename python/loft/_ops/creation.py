@@ -23,7 +23,8 @@ def clone(x: Tensor, *, memory_format: torch.memory_format | None = None) -> Val
 @rule(aten._to_copy.default)
 def to_copy(x: Tensor, **options: Any) -> Any:
     dtype = options.get("dtype") or x.dtype
-    if not dtype.is_floating_point and not dtype.is_complex:
+    has_no_graph = options.get("device") == torch.device("meta")
+    if has_no_graph or not (dtype.is_floating_point or dtype.is_complex):
         return aten._to_copy(plain(x), **options)
     if options.get("device", x.device) != x.device:
         return in_torch("to", aten._to_copy, (x,), options)

@@ -7,6 +7,8 @@ the built-in functions that it calls come to the tables.
 """
 
 import types
+from collections.abc import Callable
+from typing import Any
 
 import torch.nn.functional as F
 
@@ -22,3 +24,8 @@ for _name, _function in vars(F).items():
         _twin.__kwdefaults__ = _function.__kwdefaults__
         _namespace[_name] = _twin
         rule(_function)(_twin)
+
+
+def seeing_inside(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The form of one of those functions whose calls come to the tables."""
+    return _namespace[function.__name__]

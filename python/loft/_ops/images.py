@@ -1,7 +1,6 @@
-"""Convolutions, pools and resampling, in one and two dimensions."""
+"""Convolutions and pools. Those of volumes are made of those of images."""
 
-import functools
-import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,8 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from loft._dispatch import rule
-from loft._library import lib
 from loft._ops.operands import Sizes, aten, each, runs
 from loft._tensor import value_of
 from loft._values import C, Value
@@ -59,6 +56,33 @@ _register_convolution(1, F.conv1d, C.conv1d)
 _register_convolution(2, F.conv2d, C.conv2d)
 
 
+def _conv3d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    pad: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> Any:
+    """Each plane of the result is the convolution of an image: the planes that its window covers."""
+    batch, channels, depth, *size = x.shape
+    filters, _, taps, *kernel = weight.shape
+    starts = depth + 2 * pad[0] - dilation[0] * (taps - 1)  # the places that a window can have
+    if min(starts, stride[0], dilation[0], pad[0] + 1) < 1:
+        return NotImplemented
+    padded = C.pad(value_of(x), 2, pad[0], pad[0], 0)
+    offsets = range(0, taps * dilation[0], dilation[0])
+    planes = [C.slice(padded, 2, at, at + starts, stride[0]) for at in offsets]
+    stacked = C.transpose(C.stack(planes, taps, 3), 1, 2)  # [N, new depth, C, taps, H, W]
+    images = C.reshape(stacked, (batch * stacked.shape[1], channels * taps, *size))
+    window = _window(2, stride=stride[1:], pad=pad[1:], dilation=dilation[1:]) | {"groups": groups}
+    result = C.conv2d(
+        images, C.reshape(value_of(weight), (filters, -1, *kernel)), value_of(bias), window
+    )
+    return C.transpose(C.reshape(result, stacked.shape[:2] + result.shape[1:]), 1, 2)
+
+
 @runs(aten.convolution.default)
 def any_convolution(
     x: Tensor,
@@ -72,6 +96,8 @@ def any_convolution(
     groups: int,
 ) -> Any:
     axes = weight.dim() - 2
+    if axes == 3 and not transposed:
+        return _conv3d(x, weight, bias, *(each(n, 3) for n in (stride, padding, dilation)), groups)
     if axes not in (1, 2):
         return NotImplemented
     window = _window(axes, stride=stride, pad=padding, dilation=dilation) | {"groups": groups}
@@ -132,6 +158,48 @@ def adaptive_avg_pool2d(x: Tensor, size: Sizes) -> Value:
     return _batched(x, 2, lambda value: C.adaptive_avg_pool(value, each(size, 2)))
 
 
+def _register_adaptive_max_pool(axes: int, function: Any) -> None:
+    @runs(function)
+    def adaptive_max_pool(x: Tensor, output_size: Sizes, return_indices: bool = False) -> Any:
+        size = each(output_size, axes)
+        if return_indices or not all(size):
+            return NotImplemented
+        return _batched(x, axes, lambda value: C.adaptive_max_pool(value, size))
+
+
+_register_adaptive_max_pool(1, F.adaptive_max_pool1d)
+_register_adaptive_max_pool(2, F.adaptive_max_pool2d)
+
+
+def _averaged(x: Tensor, across: Callable[[Value], Value], down: Callable[[Value], Value]) -> Value:
+    """Pools `across` each plane of a volume, and then `down` images whose rows are the planes."""
+    *leading, depth, height, width = x.shape
+    planes = across(C.reshape(value_of(x), (math.prod(leading), depth, height, width)))
+    rows = down(C.flatten(planes, 2))
+    return C.reshape(rows, (*leading, rows.shape[1], *planes.shape[2:]))
+
+
+@runs(aten.avg_pool3d.default)
+def avg_pool3d(x: Tensor, kernel: Sizes, stride: Sizes = (), pad: Sizes = 0, *modes: Any) -> Any:
+    if len(modes) > 2:  # a divisor
+        return NotImplemented
+    k, s, p = each(kernel, 3), each(stride or kernel, 3), each(pad, 3)
+    return _averaged(
+        x,
+        lambda planes: avg_pool2d(planes, k[1:], s[1:], p[1:], *modes),
+        lambda rows: avg_pool2d(rows, (k[0], 1), (s[0], 1), (p[0], 0), *modes),
+    )
+
+
+@runs(aten._adaptive_avg_pool3d.default)
+def adaptive_avg_pool3d(x: Tensor, size: Sequence[int]) -> Value:
+    return _averaged(
+        x,
+        lambda planes: adaptive_avg_pool2d(planes, size[1:]),
+        lambda rows: adaptive_avg_pool2d(rows, (size[0], rows.shape[2])),
+    )
+
+
 @runs(aten.reflection_pad1d.default, aten.reflection_pad2d.default, aten.reflection_pad3d.default)
 def reflection_pad(x: Tensor, widths: Sequence[int]) -> Any:
     if min(widths) < 0:
@@ -140,53 +208,3 @@ def reflection_pad(x: Tensor, widths: Sequence[int]) -> Any:
     for back, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True)):
         value = C.pad_reflect(value, -1 - back, before, after)
     return value
-
-
-def _resized(
-    op: Any, x: Tensor, size: Sequence[int], align_corners: bool, *scales: float | None
-) -> Value:
-    """Along each axis it is a product with the matrix that PyTorch makes of the identity."""
-    value, others = value_of(x), len(size) - 1
-    for axis, (length, scale) in enumerate(itertools.zip_longest(size, scales), start=2):
-        identity = torch.eye(x.shape[axis], dtype=x.dtype, device=x.device)
-        lines = identity.view(1, len(identity), *[1] * others, -1)
-        matrix = op(lines, [*[1] * others, length], align_corners, *[None] * others, scale)
-        product = C.matmul(C.transpose(value, axis, -1), value_of(matrix.view(-1, length)))
-        value = C.transpose(product, axis, -1)
-    return value
-
-
-for _op in (
-    *(aten.upsample_linear1d, aten.upsample_bicubic2d, aten.upsample_trilinear3d),
-    *(aten._upsample_bicubic2d_aa, aten._upsample_bilinear2d_aa),
-):
-    rule(_op.default)(functools.partial(_resized, _op.default))
-
-
-@runs(aten.upsample_bilinear2d.default)
-def bilinear(
-    x: Tensor,
-    size: Sequence[int],
-    align_corners: bool,
-    scale_h: float | None = None,
-    scale_w: float | None = None,
-) -> Any:
-    options = {"bilinear": True, "align_corners": align_corners}
-    if align_corners or (scale_h is None and scale_w is None):
-        return C.resize(value_of(x), size, options)
-    if scale_h == scale_w:
-        return C.upsample(value_of(x), scale_h, options)
-    return _resized(aten.upsample_bilinear2d.default, x, size, align_corners, scale_h, scale_w)
-
-
-@runs(aten.grid_sampler_2d.default)
-def grid_sample(x: Tensor, grid: Tensor, mode: int, padding_mode: int, align_corners: bool) -> Any:
-    if mode == F.GRID_SAMPLE_INTERPOLATION_MODES["bicubic"]:
-        return NotImplemented
-    outside = (lib.LOFT_OUTSIDE_ZEROS, lib.LOFT_OUTSIDE_BORDER, lib.LOFT_OUTSIDE_REFLECTION)
-    options = {
-        "nearest": mode == F.GRID_SAMPLE_INTERPOLATION_MODES["nearest"],
-        "align_corners": align_corners,
-        "outside": outside[padding_mode],
-    }
-    return C.grid_sample(value_of(x), value_of(grid), options)

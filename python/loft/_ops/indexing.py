@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map
 
 from loft._dispatch import rule
 from loft._ops.operands import along, aten, concat, runs
-from loft._tensor import plain, value_of
+from loft._tensor import value_of
 from loft._values import C, Value
 
 
@@ -66,9 +66,8 @@ for _op in (
     *(aten.diagonal_scatter, aten.select_scatter, aten.slice_scatter, aten.im2col),
     *(aten.replication_pad1d, aten.replication_pad2d, aten.replication_pad3d),
     *(aten.pixel_shuffle, aten.pixel_unshuffle, aten.channel_shuffle),
-    *(aten.max_unpool2d, aten.max_unpool3d, aten.upsample_nearest1d, aten.upsample_nearest2d),
-    *(aten.upsample_nearest3d, aten._upsample_nearest_exact1d, aten._upsample_nearest_exact2d),
-    aten._upsample_nearest_exact3d,
+    *(aten.max_unpool2d, aten.max_unpool3d, aten.upsample_nearest3d),
+    *(getattr(aten, f"_upsample_nearest_exact{axes}d") for axes in (1, 2, 3)),
 ):
     _moves(_op)
 
@@ -143,6 +142,18 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: floa
     return _added_at(x, targets, value if alpha == 1 else C.mul_scalar(value, alpha))
 
 
+@runs(aten.col2im.default)
+def fold(x: Tensor, size: Sequence[int], kernel: Sequence[int], *window: Sequence[int]) -> Any:
+    """Adds each element at the place that unfold takes it from. The place 0 is the padding."""
+    shape = (*x.shape[:-2], x.shape[-2] // math.prod(kernel), *size)
+    images = torch.zeros(shape, dtype=x.dtype, device=x.device)
+    targets = aten.im2col(_positions(images, 1, torch.float64), kernel, *window).long()
+    if targets.shape != x.shape:
+        return NotImplemented
+    sums = _added_at(images.new_zeros(1 + images.numel()), targets, value_of(x))
+    return C.reshape(C.slice(sums, 0, 1, sums.shape[0], 1), shape)
+
+
 @runs(aten.scatter_add.default)
 def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Any:
     if index.shape != source.shape or not index.shape or not x.shape:
@@ -179,39 +190,3 @@ def embedding(
     if padding_idx < 0:
         return rows
     return C.where(value_of((tokens == padding_idx).unsqueeze(-1)), C.detach(rows), rows)
-
-
-def _selects(op: Any, axis_of: Callable[..., int]) -> None:
-    """For an op that gives values and their indices along an axis, with PyTorch's choice of ties."""
-
-    @rule(op)
-    def select(x: Tensor, *args: Any, **kwargs: Any) -> tuple[Value, Tensor]:
-        _, chosen = op(plain(x), *args, **kwargs)
-        axis = axis_of(*args, **kwargs)
-        index = chosen.unsqueeze(axis) if chosen.dim() < x.dim() else chosen
-        return C.reshape(gather(x, axis, index), chosen.shape), chosen
-
-
-for _op in (
-    *(aten.max.dim, aten.min.dim, aten.median.dim, aten.nanmedian.dim, aten.mode.default),
-    *(aten.cummax.default, aten.cummin.default, aten.sort.default, aten.sort.stable),
-):
-    _selects(_op, lambda dim=-1, *rest, **options: dim)
-for _op in (aten.topk.default, aten.kthvalue.default):
-    _selects(_op, lambda count, dim=-1, *rest: dim)
-
-
-def _pools(op: Any, axes: int) -> None:
-    """For a max-pool that gives indices, which count through each image's last `axes`."""
-
-    @rule(op)
-    def pool(x: Tensor, *args: Any) -> tuple[Value, Tensor]:
-        _, chosen = op(plain(x), *(plain(a) if isinstance(a, Tensor) else a for a in args))
-        picked = C.gather(C.flatten(value_of(x), -axes), -1, value_of(chosen.flatten(-axes)))
-        return C.reshape(picked, chosen.shape), chosen
-
-
-for _op in (aten.max_pool2d_with_indices, aten.adaptive_max_pool2d, aten.fractional_max_pool2d):
-    _pools(_op, 2)
-for _op in (aten.max_pool3d_with_indices, aten.adaptive_max_pool3d, aten.fractional_max_pool3d):
-    _pools(_op, 3)

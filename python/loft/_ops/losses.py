@@ -3,9 +3,12 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from loft._dispatch import rule
 from loft._ops.activations import log_sigmoid
+from loft._ops.functional import seeing_inside
 from loft._ops.operands import affine, aten, number, one_minus, promoted, runs
 from loft._tensor import plain, value_of
 from loft._values import C, Value
@@ -43,6 +46,26 @@ def cross_entropy(
         options |= {"has_ignored_label": True, "ignored_label": ignore_index}
     losses = C.cross_entropy_with(logits, truth, options | {"class_weights": value_of(weight)})
     return C.sum(losses) if reduction == _SUM else losses
+
+
+def linear_cross_entropy(
+    x: Tensor, matrix: Tensor, target: Tensor, *, options: Any = None, **settings: Any
+) -> Any:
+    """`options` are PyTorch's way to hold few logits at a time, as loft's op always does."""
+    reduction = {"none": _NONE, "mean": _MEAN, "sum": _SUM}.get(settings["reduction"])
+    is_plain = settings["weight"] is None and not settings["label_smoothing"]
+    if reduction is None or not is_plain or matrix.dim() != 2 or target.is_floating_point():
+        return seeing_inside(F.linear_cross_entropy)(x, matrix, target, **settings)
+    ignored = -100 if settings["ignore_index"] is None else settings["ignore_index"]
+    operands = map(value_of, (x, matrix, settings.get("linear_bias"), target))
+    losses = C.linear_cross_entropy_each(*operands, ignored)
+    if reduction == _MEAN:
+        return C.div_scalar(C.sum(losses), int((target != ignored).sum()))
+    return _reduced(losses, reduction)
+
+
+if hasattr(F, "linear_cross_entropy"):
+    rule(F.linear_cross_entropy)(linear_cross_entropy)
 
 
 @runs(_built_in.nll_loss_nd, aten.nll_loss_nd.default)

@@ -60,11 +60,6 @@ def batch_norm(
     return normed if images is value else C.reshape(normed, shape)
 
 
-@runs(aten.native_batch_norm.default)
-def native_batch_norm(*args: Any) -> tuple[Value, Tensor, Tensor]:
-    return batch_norm(*args), torch.empty(0), torch.empty(0)
-
-
 @runs(torch.group_norm, aten.group_norm.default)
 def group_norm(
     x: Tensor,

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from loft._dispatch import rule
+from loft._library import Error
 from loft._tensor import value_of
 from loft._values import C, Value
 
@@ -60,7 +61,10 @@ def promoted(*operands: Operand) -> list[Value]:
 
     Floats count before whole numbers, and tensors with axes before scalars.
     """
-    values = [value_of(x) if isinstance(x, Tensor) else x for x in operands]
+    try:
+        values = [value_of(x) if isinstance(x, Tensor) else x for x in operands]
+    except TypeError as error:  # for which an operator would give a message that names no type
+        raise Error(str(error)) from None
     floats = [v for v in values if isinstance(v, Value) and v.dtype.is_floating_point]
     types = {v.dtype for v in floats}
     if len(types) > 1:

@@ -13,7 +13,9 @@ from loft._values import C, Value
 
 @runs(*named("matmul", "__matmul__"), aten.matmul.default)
 def matmul(x: Tensor, other: Tensor) -> Any:
-    return C.matmul(value_of(x), value_of(other)) if isinstance(other, Tensor) else NotImplemented
+    if not isinstance(other, Tensor) or {x.layout, other.layout} != {torch.strided}:
+        return NotImplemented  # a sparse constant, such as a graph's edges, can stay PyTorch's
+    return C.matmul(value_of(x), value_of(other))
 
 
 def _of_ranks(op: Any, *ranks: int) -> None:
@@ -42,7 +44,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
 
 @runs(torch.addmm, aten.addmm.default, aten.baddbmm.default)
 def addmm(bias: Tensor, x: Tensor, y: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
-    if not isinstance(y, Tensor):
+    if not isinstance(y, Tensor) or x.layout is not torch.strided:
         return NotImplemented
     offset, left, right = value_of(bias), value_of(x), value_of(y)
     if beta == 0:  # which ignores even a NaN

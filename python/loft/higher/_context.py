@@ -77,9 +77,9 @@ def write_back(fmodel: Any, diffopt: optim.DifferentiableOptimizer | None = None
 
     With `diffopt`, its state goes into the original optimizer too, which then carries on from it.
     """
-    if not isinstance(fmodel, torch.nn.Module) or not fmodel._is_root:
+    if not isinstance(fmodel, torch.nn.Module) or not fmodel._loft_is_root:
         raise TypeError("write_back needs a whole functional model")
-    model = fmodel._weights.original
+    model = fmodel._loft_weights.original
     targets = [*model.parameters(), *model.buffers()]
     values = [plain(tensor).detach() for tensor in (*fmodel.parameters(), *fmodel.buffers())]
     if [tensor.shape for tensor in targets] != [tensor.shape for tensor in values]:

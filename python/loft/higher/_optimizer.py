@@ -3,7 +3,7 @@
 import abc
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from contextlib import nullcontext
 from typing import Any
 
@@ -28,7 +28,7 @@ _STALE = (
 
 
 def value_for_each_group(name: str, values: Sequence[Any], count: int) -> Sequence[Any]:
-    if not isinstance(values, list | tuple) and getattr(values, "ndim", 0) == 0:
+    if not isinstance(values, Sized) or getattr(values, "ndim", 1) == 0:
         raise TypeError(f"the override of {name} must be a list, such as [{name}]")
     if len(values) not in (1, count):
         raise ValueError(
@@ -100,7 +100,7 @@ class DifferentiableOptimizer(abc.ABC):
         self._grad_callback = grad_callback
         self._track_higher_grads = track_higher_grads
         self._first_order = first_order
-        self._block: Block = FOREVER if fmodel is None else fmodel._weights.block
+        self._block: Block = FOREVER if fmodel is None else fmodel._loft_weights.block
         self._block.include(self)
         self._apply_override(override or {})
 
@@ -185,7 +185,7 @@ class DifferentiableOptimizer(abc.ABC):
         begin_op([loss, *weights], self._block).include(self)
         with nullcontext() if self._track_higher_grads else torch.no_grad():
             self._update([[grads[i] for i in indices] for indices in self._group_to_param_list])
-        is_linked = self._fmodel is not None and self._fmodel._weights.is_linked
+        is_linked = self._fmodel is not None and self._fmodel._loft_weights.is_linked
         for group, indices in zip(self.param_groups, self._group_to_param_list):
             for new, index in zip(group["params"], indices):
                 is_leaf = not self._track_higher_grads and weights[index].requires_grad

@@ -29,7 +29,7 @@ def mark(fmodel: Any, patterns: str | Iterable[str]) -> None:
         if not any(
             name != other and name.startswith(f"{other}." * bool(other)) for other in marked
         ):
-            vars(modules[name])["_around_forward"] = _recomputed
+            vars(modules[name])["_loft_around_forward"] = _recomputed
 
 
 class _Call:
@@ -54,9 +54,9 @@ class _Call:
         is_first = module is not None
         if not is_first:
             module = patch.snapshot(self.template)
-            module._weights.bind(weights)
+            module._loft_weights.bind(weights)
         with self.replay.first() if is_first else self.replay.again():
-            results, structure = tree_flatten(module._forward(*args, **kwargs))
+            results, structure = tree_flatten(module._loft_forward(*args, **kwargs))
         outputs = [result for result in results if type(result) is FastTensor]
         if any(arguments[place]._place.version for place in self.places):
             raise Error(f"the recomputed {type(module).__name__} writes to its input in place")
@@ -81,10 +81,10 @@ def _run(inputs: Any, count: int, outputs: Any, user: Any) -> None:
 
 def _recomputed(module: Any, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
-        return module._forward(*args, **kwargs)
+        return module._loft_forward(*args, **kwargs)
     weights = list(torch.nn.Module.parameters(module))
     arguments, structure = tree_flatten((weights, args, kwargs))
-    owner = begin_op(arguments, module._weights.block)
+    owner = begin_op(arguments, module._loft_weights.block)
     arguments = [
         fast(x, owner) if index >= len(weights) and getattr(x, "requires_grad", False) else x
         for index, x in enumerate(arguments)

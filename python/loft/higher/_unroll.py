@@ -38,7 +38,7 @@ class _Surroundings:
 
 class _Unroll:
     def __init__(self, fmodel: Any, diffopt: StockOptimizer, step: Step) -> None:
-        self.weights = fmodel._weights
+        self.weights = fmodel._loft_weights
         self.modules = list(fmodel.modules())
         self.buffers = [
             (m._buffers, n) for m in self.modules for n, _ in m.named_buffers("", False)

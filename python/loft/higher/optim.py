@@ -143,7 +143,8 @@ def _in_form_of(old: Any, new: Any) -> Any:
         return old
     if isinstance(old, int | float) and isinstance(new, torch.Tensor | int | float):
         number = new.item() if isinstance(new, torch.Tensor) else new
-        return bool(number) if isinstance(old, bool) else float(number)
+        is_exact = isinstance(old, bool) or (isinstance(old, int) and number % 1 == 0)
+        return type(old)(number) if is_exact else float(number)
     raise ValueError(f"a {type(new).__name__} cannot replace a setting that is {old!r}")
 
 

@@ -89,20 +89,25 @@ class _Ended(nn.Module):
 
 
 class FunctionalModule(nn.Module):
-    """What each module of a functional model has, besides all that its original's class has."""
+    """What each module of a functional model has, besides all that its original's class has.
 
-    _weights: Weights
-    _is_root = False
-    _forward: Callable[..., Any]  # the original's
-    _around_forward: Any = None  # if not None, it is called in place of that, with the module
+    Its private names have a prefix, since they would hide the original's.
+    """
 
-    def _run(self, function: Any, args: Any, kwargs: Any, params: Any) -> Any:
+    _loft_weights: Weights
+    _loft_is_root = False
+    _loft_forward: Callable[..., Any]  # the original's
+    _loft_around_forward: Any = None  # if not None, it is called in place of that, with the module
+
+    def _loft_run(self, function: Any, args: Any, kwargs: Any, params: Any) -> Any:
         if params is not None:
-            self._weights.update(params)
+            self._loft_weights.update(params)
         elif state.in_forward:
             return function(*args, **kwargs)
-        elif "_weights" in vars(self):  # which a slice of a Sequential lacks
-            self._weights.bind(self._weights.latest())  # the user can have changed that list
+        elif "_loft_weights" in vars(self):  # which a slice of a Sequential lacks
+            self._loft_weights.bind(
+                self._loft_weights.latest()
+            )  # the user can have changed that list
         outer, state.in_forward = state.in_forward, True
         try:
             return function(*args, **kwargs)
@@ -110,64 +115,64 @@ class FunctionalModule(nn.Module):
             state.in_forward = outer
 
     def __call__(self, *args: Any, params: Any = None, **kwargs: Any) -> Any:
-        return self._run(super().__call__, args, kwargs, params)
+        return self._loft_run(super().__call__, args, kwargs, params)
 
     def __setattr__(self, name: str, value: Any) -> None:
         table = vars(self).get("_parameters", {})
-        if table.get(name) is None or "_weights" not in vars(self):
+        if table.get(name) is None or "_loft_weights" not in vars(self):
             return super().__setattr__(name, value)
-        place = next(i for own, key, i in self._weights.places if own is table and key == name)
-        weights = self._weights.latest()
-        self._weights.update(value if i == place else old for i, old in enumerate(weights))
+        place = next(i for own, key, i in self._loft_weights.places if own is table and key == name)
+        weights = self._loft_weights.latest()
+        self._loft_weights.update(value if i == place else old for i, old in enumerate(weights))
 
     def parameters(self, recurse: bool = True, time: int | None = None) -> Iterator[Any]:
         """The fast weights. The whole model also has those from after `time` updates."""
-        if time is None and not (self._is_root and recurse):
+        if time is None and not (self._loft_is_root and recurse):
             return super().parameters(recurse)
-        if not self._is_root:
+        if not self._loft_is_root:
             raise ValueError("only the whole model has the weights of earlier times")
-        if not self._weights.tracks and time not in (None, 0, -1):
+        if not self._loft_weights.tracks and time not in (None, 0, -1):
             raise ValueError("with track_higher_grads=False, only the latest weights are held")
-        weights = self._weights.latest() if time is None else self._weights.history[time]
+        weights = self._loft_weights.latest() if time is None else self._loft_weights.history[time]
         if weights is None:
             raise ValueError(f"an unroll has not kept the weights of time {time}")
         return iter(weights)
 
     @property
     def fast_params(self) -> Tensors | None:
-        return self._weights.history[-1] if self._weights.history else None
+        return self._loft_weights.history[-1] if self._loft_weights.history else None
 
     @fast_params.setter
     def fast_params(self, params: Iterable[torch.Tensor]) -> None:
-        self._weights.update(params)
+        self._loft_weights.update(params)
 
     def update_params(self, params: Iterable[torch.Tensor]) -> None:
-        self._weights.update(params)
+        self._loft_weights.update(params)
 
     @property
     def init_fast_params(self) -> Tensors:
-        if not self._weights.tracks:
+        if not self._loft_weights.tracks:
             raise ValueError("with track_higher_grads=False, the initial weights are not held")
         return list(self.parameters(time=0))
 
     @property
     def _fast_params(self) -> list[Tensors | None]:
         """Users of higher cut this list to free the past."""
-        return self._weights.history
+        return self._loft_weights.history
 
     @_fast_params.setter
     def _fast_params(self, history: list[Tensors | None]) -> None:
-        self._weights.history = history
+        self._loft_weights.history = history
 
     @property
     def track_higher_grads(self) -> bool:
-        return self._weights.tracks
+        return self._loft_weights.tracks
 
     @track_higher_grads.setter
     def track_higher_grads(self, tracks: bool) -> None:
         if not isinstance(tracks, bool):
             raise ValueError(f"track_higher_grads is a bool, not {type(tracks).__name__}")
-        self._weights.tracks = tracks
+        self._loft_weights.tracks = tracks
 
 
 _MonkeyPatchBase = FunctionalModule  # higher's name for it
@@ -181,15 +186,15 @@ def _functional_class(original: type[nn.Module]) -> type:
 
     @functools.wraps(original.forward)
     def forward(self: FunctionalModule, *args: Any, params: Any = None, **kwargs: Any) -> Any:
-        function = MethodType(self._around_forward or original.forward, self)
-        output = self._run(function, args, kwargs, params)
+        function = MethodType(self._loft_around_forward or original.forward, self)
+        output = self._loft_run(function, args, kwargs, params)
         if self._forward_hooks and type(output) is FastTensor:
             C.detach(value_of(output))  # a hook may want its gradient, and any use prevents fusion
         return output
 
     members: dict[str, Any] = {
         "forward": forward,
-        "_forward": original.forward,
+        "_loft_forward": original.forward,
         "__module__": original.__module__,
         "__qualname__": original.__qualname__,
     }
@@ -215,7 +220,7 @@ class _Copier:
         copy: Any = object.__new__(_functional_class(original))
         self.copies[id(module)] = copy
         own = vars(copy)
-        own.update(vars(module), _weights=self.weights, _compiled_call_impl=None)
+        own.update(vars(module), _loft_weights=self.weights, _compiled_call_impl=None)
         own.update({name: own[name].copy() for name in _TABLES if name in own})
         if own.get("_is_full_backward_hook") is False:  # the old kind hooks PyTorch's own nodes
             own["_is_full_backward_hook"] = True
@@ -248,7 +253,7 @@ def functional_copy(module: nn.Module, block: Block) -> Any:
     fmodule = copier.copy(module)
     copier.weights.original = module
     copier.weights.count = len(copier.indices)
-    vars(fmodule)["_is_root"] = True
+    vars(fmodule)["_loft_is_root"] = True
     return fmodule
 
 
@@ -318,7 +323,7 @@ def patch_in(
         buffer_sync(module, fmodule, homes[open_device(device)])
     fmodule.update_params(_first_weights(module, block, device, not copies_weights))
     fmodule.track_higher_grads = tracks
-    fmodule._weights.is_linked = not copies_weights
+    fmodule._loft_weights.is_linked = not copies_weights
     return fmodule
 
 
