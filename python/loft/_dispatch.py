@@ -262,7 +262,6 @@ _METADATA = {_Tensor.size, _Tensor.dim, _Tensor.numel, _Tensor.stride, _Tensor.i
 }
 _OWN: dict[Any, Callable[..., Any]] = {
     torch.autograd.grad: _autograd.grad,
-    torch.autograd.backward: _autograd.backward,
     _Tensor.backward: _autograd.tensor_backward,
     _Tensor.register_hook: _autograd.register_hook,
     _Tensor.retain_grad: _autograd.retain_grad,
@@ -337,9 +336,20 @@ def _torch_function(cls: type, func: Any, types: Any, args: Any = (), kwargs: An
         state.owner = outer
 
 
-# This passes both of those by, so it is changed for every tensor.
+# Two things pass both of those by, so they are changed for every tensor.
 
 _data: Any = torch._C.TensorBase.data
+_torch_backward = torch.autograd.backward
+
+
+@functools.wraps(_torch_backward)
+def _backward(tensors: Any, *args: Any, **kwargs: Any) -> None:
+    """In PyTorch 2.10, it asks no subclass."""
+    has_fast = FastTensor in map(type, tensors_in([tensors]))
+    (_autograd.backward if has_fast else _torch_backward)(tensors, *args, **kwargs)
+
+
+_OWN[_backward] = _autograd.backward
 
 
 def _set_data(tensor: torch.Tensor, elements: torch.Tensor) -> None:
@@ -350,6 +360,7 @@ def _set_data(tensor: torch.Tensor, elements: torch.Tensor) -> None:
 for _holder, _name, _replacement in (
     (FastTensor, "__torch_function__", classmethod(_torch_function)),
     (FastTensor, "__torch_dispatch__", classmethod(_torch_dispatch)),
+    (torch.autograd, "backward", _backward),
     (torch.Tensor, "data", property(_data.__get__, _set_data)),
 ):
     setattr(_holder, _name, _replacement)

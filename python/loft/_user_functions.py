@@ -54,7 +54,7 @@ def _guard(function: Any) -> None:
     function.forward = staticmethod(guarded)
 
 
-def _guard_subclasses(base: type) -> None:
+def _guard_subclasses(base: Any) -> None:
     """PyTorch itself gives `apply` no other names."""
     for function in base.__subclasses__():
         if not function.__module__.startswith("torch."):

@@ -97,7 +97,8 @@ def any_convolution(
 ) -> Any:
     axes = weight.dim() - 2
     if axes == 3 and not transposed:
-        return _conv3d(x, weight, bias, *(each(n, 3) for n in (stride, padding, dilation)), groups)
+        stride, padding, dilation = (each(sizes, 3) for sizes in (stride, padding, dilation))
+        return _conv3d(x, weight, bias, stride, padding, dilation, groups)
     if axes not in (1, 2):
         return NotImplemented
     window = _window(axes, stride=stride, pad=padding, dilation=dilation) | {"groups": groups}
