@@ -55,3 +55,25 @@ foreach(test core_ops core_corner_cases core_params nn_optim nn_fusion nn_layer_
              core_transformer_ops)
   loft_test_on_stand_in(${test} "")
 endforeach()
+
+# The target find-races compiles the kernels again, so that sim/races.c sees every load and store.
+if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU OR LOFT_SANITIZE)
+  return()
+endif()
+set(watched -fsanitize=thread --param=tsan-instrument-func-entry-exit=0)
+add_executable(cuda_races cuda/planted_races.cpp)
+target_compile_options(cuda_races PRIVATE ${watched})
+target_link_libraries(cuda_races PRIVATE test_support cuda_sim)
+set_target_properties(cuda_races PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_test(NAME cuda_races COMMAND cuda_races)
+
+add_library(loft-cuda-watched MODULE EXCLUDE_FROM_ALL ${loft_cuda_kernels})
+target_compile_options(loft-cuda-watched PRIVATE ${watched})
+target_link_libraries(loft-cuda-watched PRIVATE loft_cuda_host cuda_sim)
+target_link_options(loft-cuda-watched PRIVATE LINKER:--no-undefined)
+set(watched_runs)
+foreach(test cuda_kernels cuda_chains cpu_transformer cpu_products cpu_streams cpu_sort_solve_sample)
+  list(APPEND watched_runs COMMAND ${CMAKE_COMMAND} -E env LOFT_TEST_DEVICE=cuda LOFT_CUDA_CONV=own
+       LOFT_CUDA_PLUGIN=$<TARGET_FILE:loft-cuda-watched> $<TARGET_FILE:${test}>)
+endforeach()
+add_custom_target(find-races ${watched_runs} USES_TERMINAL)

@@ -1,40 +1,7 @@
 /* The stand-in must catch each of these mistakes, and pass the same code without it. */
-#include "cuda/sim/kernels.hpp"
-#include "support/rows.h"
-
-#include <cmath>
-#include <csignal>
-#include <cstdio>
-#include <cstdlib>
-#include <cstring>
-#include <sys/wait.h>
-#include <unistd.h>
+#include "cuda/planted.hpp"
 
 namespace {
-
-constexpr int COUNT = 64;
-cudaStream_t stream;
-
-float *on_device(int count) {
-    void *memory = nullptr;
-    if (!stream)
-        cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
-    ck_assert_int_eq(cudaMalloc(&memory, count * sizeof(float)), cudaSuccess);
-    return (float *)memory;
-}
-
-template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), const Arguments &...arguments) {
-    cudaLaunchConfig_t config = {dim3(1), dim3(COUNT), 0, stream};
-    ck_assert_int_eq(cudaLaunchKernelEx(&config, kernel, arguments...), cudaSuccess);
-}
-
-float first_of(const float *memory) {
-    float value = 0;
-    cudaMemcpyAsync(&value, memory, sizeof value, cudaMemcpyDeviceToHost, stream);
-    ck_assert_int_eq(cudaStreamSynchronize(stream), cudaSuccess);
-    return value;
-}
 
 /* out[0] = 1 + 2 + ... + COUNT. Only the first `waiting` threads go to the barrier. */
 __global__ void sum_up(float *out, int waiting) {
@@ -56,27 +23,9 @@ __global__ void fill(target out) {
 
 constexpr float SUM = COUNT * (COUNT + 1) / 2.0F;
 
-/* The mistake must end a process with this signal, and with `message`. */
-void expect_death(void (*mistake)(), int signal, const char *message) {
-    FILE *errors = tmpfile();
-    pid_t child = fork();
-    if (child == 0) {
-        dup2(fileno(errors), STDERR_FILENO);
-        mistake();
-        _exit(0);
-    }
-    int status = 0;
-    char text[256] = "";
-    waitpid(child, &status, 0);
-    ck_assert_int_ge(pread(fileno(errors), text, sizeof text - 1, 0), 0);
-    fclose(errors);
-    ck_assert_msg(WIFSIGNALED(status) && WTERMSIG(status) == signal && strstr(text, message),
-                  "status %d: %s", status, text);
-}
-
 void fill_block_of(int count) {
     float *out = on_device(count);
-    launch(fill, target{out});
+    launch_blocks(1, fill, target{out});
     ck_assert_float_eq(first_of(out), 7);
 }
 
@@ -94,7 +43,7 @@ static const struct {
 ROW_TEST(a_missing_barrier_gives_a_wrong_sum_in_one_order, sums) {
     setenv("LOFT_SIM_ORDER", row->order, 1);
     float *out = on_device(1);
-    launch(sum_up, out, row->has_barrier ? COUNT : 0);
+    launch_blocks(1, sum_up, out, row->has_barrier ? COUNT : 0);
     ck_assert_int_eq(first_of(out) == SUM, row->is_right);
 }
 END_TEST
@@ -103,7 +52,7 @@ START_TEST(a_barrier_that_some_threads_skip_is_named) {
     expect_death(
         [] {
             float *out = on_device(1);
-            launch(sum_up, out, COUNT / 2);
+            launch_blocks(1, sum_up, out, COUNT / 2);
             first_of(out);
         },
         SIGABRT, "not every thread has reached the barrier");
@@ -113,7 +62,7 @@ END_TEST
 START_TEST(a_result_arrives_only_with_a_synchronisation) {
     float *out = on_device(COUNT), value = 0;
     ck_assert_float_nan(first_of(out));
-    launch(fill, target{out});
+    launch_blocks(1, fill, target{out});
     cudaMemcpyAsync(&value, out, sizeof value, cudaMemcpyDeviceToHost, stream);
     ck_assert_float_eq(value, 0);
     cudaStreamSynchronize(stream);
@@ -133,7 +82,7 @@ START_TEST(host_and_device_cannot_touch_each_others_memory) {
         [] {
             float on_host[COUNT];
             on_device(1);
-            launch(fill, target{on_host});
+            launch_blocks(1, fill, target{on_host});
         },
         SIGABRT, "host pointer");
     expect_death(
@@ -147,7 +96,7 @@ START_TEST(host_and_device_cannot_touch_each_others_memory) {
         [] {
             float *out = on_device(COUNT);
             cudaFree(out);
-            launch(fill, target{out});
+            launch_blocks(1, fill, target{out});
             cudaStreamSynchronize(stream);
         },
         SIGABRT, "has been freed");

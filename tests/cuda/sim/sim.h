@@ -52,6 +52,11 @@ extern uint3 threadIdx, blockIdx;
 extern dim3 blockDim, gridDim;
 void sim_run_grid(dim3 grid, dim3 block, void (*thread)(void *arguments), void *arguments);
 void sim_barrier(int line);
+bool sim_is_on_a_stack(const void *address);
+
+/* races.c */
+void sim_begin_phase(bool begins_block);
+void sim_end_grid(void);
 
 #ifdef __cplusplus
 }

@@ -43,6 +43,10 @@ void sim_barrier(int line) {
     sim_switch_stack(&running->top, scheduler);
 }
 
+bool sim_is_on_a_stack(const void *address) {
+    return (uintptr_t)address - (uintptr_t)stacks < sizeof stacks;
+}
+
 static void run_threads(void) {
     while (started < blockDim.x) {
         threadIdx.x = running->thread = in_order(started++, blockDim.x);
@@ -59,6 +63,7 @@ static void resume(fiber *f) {
 
 static void run_block(void) {
     unsigned count = 0;
+    sim_begin_phase(true);
     for (started = 0; started < blockDim.x; count++) {
         void (**entry)(void) =
             &stacks[count][STACK_WORDS - 2 - count % 64 * 8]; /* apart in the cache */
@@ -74,6 +79,7 @@ static void run_block(void) {
                            line ? line : fibers[i].barrier);
         if (!line)
             return;
+        sim_begin_phase(false);
         for (unsigned i = 0; i < count; i++)
             resume(&fibers[i]);
     }
@@ -89,4 +95,5 @@ void sim_run_grid(dim3 grid, dim3 block, void (*thread)(void *arguments), void *
         blockIdx.x = in_order(i, grid.x);
         run_block();
     }
+    sim_end_grid();
 }
