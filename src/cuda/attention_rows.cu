@@ -23,7 +23,7 @@ template <class T> struct mask {
         : data(array ? (const T *)array->data : nullptr),
           step(array ? array->stride[array->rank - 1] : 0) {
     }
-    __device__ T operator()(int64_t row_offset, int64_t key) const {
+    __device__ T operator()(int64_t row_offset, int key) const {
         return data ? data[row_offset + key * step] : 0;
     }
 };
@@ -34,7 +34,7 @@ template <class T> struct dropout {
     float probability;
     T kept;
 
-    __device__ T operator()(int64_t c) const {
+    __device__ T operator()(int c) const {
         if (probability == 0)
             return kept;
         return lf_uniform_f32(lf_philox(key, stream, first_index + c).low) >= probability ? kept
@@ -56,14 +56,13 @@ template <class T, int Order> struct weighing {
     __device__ void prepare(const team &t, const int64_t *at, const dropout<T> &W) const {
         T *P = scores[LF_SCORES_P] + at[SCORES];
         if (M.data || hidden.data)
-            t.each([&](int64_t c) {
+            t.each([&](int c) {
                 P[c] = hidden(at[HIDDEN], c) ? T(-INFINITY) : P[c] + M(at[MASK], c);
             });
         if (Order == 2 && dM.data)
-            t.each(
-                [&](int64_t c) { scores[LF_SCORES_C][at[SCORES] + c] += dM(at[MASK_CHANGE], c); });
+            t.each([&](int c) { scores[LF_SCORES_C][at[SCORES] + c] += dM(at[MASK_CHANGE], c); });
         if (Order > 0 && W.probability > 0)
-            t.each([&](int64_t c) {
+            t.each([&](int c) {
                 T factor = W(c);
                 scores[LF_SCORES_A][at[SCORES] + c] *= factor;
                 if (Order == 2)
@@ -74,11 +73,11 @@ template <class T, int Order> struct weighing {
     __device__ void weigh(const team &t, int64_t start, const dropout<T> &W) const {
         T *P = scores[LF_SCORES_P] + start;
         const softmax_row<T> softmax(t, P); /* its barriers also follow what `prepare` wrote */
-        t.each([&](int64_t c) { P[c] = softmax.p(P[c]) * (Order == 0 ? W(c) : 1); });
+        t.each([&](int c) { P[c] = softmax.p(P[c]) * (Order == 0 ? W(c) : 1); });
         if constexpr (Order == 1) {
             T *R = scores[LF_SCORES_A] + start;
             const auto A = centred(t, P, softmax.majority, columns_of(R));
-            t.each([&](int64_t c) {
+            t.each([&](int c) {
                 R[c] = P[c] * A(c);
                 P[c] *= W(c);
             });
@@ -88,8 +87,8 @@ template <class T, int Order> struct weighing {
             const auto A = centred(t, P, softmax.majority, columns_of(R));
             const auto C = centred(t, P, softmax.majority, columns_of(PCW));
             const auto B =
-                centred(t, P, softmax.majority, [&](int64_t c) { return fma(C(c), A(c), dR[c]); });
-            t.each([&](int64_t c) {
+                centred(t, P, softmax.majority, [&](int c) { return fma(C(c), A(c), dR[c]); });
+            t.each([&](int c) {
                 T p = P[c], own_A = A(c), own_B = B(c), own_C = C(c), PW = p * W(c);
                 P[c] = PW;
                 R[c] = p * own_A;
@@ -113,7 +112,7 @@ template <class T, int Order> struct weighing {
         weigh(seen, at[SCORES], W);
         if (!is_causal)
             return;
-        whole.each([&](int64_t c) {
+        whole.each([&](int c) {
             for (int matrix = 0; c > i && matrix < 1 << Order; matrix++)
                 scores[matrix][at[SCORES] + c] = 0;
         });

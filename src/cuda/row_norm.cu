@@ -40,8 +40,8 @@ template <class T> struct note {
 template <class T> struct line {
     const T *at;
 
-    __device__ T operator[](int64_t c) const {
-        return at ? at[c] : 0;
+    template <class Index> __device__ T operator[](Index i) const {
+        return at ? at[i] : 0;
     }
 };
 
@@ -53,17 +53,16 @@ template <class T> struct row_norm {
 
     __device__ standard<T> measure(const team &t, const T *xs) const {
         T largest = t.fold(
-            T(0), [&](int64_t c) { return fabs(xs[c]); }, [](T a, T b) { return fmax(a, b); });
+            T(0), [&](int c) { return fabs(xs[c]); }, [](T a, T b) { return fmax(a, b); });
         standard<T> s = {(T)lf_row_unit(largest, root_eps, sizeof(T))};
         if (centres) {
-            double mean = mean_of(t, C, [&](int64_t c) { return xs[c] * s.unit; });
+            double mean = mean_of(t, C, [&](int c) { return xs[c] * s.unit; });
             s.mean = (T)mean;
-            s.remainder = (T)(sizeof(T) < sizeof mean
-                                  ? mean - s.mean
-                                  : mean_of(t, C, [&](int64_t c) { return s.centred(xs[c]); }));
+            s.remainder = (T)(sizeof(T) < sizeof mean ? mean - s.mean : mean_of(t, C, [&](int c) {
+                return s.centred(xs[c]);
+            }));
         }
-        double variance =
-            mean_of(t, C, [&](int64_t c) { return s.centred(xs[c]) * s.centred(xs[c]); });
+        double variance = mean_of(t, C, [&](int c) { return s.centred(xs[c]) * s.centred(xs[c]); });
         const lf_row_factors factors = lf_row_factors_of(variance, root_eps, s.unit);
         s.factor = (T)factors.for_h;
         s.r = (T)factors.r;
@@ -71,7 +70,7 @@ template <class T> struct row_norm {
     }
     template <class V, class H> __device__ projection<T> project(const team &t, V v, H h) const {
         return {centres ? (T)mean_of(t, C, v) : 0,
-                (T)mean_of(t, C, [&](int64_t c) { return v(c) * h(c); })};
+                (T)mean_of(t, C, [&](int c) { return v(c) * h(c); })};
     }
 };
 
@@ -85,7 +84,7 @@ template <class T> struct normalising : row_norm<T> {
                 *betas = &beta(lane, 0);
         T *ys = &y(lane, start);
         const standard<T> s = this->measure(t, xs);
-        t.each([&](int64_t c) { ys[c] = gammas[c] * s.h(xs[c]) + betas[c]; });
+        t.each([&](int c) { ys[c] = gammas[c] * s.h(xs[c]) + betas[c]; });
     }
 };
 
@@ -102,12 +101,12 @@ template <class T> struct differentiating : row_norm<T> {
             notes[t.row] = {s};
         if (!for_x.data)
             return;
-        const auto h = [&](int64_t c) { return s.h(xs[c]); };
-        const auto G = [&](int64_t c) { return gammas[c] * gs[c]; };
+        const auto h = [&](int c) { return s.h(xs[c]); };
+        const auto G = [&](int c) { return gammas[c] * gs[c]; };
         const projection<T> of_G = this->project(t, G, h);
         const line<T> addends = {addend.or_null(lane, start)};
         T *out = &for_x(lane, start);
-        t.each([&](int64_t c) { out[c] = addends[c] + s.r * of_G(G(c), h(c)); });
+        t.each([&](int c) { out[c] = addends[c] + s.r * of_G(G(c), h(c)); });
     }
 };
 
@@ -122,22 +121,22 @@ template <class T> struct differentiating_twice : differentiating<T> {
         const line<T> us = {u.or_null(lane, start)}, ps = {p.or_null(lane, 0)},
                       qs = {q.or_null(lane, 0)}, addends = {this->addend.or_null(lane, start)};
         const standard<T> s = this->measure(t, xs);
-        const auto h = [&](int64_t c) { return s.h(xs[c]); };
-        const auto G = [&](int64_t c) { return gammas[c] * gs[c]; };
-        const auto pg = [&](int64_t c) { return ps[c] * gs[c]; };
+        const auto h = [&](int c) { return s.h(xs[c]); };
+        const auto G = [&](int c) { return gammas[c] * gs[c]; };
+        const auto pg = [&](int c) { return ps[c] * gs[c]; };
         const projection<T> of_u = this->project(
-            t, [&](int64_t c) { return us[c]; }, h);
-        const auto r_D_u = [&](int64_t c) { return s.r * of_u(us[c], h(c)); };
+            t, [&](int c) { return us[c]; }, h);
+        const auto r_D_u = [&](int c) { return s.r * of_u(us[c], h(c)); };
         if (t.is_leader && this->notes)
             this->notes[t.row] = {s, of_u};
         if (T *out = for_g.or_null(lane, start))
-            t.each([&](int64_t c) { out[c] = gammas[c] * r_D_u(c) + ps[c] * h(c) + qs[c]; });
+            t.each([&](int c) { out[c] = gammas[c] * r_D_u(c) + ps[c] * h(c) + qs[c]; });
         if (!this->for_x.data)
             return;
         const projection<T> of_G = this->project(t, G, h), of_pg = this->project(t, pg, h);
-        T r_T = s.r * (T)mean_of(t, this->C, [&](int64_t c) { return us[c] * of_G(G(c), h(c)); });
+        T r_T = s.r * (T)mean_of(t, this->C, [&](int c) { return us[c] * of_G(G(c), h(c)); });
         T *out = &this->for_x(lane, start);
-        t.each([&](int64_t c) {
+        t.each([&](int c) {
             T bend = s.r * of_u.along * of_G(G(c), h(c)) + of_G.along * r_D_u(c) + r_T * h(c);
             out[c] = addends[c] + s.r * (of_pg(pg(c), h(c)) - bend);
         });

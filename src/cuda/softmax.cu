@@ -15,7 +15,7 @@ template <class T> struct softmax {
         T *ps = p.or_null(lane, n * C), *logs = log_p.or_null(lane, n * C);
         const softmax_row<T> row(t, xs);
         double excess = logs || log_total.data ? log1p(row.rest) : 0;
-        t.each([&, rounded = (T)excess](int64_t c) {
+        t.each([&, rounded = (T)excess](int c) {
             T logit = xs[c];
             ps[c] = row.p(logit);
             if (logs)
@@ -38,7 +38,7 @@ template <class T> struct cross_entropy {
         const T *xs = &logits(lane, n * C);
         T *ps = &p(lane, n * C), *misses = &miss(lane, n * C);
         const softmax_row<T> row(t, xs);
-        t.each([&](int64_t c) {
+        t.each([&](int c) {
             T share = row.p(xs[c]);
             ps[c] = share;
             misses[c] = c != label          ? share
@@ -51,11 +51,11 @@ template <class T> struct cross_entropy {
 };
 
 template <class T>
-__device__ void balance(const team &t, T *out, const T *p, int64_t majority, const T *v) {
-    double other_p = t.sum([&](int64_t c) { return c == majority ? 0 : p[c]; });
-    double other_v = t.sum([&](int64_t c) { return c == majority ? 0 : v[c]; });
+__device__ void balance(const team &t, T *out, const T *p, int majority, const T *v) {
+    double other_p = t.sum([&](int c) { return c == majority ? 0 : p[c]; });
+    double other_v = t.sum([&](int c) { return c == majority ? 0 : v[c]; });
     double own_v = majority == NO_COLUMN ? 0 : v[majority];
-    t.each([&](int64_t c) {
+    t.each([&](int c) {
         out[c] =
             (T)(c == majority ? own_v * other_p - p[c] * other_v : v[c] - p[c] * (own_v + other_v));
     });
@@ -71,13 +71,13 @@ template <class T> struct projecting {
         int64_t lane = t.row, start = split_off(lane, N) * C;
         const T *ps = &p(lane, start), *vs = &v(lane, start);
         T *outs = &out(lane, start);
-        int64_t majority = t.fold(
-            NO_COLUMN, [&](int64_t c) { return ps[c] > T(0.5) ? c : NO_COLUMN; },
-            [](int64_t a, int64_t b) { return least(a, b); });
+        int majority = t.fold(
+            NO_COLUMN, [&](int c) { return ps[c] > T(0.5) ? c : NO_COLUMN; },
+            [](int a, int b) { return least(a, b); });
         if (!centres)
             return balance(t, outs, ps, majority, vs);
         const auto result = centred(t, ps, majority, columns_of(vs));
-        t.each([&](int64_t c) { outs[c] = result(c); });
+        t.each([&](int c) { outs[c] = result(c); });
     }
 };
 
