@@ -26,7 +26,7 @@ static loft_tensor joined(loft_tensor all, loft_tensor more) {
 }
 
 /* The value and two orders of gradients, as one vector. Only the first input differs between tasks.
- */
+ * The last pass does not record, or it would run composites in place of the fused kernels. */
 static loft_tensor differentiate(loft_task *task, void *user) {
     problem p = *(const problem *)user;
     loft_tensor floats[3], grads[3];
@@ -37,8 +37,9 @@ static loft_tensor differentiate(loft_task *task, void *user) {
             floats[count++] = p.in[i] = loft_watch(p.in[i]);
     loft_tensor out = p.row->f(p.in, p.count, NULL), all = joined(LOFT_NONE, out);
     for (int order = 0; order < 2 && loft_requires_grad(out) && !loft_error_status(); order++) {
-        loft_grad_with(loft_mean(loft_sin(out)), floats, count, grads,
-                       LOFT_OPTIONS(loft_grad_options, .create_graph = true, .allow_unused = true));
+        loft_grad_with(
+            loft_mean(loft_sin(out)), floats, count, grads,
+            LOFT_OPTIONS(loft_grad_options, .create_graph = order == 0, .allow_unused = true));
         out = LOFT_NONE;
         for (int i = 0; i < count; i++)
             out = grads[i].id ? joined(out, grads[i]) : out;
@@ -125,6 +126,13 @@ static const struct {
     {"conv2d", {{4, {25, 1, 28, 28}}, {4, {64, 1, 3, 3}}, {1, {64}}}},
     {"conv2d", {{4, {5, 64, 13, 13}}, {4, {64, 64, 3, 3}}, {1, {64}}}},
     {"max_pool2d", {{4, {25, 33, 26, 26}}}},
+    {"softmax", {{2, {5, 5003}}}},
+    {"layer_norm", {{2, {301, 768}}, {1, {768}}, {1, {768}}}},
+    {"rms_norm", {{2, {33, 4100}}, {1, {4100}}}},
+    {"rotary", {{4, {2, 3, 50, 64}}, {2, {50, 32}}, {2, {50, 32}}}},
+    {"attend", {{3, {70001, 2, 2}}, {3, {70001, 3, 2}}, {3, {70001, 3, 2}}}},
+    {"attend_grouped_causal", {{3, {4, 601, 64}}, {3, {2, 601, 64}}, {3, {2, 601, 48}}}},
+    {"attend_learned_mask", {{3, {2, 150, 8}}, {3, {2, 1101, 8}}, {1, {1101}}}},
 };
 
 static void check_extremes(const op_row *r, bool only_empty) {
