@@ -68,7 +68,7 @@ static void report_fault(lf_gpu *gpu, const lf_fault *fault) {
         lf_gpu_fail(gpu, LOFT_ERROR_SOLVER, "a matrix is singular, %s", when);
     else
         lf_gpu_fail(gpu, LOFT_ERROR_INDEX, "the %s %" PRId64 " is outside [0, %" PRId64 "), %s",
-                    fault->is_label ? "label" : "index", fault->index, fault->size, when);
+                    fault->noun.text, fault->index, fault->size, when);
 }
 
 static loft_status download(lf_backend *self, void *host, const void *device, size_t bytes) {

@@ -14,11 +14,17 @@
 extern "C" {
 #endif
 
+/* What an error calls an index. */
+typedef struct lf_noun {
+    char text[16];
+} lf_noun;
+
 /* In device memory: what the first kernel to fail has found, an index out of range or a singular
  * matrix. */
 typedef struct lf_fault {
-    uint8_t is_set, is_label, is_singular;
+    uint8_t is_set, is_singular;
     int64_t index, size;
+    lf_noun noun;
 } lf_fault;
 
 enum {

@@ -54,7 +54,7 @@ void lf_gpu_index(lf_gpu *gpu, const lf_launch *launch) {
         using T = decltype(zero);
         for_each(gpu, loops.count(),
                  indexing<T>{loops,
-                             {(lf_fault *)gpu->backend.fault, pointed->shape[axis], false},
+                             {gpu, pointed->shape[axis], launch->attrs->along.noun},
                              (const int64_t *)index.data,
                              (T *)listed->data,
                              (T *)pointed->data,

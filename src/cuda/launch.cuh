@@ -242,13 +242,18 @@ template <class T> struct laned {
 struct index_range {
     lf_fault *fault;
     int64_t size;
-    bool of_labels;
+    lf_noun noun = {};
 
+    /* `name` can be null. */
+    index_range(lf_gpu *gpu, int64_t count, const char *name)
+        : fault((lf_fault *)gpu->backend.fault), size(count) {
+        strncpy(noun.text, name ? name : "index", sizeof noun.text - 1);
+    }
     __device__ bool holds(int64_t index) const {
         if (index >= 0 && index < size)
             return true;
         if (!fault->is_set)
-            *fault = {1, of_labels, 0, index, size};
+            *fault = {1, 0, index, size, noun};
         return false;
     }
 };

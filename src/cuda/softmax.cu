@@ -100,7 +100,7 @@ void lf_gpu_softmax(lf_gpu *gpu, const lf_launch *launch) {
 void lf_gpu_cross_entropy(lf_gpu *gpu, const lf_launch *launch) {
     const lf_array *const *in = launch->in, *const *out = launch->out;
     int64_t N = in[0]->shape[0], C = in[0]->shape[1];
-    const index_range classes = {(lf_fault *)gpu->backend.fault, C, true};
+    const index_range classes(gpu, C, "label");
     with_float(in[0]->dtype, [&](auto zero) {
         by_teams(gpu,
                  cross_entropy<decltype(zero)>{in[0], in[1], out[0], out[1], out[2], N, classes},

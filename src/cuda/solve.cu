@@ -42,7 +42,7 @@ template <class T> struct pivoting : step<T> {
         for (int64_t j = 0; j < k; j++)
             terms += fabs((double)a[k * M + j] * a[j * M + k]);
         if (lf_is_lost_pivot(a[k * M + k], terms, k, epsilon) && !fault->is_set)
-            *fault = {1, 0, 1};
+            *fault = {1, 1};
         for (int64_t i = k + 1; i < M; i++)
             a[i * M + k] /= a[k * M + k];
     }

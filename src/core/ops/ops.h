@@ -75,7 +75,7 @@ loft_tensor lf_take(loft_tensor x, int axis, int64_t start, int64_t count, int64
 /* x y + addend, of matrices. The addend can be LOFT_NONE. */
 loft_tensor lf_add_matmul(loft_tensor addend, loft_tensor x, loft_tensor y, bool is_column_major);
 
-/* loft_index_select, whose error on the CPU calls a bad index by `noun`, a string constant. */
+/* loft_index_select, whose error calls a bad index by `noun`, a string constant. */
 loft_tensor lf_select_by(loft_tensor x, int axis, loft_tensor index, const char *noun);
 
 /* Fails unless `index` is int64. */
