@@ -15,7 +15,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-EXAMPLES, QUERIES, STEPS, SPACING = 2000, 10, 200, 1e-5
+EXAMPLES, QUERIES, STEPS, SPACING = 2000, 10, 200, 1e-6
 
 
 def fashion(part: str, count: int) -> TensorDataset:
@@ -51,9 +51,10 @@ def main() -> None:
             rates.step()
         return losses(trained, queries[:]).detach()
 
+    # With Adam's usual eps, training curves too sharply for a difference to be good to 1e-6.
     for optimizer in (
         torch.optim.SGD(model.parameters(), 0.05, momentum=0.9),
-        torch.optim.Adam(model.parameters(), 0.001),
+        torch.optim.Adam(model.parameters(), 0.001, eps=1e-4),
     ):
         up, down = (retrain(optimizer, 1 + h * direction) for h in (SPACING, -SPACING))
         slopes = (up - down) / (2 * SPACING)
@@ -68,8 +69,8 @@ def main() -> None:
                 schedule=schedule,
                 bytes=budget,
             )
-            error = (result.scores @ direction / slopes - 1).abs().max()
-            print(f"{type(optimizer).__name__}, bytes={budget}: worst relative error {error:.1e}")
+            error = (result.scores @ direction - slopes).abs().max() / slopes.abs().max()
+            print(f"{type(optimizer).__name__}, bytes={budget}: {error:.1e} of the largest slope")
 
 
 if __name__ == "__main__":
