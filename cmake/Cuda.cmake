@@ -46,7 +46,8 @@ target_include_directories(loft_cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DI
 set_target_properties(loft_cuda_host PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 add_library(loft-cuda MODULE ${loft_cuda_kernels})
-target_link_libraries(loft-cuda PRIVATE loft_cuda_host CUDA::cublas ${CUDNN_LIBRARY} Threads::Threads)
+target_link_libraries(loft-cuda PRIVATE loft_cuda_host CUDA::cublas ${CUDNN_LIBRARY} Threads::Threads
+                      ${CMAKE_DL_LIBS})
 target_link_options(loft-cuda PRIVATE LINKER:--no-undefined)
 target_compile_options(loft-cuda PRIVATE -Xptxas=--warn-on-spills
                        "$<$<BOOL:${LOFT_WERROR}>:--Werror=all-warnings;-Xptxas=--warning-as-error>")

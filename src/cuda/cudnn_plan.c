@@ -1,5 +1,8 @@
 #include "cuda/cudnn_plan.h"
 
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -201,9 +204,27 @@ static void try_heuristics(lf_gpu *gpu, descriptor graph, cudnnBackendHeurMode_t
     destroy(&b);
 }
 
+/* cuDNN would load them itself. But it ends the process if the first does not load, and
+ * without the last two it merely has no plans. */
+static bool load_parts(lf_gpu *gpu) {
+    static const char *const parts[] = {"graph", "engines_runtime_compiled", "engines_precompiled",
+                                        "heuristic"};
+    char folder[PATH_MAX], path[PATH_MAX + 64];
+    void *library = dlopen("libcudnn.so.9", RTLD_LAZY);
+    bool is_sound = library && dlinfo(library, RTLD_DI_ORIGIN, folder) == 0;
+    for (size_t i = 0; is_sound && i < sizeof parts / sizeof *parts; i++) {
+        snprintf(path, sizeof path, "%s/libcudnn_%s.so.9", folder, parts[i]);
+        is_sound = dlopen(path, RTLD_LAZY);
+    }
+    if (!is_sound)
+        lf_gpu_fail(gpu, LOFT_ERROR_DEVICE, "cuDNN is broken, or mixes two releases: %s",
+                    dlerror());
+    return gpu->status == LOFT_OK;
+}
+
 static bool open_cudnn(lf_gpu *gpu) {
     cudnnHandle_t handle;
-    if (gpu->cudnn || gpu->status != LOFT_OK || !check(gpu, cudnnCreate(&handle)))
+    if (gpu->cudnn || !load_parts(gpu) || !check(gpu, cudnnCreate(&handle)))
         return gpu->status == LOFT_OK;
     if (check(gpu, cudnnSetStream(handle, gpu->stream)))
         gpu->cudnn = handle;

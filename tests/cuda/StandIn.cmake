@@ -30,6 +30,7 @@ set(on_stand_in LOFT_CUDA_PLUGIN=$<TARGET_FILE:loft-cuda-sim>)
 loft_test_folder(cuda programs_helpers cpu_helpers ${CMAKE_DL_LIBS})
 set_tests_properties(cuda_device cuda_gathering cuda_host cuda_iterations cuda_replay cuda_programs
                      PROPERTIES ENVIRONMENT ${on_stand_in})
+set_property(TEST cuda_programs APPEND PROPERTY ENVIRONMENT CUDNN_FOLDER=${cudnn_folder})
 set_tests_properties(cuda_kernels cuda_chains PROPERTIES
                      ENVIRONMENT "${on_stand_in};LOFT_TEST_DEVICE=cuda;LOFT_POOL=0;LOFT_CUDA_CONV=own")
 

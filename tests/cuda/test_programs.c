@@ -127,6 +127,22 @@ START_TEST(the_real_plug_in_reports_a_missing_driver) {
 }
 END_TEST
 
+static const struct {
+    const char *name;
+} cudnn_parts[] = {
+    {"libcudnn_graph.so.9"}, {"libcudnn_engines_precompiled.so.9"}, {"libcudnn_heuristic.so.9"}};
+
+/* The real library, through links to all its other files. */
+ROW_TEST(a_cudnn_that_lacks_a_part_says_so, cudnn_parts) {
+    enter_scratch_folder();
+    setenv("PART", row->name, 1);
+    run_ok("ln -s \"$CUDNN_FOLDER\"/libcudnn*.so.9 . && rm $PART");
+    expect_refusal("LD_LIBRARY_PATH=$PWD LOFT_SIM_DRY=1 loft-bench omniglot-paper --tasks 1 "
+                   "--dtype f64 --device cuda --seconds 0",
+                   row->name);
+}
+END_TEST
+
 /* An empty entry in a run path would stand for that folder. */
 START_TEST(no_library_is_loaded_from_the_working_directory) {
     enter_scratch_folder();
@@ -143,6 +159,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, an_inner_step_of_the_long_unroll_takes_at_most_30_launches);
     ADD_ROWS(tests, a_steady_iteration_is_one_graph_and_its_copies);
     tcase_add_test(tests, the_check_for_real_gpus_passes);
+    ADD_ROWS(tests, a_cudnn_that_lacks_a_part_says_so);
     tcase_add_test(tests, no_library_is_loaded_from_the_working_directory);
     if (!dlopen("libcuda.so.1", RTLD_LAZY))
         tcase_add_test(tests, the_real_plug_in_reports_a_missing_driver);
