@@ -28,7 +28,7 @@ def cell(row: dict[str, float], who: str) -> str:
 
 def print_table(times: Times) -> None:
     columns = list(dict.fromkeys(who for row in times.values() for who in row))
-    columns.sort(key=lambda who: not who.startswith("loft"))
+    columns.sort(key=lambda who: (who != "loft", not who.startswith("loft")))
     print(f"| Workload | {' | '.join(columns)} |")
     print("|---" * (1 + len(columns)) + "|")
     for workload, row in times.items():
