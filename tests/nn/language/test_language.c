@@ -75,9 +75,8 @@ ROW_TEST(bad_inputs_are_refused_by_name, architectures) {
     LOFT_SCOPE(scope);
     loft_module model = row->build(TINY(.eps = 0));
     loft_tensor two = ROW(1, 2);
-    EXPECT_ERROR(loft_forward(model, ROW(1, 7)), INDEX,
-                 tested_device().id ? "index 7 is outside [0, 7)" : "token 7 is outside [0, 7)");
-    EXPECT_ERROR(loft_forward(model, ROW(-1)), INDEX, " -1 is outside");
+    EXPECT_ERROR(loft_forward(model, ROW(1, 7)), INDEX, "token 7 is outside [0, 7)");
+    EXPECT_ERROR(loft_forward(model, ROW(-1)), INDEX, "token -1 is outside");
     EXPECT_ERROR(run(model, two, LOFT_NONE, ROW(1, 9)), INDEX, "9 is outside [0, 7)");
     EXPECT_ERROR(loft_forward(model, ROW(1, 1, 1, 1, 1, 1, 1)), SHAPE,
                  "7 tokens is beyond the context of 6");
