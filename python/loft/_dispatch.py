@@ -236,7 +236,8 @@ def _dispatch(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return _functional(op, args, kwargs)
     if is_on_fast:
         return _in_place(op, args, kwargs)
-    if isinstance(args[0], torch.Tensor) and _records(tensors_in(args[1:])):
+    is_on_ordinary = any(type(target) is not FastTensor for target in tensors_in(args[:1]))
+    if is_on_ordinary and _records(tensors_in(args[1:])):
         raise _NeedsPyTorch(
             f"{op} would write a result of loft's to an ordinary tensor, and lose its graph"
         )

@@ -5,7 +5,7 @@ PyTorch's autograd takes it for a constant. _dispatch.py sends its ops to loft.
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -103,6 +103,9 @@ class FastTensor(torch.Tensor, metaclass=_Kin):
         """torch.tensor calls it for a list's elements, with __torch_dispatch__ switched off."""
         return float(plain(self))
 
+    def _refuse_memory(self) -> NoReturn:
+        raise Error("a fast tensor's memory is loft's: use that of its detach().clone()")
+
     def __deepcopy__(self, memo: dict[int, Any]) -> torch.Tensor:
         if not self.is_leaf:
             raise Error("only leaf tensors support deepcopy: use clone(), or detach() first")
@@ -124,6 +127,7 @@ class FastTensor(torch.Tensor, metaclass=_Kin):
     grad_fn: Any = property(_get_grad_fn)
     grad: Any = property(_get_grad, _set_grad)
     data: Any = property(detach, _set_data)
+    data_ptr = untyped_storage = _refuse_memory
     tolist = _on_a_copy("tolist")
     numpy = _on_a_copy("numpy")
     __array__ = _on_a_copy("__array__")

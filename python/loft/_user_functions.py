@@ -1,12 +1,13 @@
-"""A user's autograd.Function must get ordinary tensors, or its backward would be left out.
+"""A user's autograd.Function or TorchScript must get ordinary tensors, or it would lose a gradient.
 
-Its `apply` asks no tensor subclass, so importing this module changes it for all tensors.
+Their calls ask no tensor subclass, so importing this module changes them for all tensors.
 """
 
 import functools
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from loft._foreign import in_torch
 from loft._library import Error, state
@@ -62,6 +63,21 @@ def _guard_subclasses(base: Any) -> None:
         _guard_subclasses(function)
 
 
+def _run_in_torch(script: Any) -> None:
+    """Once TorchScript has optimised a graph, it detaches the inputs and differentiates it itself."""
+    call = script.__call__
+
+    @functools.wraps(call)
+    def on_ordinary_tensors(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if FastTensor in map(type, tree_leaves((args, kwargs))):
+            return in_torch(self.name, functools.partial(call, self), args, kwargs)
+        return call(self, *args, **kwargs)
+
+    script.__call__ = on_ordinary_tensors
+
+
+_run_in_torch(torch._C.ScriptFunction)
+_run_in_torch(torch._C.ScriptMethod)
 _Base.apply = classmethod(_apply)
 if vars(_Function)["apply"] is vars(torch._C._FunctionBase)["apply"]:  # newer PyTorch's shortcut
     del _Function.apply

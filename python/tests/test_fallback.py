@@ -11,8 +11,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 
-def fast_copy(x):
-    return loft.higher.monkeypatch(nn.ParameterList([x])).fast_params[0]
+def fast_copy(x, is_leaf=True):
+    return loft.higher.monkeypatch(nn.ParameterList([x]), None, is_leaf).fast_params[0]
 
 
 def test_it_warns_once_by_name_at_the_users_line():
@@ -93,3 +93,25 @@ def test_a_backward_that_uses_the_model_cannot_be_differentiated_again():
 def test_an_operator_names_the_type_that_it_lacks():
     with pytest.raises(loft.Error, match="complex64"):
         fast_copy(torch.rand(3)) * torch.ones(3, dtype=torch.complex64)
+
+
+def test_torchscript_keeps_the_gradient_once_it_has_optimised_a_function():
+    unit = torch.jit.CompilationUnit("def f(x, y):\n  return x * torch.sigmoid(x) * y + 1\n")
+    x, y = nn.Parameter(torch.rand(3)), nn.Parameter(torch.rand(3))
+    expected = torch.autograd.grad((x * x.sigmoid() * y).sum(), (x, y))
+    for _ in range(4):
+        actual = torch.autograd.grad(unit.f(fast_copy(x, False), y).sum(), (x, y))
+        torch.testing.assert_close(actual, expected)
+
+
+def test_a_list_of_ordinary_tensors_cannot_take_a_graph_in_place():
+    with pytest.raises(loft.Error, match="lose its graph"):
+        torch._foreach_add_([torch.zeros(3)], [fast_copy(torch.rand(3))])
+
+
+@pytest.mark.parametrize("method", ["data_ptr", "untyped_storage", "share_memory_"])
+def test_the_memory_is_not_handed_out(method):
+    x = fast_copy(torch.rand(3))
+    with pytest.raises(loft.Error, match="memory is loft's"):
+        getattr(x, method)()
+    assert getattr(x.detach().clone(), method)() is not None
