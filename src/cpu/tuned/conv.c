@@ -92,6 +92,18 @@ static void gather_piece(void *context, int64_t piece) {
     TUNED(for_each_region)(&g->plan, piece, gather_region, g);
 }
 
+/* Each region of the only piece has two parts, which halve its images if that leaves full tiles. */
+static void gather_part(void *context, int64_t part) {
+    const gather *g = context;
+    const axis_spans *down = &g->plan.down, *across = &g->plan.across;
+    region pixels = {.down = down->spans[part / 2 / across->count],
+                     .across = across->spans[part / 2 % across->count]};
+    int64_t parts = g->plan.images * pixels.down.count * pixels.across.count > MOST_ROWS ? 2 : 1;
+    pixels.images = part_of(g->plan.images, part % 2, parts);
+    if (part % 2 < parts)
+        gather_region(g, &pixels);
+}
+
 static gather describe_gather(const convolution *conv, bool of_input) {
     bool depthwise = is_depthwise(conv);
     int64_t width = of_input ? conv->group_c : conv->group_k;
@@ -119,7 +131,10 @@ static loft_status run_gather(gather *g, const convolution *conv, bool of_input)
     loft_status status = TUNED(plan_pixels)(&g->plan, conv, of_input);
     if (status != LOFT_OK)
         return status;
-    lf_parallel_for(g->plan.pieces, gather_piece, g);
+    if (g->plan.is_shared_within)
+        lf_parallel_for(2 * g->plan.down.count * g->plan.across.count, gather_part, g);
+    else
+        lf_parallel_for(g->plan.pieces, gather_piece, g);
     TUNED(drop_plan)(&g->plan);
     return LOFT_OK;
 }

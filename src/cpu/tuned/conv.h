@@ -58,6 +58,7 @@ typedef struct pixel_plan {
     axis_spans down, across;
     int64_t images, height, width;
     int64_t pieces, bands;
+    bool is_shared_within; /* there is one piece, with work enough for several threads */
 } pixel_plan;
 
 /* Fails only for lack of memory. */

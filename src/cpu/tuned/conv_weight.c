@@ -1,5 +1,6 @@
 /* The direct weight gradient. A tile's rows are (tap, input channel), and its runs are lines of
  * pixels. */
+#include "core/base/threads.h"
 #include "cpu/tuned/conv.h"
 #include "cpu/tuned/winograd.h"
 
@@ -15,6 +16,7 @@ typedef struct weight_sum {
     const pixel_plan *plan;
     const real *addend;
     real *out;
+    int64_t piece; /* that is being added */
 } weight_sum;
 
 /* Multiplies the runs in `p` for each of a region's taps and each channel of one group. */
@@ -92,17 +94,24 @@ static span span_of_tap(const convolution *conv, int axis, int64_t tap, range pi
     return (span){first, larger(0, end - first), first * stride + offset, tap, 1};
 }
 
-/* Writes each weight once, which matters when there are more weights than pixels. */
-static void sum_by_taps(const weight_sum *sum, int64_t piece) {
+static void sum_tap(void *context, int64_t tap) {
+    const weight_sum *sum = context;
     const convolution *conv = sum->conv;
-    region pixels = {images_of(sum->plan, piece)};
-    for (int64_t r = 0; r < conv->R; r++) {
-        pixels.down = span_of_tap(conv, 0, r, band_of(sum->plan, piece));
-        for (int64_t s = 0; s < conv->S; s++) {
-            pixels.across = span_of_tap(conv, 1, s, (range){0, conv->Q});
-            sum_region(sum, &pixels);
-        }
+    region pixels = {images_of(sum->plan, sum->piece),
+                     span_of_tap(conv, 0, tap / conv->S, band_of(sum->plan, sum->piece)),
+                     span_of_tap(conv, 1, tap % conv->S, (range){0, conv->Q})};
+    sum_region(sum, &pixels);
+}
+
+/* Writes each weight once, which matters when there are more weights than pixels. */
+static void sum_by_taps(weight_sum *sum) {
+    int64_t taps = sum->conv->R * sum->conv->S;
+    if (sum->plan->is_shared_within) {
+        lf_parallel_for(taps, sum_tap, sum);
+        return;
     }
+    for (int64_t tap = 0; tap < taps; tap++)
+        sum_tap(sum, tap);
 }
 
 static loft_status sum_pieces(const void *context, range pieces, const real *addend, real *out) {
@@ -115,11 +124,11 @@ static loft_status sum_pieces(const void *context, range pieces, const real *add
         memset(out, 0, bytes);
     else if (!by_taps && addend != out)
         memcpy(out, addend, bytes);
-    for (int64_t piece = pieces.first; piece < pieces.end; piece++, sum.addend = out) {
+    for (sum.piece = pieces.first; sum.piece < pieces.end; sum.piece++, sum.addend = out) {
         if (by_taps)
-            sum_by_taps(&sum, piece);
+            sum_by_taps(&sum);
         else
-            TUNED(for_each_region)(sum.plan, piece, sum_region, &sum);
+            TUNED(for_each_region)(sum.plan, sum.piece, sum_region, &sum);
     }
     return LOFT_OK;
 }

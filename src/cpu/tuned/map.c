@@ -4,6 +4,7 @@
 #include "core/base/threads.h"
 #include "cpu/reference/elements.h"
 #include "cpu/tuned/streams.h"
+#include "cpu/tuned/tile.h"
 
 enum {
     TILE = 16,
@@ -144,6 +145,35 @@ static bool needs_buffers(const mapping *m) {
     return false;
 }
 
+/* In a copy of filters to another order of axes, the loop along which the input's elements lie side
+ * by side is an outer one. This makes it the second, so that each outer index has one transpose. */
+static bool arrange_transposes(mapping *m, int depth) {
+    if (m->attrs->map.function != LF_MAP_COPY || !is_direct(m, 0) || m->loops[0].count < SHORT_ROW ||
+        m->arrays[1]->dtype != m->arrays[0]->dtype)
+        return false;
+    for (int i = 2; i < depth; i++)
+        if (m->loops[i].stride[1] == 1 && m->loops[i].count >= SHORT_ROW) {
+            loop second = m->loops[1];
+            m->loops[1] = m->loops[i];
+            m->loops[i] = second;
+            return true;
+        }
+    return false;
+}
+
+static void transpose_chunk(void *context, int64_t chunk) {
+    const mapping *m = context;
+    const loop *across = &m->loops[0], *down = &m->loops[1];
+    for (int64_t i = chunk * m->chunk_patches;
+         i < smaller(m->patches, (chunk + 1) * m->chunk_patches); i++) {
+        int64_t offsets[MOST_OPERANDS] = {0};
+        advance_by(offsets, m->loops + 2, i);
+        real *to = (real *)m->arrays[0]->data + offsets[0];
+        const real *from = (const real *)m->arrays[1]->data + offsets[1];
+        TUNED(transpose)(to, down->stride[0], from, across->stride[1], across->count, down->count);
+    }
+}
+
 loft_status TUNED(map)(const lf_launch *launch) {
     if (LF_REAL_BITS == 32 && lf_has_wide_factor(&launch->attrs->map))
         return LF_DECLINED;
@@ -165,6 +195,13 @@ loft_status TUNED(map)(const lf_launch *launch) {
     int64_t total = outer * m.loops[0].count * m.loops[1].count;
     if (total == 0)
         return LOFT_OK;
+    if (arrange_transposes(&m, depth)) {
+        int64_t area = m.loops[0].count * m.loops[1].count;
+        m.patches = total / area;
+        m.chunk_patches = divide_up(UNSHARED, area);
+        lf_parallel_for(divide_up(m.patches, m.chunk_patches), transpose_chunk, &m);
+        return LOFT_OK;
+    }
     if (m.loops[0].count < SHORT_ROW && m.loops[1].count > m.loops[0].count && needs_buffers(&m)) {
         loop across = m.loops[0];
         m.loops[0] = m.loops[1];
