@@ -39,6 +39,12 @@ class Weigher(nn.Module):
         return torch.sigmoid(self.encoder(images) @ self.coefficients)
 
 
+def make_model() -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3), nn.InstanceNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(1568, CLASSES)
+    )
+
+
 def weighted_loss(model: nn.Module, images: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     return (weights * F.cross_entropy(model(images), labels, reduction="none")).mean()
 
@@ -73,9 +79,7 @@ def main() -> None:
 
     patterns = 0.5 * torch.randn(CLASSES, 3, 16, 16)
     validation = draw(patterns, 32, 0.0)[:2]
-    model = nn.Sequential(
-        nn.Conv2d(3, 8, 3), nn.InstanceNorm2d(8), nn.ReLU(), nn.Flatten(), nn.Linear(1568, CLASSES)
-    )
+    model = make_model()
     unweighted, weigher = copy.deepcopy(model), Weigher()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     unweighted_optimizer = torch.optim.SGD(unweighted.parameters(), lr=0.01)

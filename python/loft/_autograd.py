@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd.graph import _engine_run_backward
 from torch.utils.hooks import RemovableHandle
 
 from loft._foreign import in_torch, original_of
@@ -103,7 +104,7 @@ def gradients(
     seeds: Any,
     retain_graph: bool,
     create_graph: bool,
-    to_tensor: Callable[[Value, Block], torch.Tensor] = _to_tensor,
+    to_tensor: Callable[[Value, Block], Any] = _to_tensor,
 ) -> list[torch.Tensor | None]:
     """None for an input with no path. By default, a gradient without a graph is ordinary."""
     if not all(tensor.requires_grad for tensor in inputs):
@@ -166,8 +167,12 @@ def _accumulate(tensor: torch.Tensor, grad: torch.Tensor) -> None:
 def deliver(grads: Sequence[tuple[torch.Tensor, Value]], retain_graph: bool) -> None:
     """Carries a backward pass on from these tensors of PyTorch's."""
     if grads:
-        seeds = [copy_out(grad).to(start.device) for start, grad in grads]
-        torch.autograd.backward([start for start, _ in grads], seeds, retain_graph)
+        starts = tuple(start for start, _ in grads)
+        seeds = tuple(copy_out(grad).to(start.device) for start, grad in grads)
+        # torch.autograd.backward, without its checks of the seeds, which take longer than the pass
+        _engine_run_backward(
+            starts, seeds, retain_graph, False, (), allow_unreachable=True, accumulate_grad=True
+        )
 
 
 def _backward_to_all(root: Value, seed: Value, retain_graph: bool) -> None:

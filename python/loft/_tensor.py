@@ -16,6 +16,8 @@ from loft._sources import Leaf, Link, as_source, twin_of
 from loft._transfer import copy_in, copy_out, homes
 from loft._values import C, Value
 
+_NUMBERS = {int, float, bool, type(None)}
+
 
 class _GradFn:
     """What a fast tensor shows in place of a node of PyTorch's."""
@@ -50,6 +52,20 @@ class _Kin(type(torch.Tensor)):  # type: ignore[misc]
 
 class FastTensor(torch.Tensor, metaclass=_Kin):
     _place: Place
+
+    # These answer sooner than __torch_function__ would. A write changes neither shape nor type.
+    shape: Any = property(lambda x: torch.Size(x._place.value.shape))
+    ndim: Any = property(lambda x: len(x._place.value.shape))
+    dtype: Any = property(lambda x: x._place.value.dtype)
+
+    def dim(self) -> int:
+        return len(self._place.value.shape)
+
+    def size(self, dim: Any = None) -> Any:
+        return self.shape if dim is None else self._place.value.shape[dim]
+
+    def is_floating_point(self) -> bool:
+        return True
 
     def _get_requires_grad(self) -> bool:
         return self._place.current().requires_grad
@@ -159,7 +175,7 @@ def wrap_place(place: Place) -> FastTensor:
     )
     torch._C._set_throw_on_mutable_data_ptr(tensor)  # code that wants its memory must not crash
     tensor._place = place
-    place.root.owner.adopt(tensor)
+    (place.base or place).owner.adopt(tensor)
     return tensor
 
 
@@ -217,6 +233,8 @@ def tensors_in(things: Iterable[Any]) -> list[torch.Tensor]:
     """Those among an op's arguments, and in its lists."""
     found = []
     for thing in things:
+        if type(thing) in _NUMBERS:  # most are, and isinstance is slow to say no
+            continue
         if isinstance(thing, torch.Tensor):
             found.append(thing)
         elif isinstance(thing, (list, tuple)):

@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
-from loft._library import Error, check, ffi, lib, state
-from loft._values import DTYPES, C, Value
+from loft._library import Error, check, fail, ffi, lib, state
+from loft._values import DTYPES, C, Value, dims
 
 _FRESH, _USED = b"dltensor_versioned", b"used_dltensor_versioned"
 _CPU = torch.device("cpu")
+_ADDRESS = ffi.typeof("void *")
 _NARROW_INTEGERS = (torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
@@ -33,6 +34,8 @@ homes = {0: _CPU}
 
 
 def open_device(device: torch.device | str | int) -> int:
+    if device == _CPU:
+        return 0
     device = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
     if device.type == "cpu":
         return 0
@@ -62,6 +65,20 @@ def check_supported(tensor: torch.Tensor, what: str = "a tensor") -> None:
         raise Error(f"{what} is on the device {tensor.device}: loft supports cpu and cuda")
 
 
+def _copy_by_dlpack(tensor: torch.Tensor, order: Sequence[int]) -> Value:
+    if tensor.is_cuda:
+        open_device(tensor.device)
+        torch.cuda.current_stream(tensor.device).synchronize()
+    capsule = torch._C._to_dlpack_versioned(tensor)
+    managed = ffi.cast("struct DLManagedTensorVersioned *", _open_capsule(capsule, _FRESH))
+    _rename_capsule(capsule, _USED)
+    shared = lib.loft_from_dlpack(managed)
+    try:
+        return Value(lib.loft_copy(shared, dims(order)))
+    finally:
+        lib.loft_release_id(shared.id)
+
+
 def copy_in(tensor: torch.Tensor, order: Sequence[int] = ()) -> Value:
     """An ordinary tensor's elements, on the present op's device. `order` is as in loft_copy."""
     check_supported(tensor)
@@ -69,18 +86,12 @@ def copy_in(tensor: torch.Tensor, order: Sequence[int] = ()) -> Value:
         tensor = tensor.long()
     if tensor.data_ptr() % tensor.element_size():  # as when it is mapped from a file
         tensor = tensor.clone()
-    if tensor.is_cuda:
-        open_device(tensor.device)
-        torch.cuda.current_stream(tensor.device).synchronize()
-    device = state.device
-    capsule = torch._C._to_dlpack_versioned(tensor.resolve_neg())
-    managed = ffi.cast("struct DLManagedTensorVersioned *", _open_capsule(capsule, _FRESH))
-    _rename_capsule(capsule, _USED)
-    shared = lib.loft_from_dlpack(managed)
-    try:
-        copy = Value(lib.loft_copy(shared, (len(order), tuple(order))))
-    finally:
-        lib.loft_release_id(shared.id)
+    device, tensor = state.device, tensor.resolve_neg()
+    if order or not (tensor.is_cpu and tensor.is_contiguous()):
+        copy = _copy_by_dlpack(tensor, order)
+    else:
+        elements = ffi.cast(_ADDRESS, tensor.data_ptr())
+        copy = Value(lib.loft_from_data(DTYPES[tensor.dtype], dims(tensor.shape), elements))
     return copy if device_of(copy) == device else C.to(copy, (device,))
 
 
@@ -95,8 +106,9 @@ def copy_out(value: Value) -> torch.Tensor:
     home = homes[device_of(value)]
     tensor = torch.empty(value.shape, dtype=value.dtype, device=home)
     if home is _CPU:
-        elements = ffi.cast("void *", tensor.data_ptr())
-        C.read(value, value.dtype, elements, tensor.numel())
+        elements = ffi.cast(_ADDRESS, tensor.data_ptr())
+        if lib.loft_read(value.handle, DTYPES[value.dtype], elements, tensor.numel()):
+            fail()
         return tensor
     shared = share(value)
     tensor.copy_(shared)

@@ -41,8 +41,8 @@ class Value:
     @property
     def shape(self) -> tuple[int, ...]:
         if self._shape is None:
-            dims = lib.loft_shape(self.handle)
-            self._shape = tuple(ffi.unpack(dims.at, dims.count))
+            shape = lib.loft_shape(self.handle)
+            self._shape = tuple(ffi.unpack(shape.at, shape.count))
         return self._shape
 
     @property
@@ -62,14 +62,14 @@ def borrowed(handle: Any) -> Value | None:
 
 
 def handles(values: Sequence[Value | None]) -> Any:
-    return ffi.new("loft_tensor[]", [_handle(value) for value in values])
+    return ffi.new("loft_tensor[]", [NONE if value is None else value.handle for value in values])
 
 
 def _handle(value: Value | None) -> Any:
     return NONE if value is None else value.handle
 
 
-def _dims(sizes: Sequence[int]) -> Any:
+def dims(sizes: Sequence[int]) -> Any:
     if len(sizes) > 8:
         raise ValueError(f"loft's tensors have at most 8 axes, not {len(sizes)}")
     return len(sizes), tuple(sizes)
@@ -99,7 +99,7 @@ def _options(pointer: Any) -> Callable[[Any], Any]:
 
 _CONVERTERS: dict[Any, Callable[[Any], Any]] = {
     _TENSOR: _handle,
-    ffi.typeof("loft_dims"): _dims,
+    ffi.typeof("loft_dims"): dims,
     ffi.typeof("loft_dtype"): _dtype,
     ffi.typeof("loft_tensor *"): lambda x: handles(x) if isinstance(x, list | tuple) else x,
     ffi.typeof("char *"): lambda text: text.encode() if isinstance(text, str) else text,

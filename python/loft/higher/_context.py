@@ -56,8 +56,9 @@ class innerloop_ctx:  # noqa: N801
         fmodel = patch.patch_in(self._block, model, device, self._copies_weights, tracks)
         if self._recompute != ():
             _recompute.mark(fmodel, self._recompute)
+        references = [original.parameter for original in fmodel._loft_weights.originals]
         return fmodel, optim.get_diff_optim(
-            self._opt, model.parameters(), fmodel, device, self._override, tracks, **self._options
+            self._opt, references, fmodel, device, self._override, tracks, **self._options
         )
 
     def __enter__(self) -> tuple[Any, optim.DifferentiableOptimizer]:

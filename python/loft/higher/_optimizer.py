@@ -14,6 +14,7 @@ from loft._library import Error
 from loft._place import FOREVER, Block
 from loft._tensor import FastTensor, begin_op, make_leaf, plain, wrap
 from loft._transfer import follow_thread_count, homes, open_device
+from loft._values import Value
 from loft.higher.utils import Device, _recursive_map
 
 Override = dict[str, list[Any]]
@@ -40,8 +41,15 @@ def value_for_each_group(name: str, values: Sequence[Any], count: int) -> Sequen
 
 def _copied(thing: Any, device: Device = None) -> Any:
     if not isinstance(thing, torch.Tensor):
-        return copy.deepcopy(thing)
+        return thing if isinstance(thing, int | float | None) else copy.deepcopy(thing)
     return plain(thing).detach().to(device, copy=True).requires_grad_(thing.requires_grad)
+
+
+def _without_graph(setting: Any) -> Any:
+    """torch.optim takes numbers for all settings, and tensors only for some."""
+    if not isinstance(setting, torch.Tensor):
+        return setting
+    return setting.item() if setting.numel() == 1 else plain(setting).detach().clone()
 
 
 def _as_leaf(weight: torch.Tensor, is_cut: bool) -> torch.Tensor:
@@ -86,14 +94,15 @@ class DifferentiableOptimizer(abc.ABC):
         self.param_groups: list[dict[str, Any]] = []
         self._group_to_param_list: list[list[int]] = []
         self._state: State = []
+        states = {id(parameter): state for parameter, state in other.state.items()}
         for group in other.param_groups:
             params = group["params"]
             if any(id(parameter) not in indices for parameter in params):
                 raise ValueError("the optimizer has a parameter that is not among the model's")
-            settings = _recursive_map(group | {"params": [None] * len(params)}, _copied)
-            self.param_groups.append(settings)
+            settings = _recursive_map(group | {"params": None}, _copied)
+            self.param_groups.append(settings | {"params": [None] * len(params)})
             self._group_to_param_list.append([indices[id(parameter)] for parameter in params])
-            live = {i: other.state[p] for i, p in enumerate(params) if p in other.state}
+            live = {i: states[id(p)] for i, p in enumerate(params) if id(p) in states}
             self._state.append(defaultdict(dict, _recursive_map(live, lambda x: _copied(x, home))))
         self._original = other
         self._fmodel = fmodel
@@ -138,13 +147,17 @@ class DifferentiableOptimizer(abc.ABC):
             for group, value in zip(self.param_groups, values):
                 group[name] = value
 
-    def _gradients(self, loss: torch.Tensor, params: list[torch.Tensor]) -> Grads:
+    def _for_update(self, grad: Value, owner: Block) -> Any:
+        """A gradient in the form that `_update` takes."""
+        return wrap(grad, owner)
+
+    def _gradients(self, loss: torch.Tensor, params: list[torch.Tensor], form: Any) -> Grads:
         if not isinstance(loss, torch.Tensor):
             raise TypeError(f"the loss must be a tensor, not {type(loss).__name__}")
         tracks, trained = self._track_higher_grads, [p for p in params if p.requires_grad]
         has_graph = tracks and not self._first_order
         if FastTensor in map(type, [loss, *trained]):
-            found: Grads = gradients([loss], trained, None, tracks, has_graph, wrap)
+            found: Grads = gradients([loss], trained, None, tracks, has_graph, form)
         else:
             found = torch.autograd.grad(loss, trained, None, tracks, has_graph, allow_unused=True)
         if all(grad is None for grad in found):
@@ -175,8 +188,9 @@ class DifferentiableOptimizer(abc.ABC):
         if params is None:
             raise ValueError("step needs params=, since the optimizer has no model with weights")
         weights = list(params)
-        grads = self._gradients(loss, weights)
-        if (edit := grad_callback or self._grad_callback) is not None:
+        edit = grad_callback or self._grad_callback
+        grads = self._gradients(loss, weights, self._for_update if edit is None else wrap)
+        if edit is not None:
             grads = list(edit(grads))
             if len(grads) != len(weights):
                 raise ValueError(f"grad_callback gave {len(grads)} gradients, not {len(weights)}")
@@ -197,6 +211,15 @@ class DifferentiableOptimizer(abc.ABC):
     @abc.abstractmethod
     def _update(self, grouped_grads: list[list[torch.Tensor | None]], **kwargs: Any) -> None:
         """Gets each group's gradients, with None for a weight that has none."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """The state and settings without their graph, for the original's `load_state_dict`."""
+        states, groups = self._states_for_original(), []
+        numbered: dict[torch.Tensor, int] = {}
+        for original, group in zip(self._original.param_groups, self.param_groups):
+            numbers = [numbered.setdefault(p, len(numbered)) for p in original["params"]]
+            groups.append(_recursive_map(group | {"params": numbers}, _without_graph))
+        return {"state": {numbered[p]: s for p, s in states.items()}, "param_groups": groups}
 
     def _entry_for_original(self, name: str, entry: Any, parameter: torch.Tensor) -> Any:
         if not isinstance(entry, torch.Tensor):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 
+from loft._place import Block
 from loft._tensor import begin_op, plain, value_of, wrap
 from loft._values import C, Value
 from loft.higher._optimizer import DifferentiableOptimizer, Override, State
@@ -96,6 +97,11 @@ class StockOptimizer(DifferentiableOptimizer):
         self._state = []
         self._c_has_state = True
         return stepper
+
+    def _for_update(self, grad: Value, owner: Block) -> Any:
+        """Only a subclass's `_update` needs a tensor, or an owner other than the optimizer's."""
+        is_for_c = type(self)._update is StockOptimizer._update and owner is self._block
+        return grad if is_for_c else wrap(grad, owner)
 
     def _update(self, grouped_grads: list[list[torch.Tensor | None]], **kwargs: Any) -> None:
         weights = self._named([group["params"] for group in self.param_groups])

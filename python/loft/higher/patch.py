@@ -4,7 +4,7 @@ import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import MethodType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import nn
@@ -25,6 +25,12 @@ _STALE = (
 _TABLES = [name for name, table in vars(nn.Module()).items() if isinstance(table, dict | set)]
 
 
+class Original(NamedTuple):
+    name: str
+    module: nn.Module
+    parameter: torch.Tensor
+
+
 class Weights:
     """What the modules of one functional model share. It holds none of them, so there is no cycle.
 
@@ -36,7 +42,7 @@ class Weights:
     def __init__(self, block: Block) -> None:
         self.original: nn.Module | None = None
         self.block = block
-        self.count = 0
+        self.originals: list[Original] = []  # by index
         self.places: list[tuple[dict[str, Any], str, int]] = []  # a module's table, name, index
         self.modules: list[weakref.ref[nn.Module]] = []
         self.history: list[Tensors | None] = []  # None where an unroll has not kept them
@@ -55,8 +61,8 @@ class Weights:
 
     def update(self, params: Iterable[torch.Tensor]) -> None:
         weights = list(params)
-        if len(weights) != self.count:
-            raise ValueError(f"the model has {self.count} parameters, not {len(weights)}")
+        if len(weights) != len(self.originals):
+            raise ValueError(f"the model has {len(self.originals)} parameters, not {len(weights)}")
         for weight in weights:
             if not isinstance(weight, torch.Tensor):
                 raise TypeError(f"a fast weight must be a tensor, not {type(weight).__name__}")
@@ -69,6 +75,7 @@ class Weights:
         for module in filter(lambda m: m is not None, [named() for named in self.modules]):
             vars(module).clear()
             object.__setattr__(module, "__class__", _Ended)
+        self.originals.clear()
         self.places.clear()
         self.history.clear()
 
@@ -100,14 +107,12 @@ class FunctionalModule(nn.Module):
     _loft_around_forward: Any = None  # if not None, it is called in place of that, with the module
 
     def _loft_run(self, function: Any, args: Any, kwargs: Any, params: Any) -> Any:
+        """For the outermost call, and for any that has `params`."""
         if params is not None:
             self._loft_weights.update(params)
-        elif state.in_forward:
-            return function(*args, **kwargs)
         elif "_loft_weights" in vars(self):  # which a slice of a Sequential lacks
-            self._loft_weights.bind(
-                self._loft_weights.latest()
-            )  # the user can have changed that list
+            # The user can have changed that list.
+            self._loft_weights.bind(self._loft_weights.latest())
         outer, state.in_forward = state.in_forward, True
         try:
             return function(*args, **kwargs)
@@ -115,6 +120,8 @@ class FunctionalModule(nn.Module):
             state.in_forward = outer
 
     def __call__(self, *args: Any, params: Any = None, **kwargs: Any) -> Any:
+        if params is None and state.in_forward:
+            return super().__call__(*args, **kwargs)
         return self._loft_run(super().__call__, args, kwargs, params)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -186,8 +193,11 @@ def _functional_class(original: type[nn.Module]) -> type:
 
     @functools.wraps(original.forward)
     def forward(self: FunctionalModule, *args: Any, params: Any = None, **kwargs: Any) -> Any:
-        function = MethodType(self._loft_around_forward or original.forward, self)
-        output = self._loft_run(function, args, kwargs, params)
+        function = self._loft_around_forward or original.forward
+        if params is None and state.in_forward:
+            output = function(self, *args, **kwargs)
+        else:
+            output = self._loft_run(function, (self, *args), kwargs, params)
         if self._forward_hooks and type(output) is FastTensor:
             C.detach(value_of(output))  # a hook may want its gradient, and any use prevents fusion
         return output
@@ -209,29 +219,36 @@ class _Copier:
         self.weights = weights
         self.copies: dict[int, Any] = {}  # by the originals' ids, so that sharing is kept
         self.indices: dict[int, int] = {}
+        self.has_met_functional = False
 
-    def copy(self, module: Any) -> Any:
+    def copy(self, module: Any, path: str = "") -> Any:
         module = vars(module)["_modules"].get("_orig_mod", module)  # behind torch.compile
         if id(module) in self.copies:
             return self.copies[id(module)]
         if isinstance(module, torch.jit.ScriptModule):
             raise TypeError("loft does not support TorchScript modules: pass the Python one")
         original: Any = type(module)
+        self.has_met_functional |= issubclass(original, FunctionalModule)
         copy: Any = object.__new__(_functional_class(original))
         self.copies[id(module)] = copy
         own = vars(copy)
         own.update(vars(module), _loft_weights=self.weights, _compiled_call_impl=None)
-        own.update({name: own[name].copy() for name in _TABLES if name in own})
+        for name in _TABLES:
+            if (table := own.get(name)) is not None:
+                own[name] = table.copy()
         if own.get("_is_full_backward_hook") is False:  # the old kind hooks PyTorch's own nodes
             own["_is_full_backward_hook"] = True
         for name, parameter in own["_parameters"].items():
-            if parameter is not None:
-                index = self.indices.setdefault(id(parameter), len(self.indices))
-                self.weights.places.append((own["_parameters"], name, index))
-        own["_buffers"].update({name: self._buffer(b) for name, b in own["_buffers"].items()})
-        own["_modules"].update(
-            {n: self.copy(m) for n, m in own["_modules"].items() if m is not None}
-        )
+            if parameter is None:
+                continue
+            if id(parameter) not in self.indices:
+                self.indices[id(parameter)] = len(self.indices)
+                self.weights.originals.append(Original(path + name, module, parameter))
+            self.weights.places.append((own["_parameters"], name, self.indices[id(parameter)]))
+        for name, buffer in module._buffers.items():
+            own["_buffers"][name] = self._buffer(buffer)
+        for name, child in module._modules.items():
+            own["_modules"][name] = None if child is None else self.copy(child, f"{path}{name}.")
         for name, method in own.items():
             if type(method) is MethodType and id(method.__self__) in self.copies:
                 own[name] = MethodType(method.__func__, self.copies[id(method.__self__)])
@@ -247,12 +264,11 @@ class _Copier:
 def functional_copy(module: nn.Module, block: Block) -> Any:
     if not isinstance(module, nn.Module):
         raise TypeError(f"the model must be a torch.nn.Module, not {type(module).__name__}")
-    if any(isinstance(part, FunctionalModule) for part in module.modules()):
-        raise ValueError("this module is functional already: patch the original")
     copier = _Copier(Weights(block))
     fmodule = copier.copy(module)
+    if copier.has_met_functional:
+        raise ValueError("this module is functional already: patch the original")
     copier.weights.original = module
-    copier.weights.count = len(copier.indices)
     vars(fmodule)["_loft_is_root"] = True
     return fmodule
 
@@ -261,6 +277,7 @@ def snapshot(fmodule: FunctionalModule) -> Any:
     """A copy of a functional module as it is now, with stand-ins for its weights."""
     copier = _Copier(Weights(FOREVER))
     copy = copier.copy(fmodule)
+    copier.weights.originals.clear()
     copier.weights.bind([object() for _ in copier.indices])
     return copy
 
@@ -285,33 +302,34 @@ def buffer_sync(module: nn.Module, fmodule: nn.Module, device: Device = None) ->
         buffer_sync(child, fmodule.get_submodule(name), device)
 
 
+_ORDERS: dict[int, tuple[tuple[type, ...], tuple[int, ...]]] = {  # by the weight's rank
+    2: ((nn.Linear, nn.MultiheadAttention, nn.RNNBase, nn.RNNCellBase), (1, 0)),
+    3: ((nn.Conv1d, nn.ConvTranspose1d), (2, 1, 0)),
+    4: ((nn.Conv2d, nn.ConvTranspose2d), (2, 3, 1, 0)),
+}
+
+
 def _kernels_order(module: nn.Module, parameter: torch.Tensor) -> tuple[int, ...]:
     """The order of axes in memory in which loft's kernels read this weight."""
-    if isinstance(module, nn.Conv1d | nn.Conv2d | nn.ConvTranspose1d | nn.ConvTranspose2d):
-        return {3: (2, 1, 0), 4: (2, 3, 1, 0)}.get(parameter.dim(), ())
-    is_linear = isinstance(module, nn.Linear | nn.MultiheadAttention | nn.RNNBase | nn.RNNCellBase)
-    return (1, 0) if is_linear and parameter.dim() == 2 else ()
+    layers, order = _ORDERS.get(parameter.dim(), ((), ()))
+    return order if isinstance(module, layers) else ()
 
 
-def _first_weights(model: nn.Module, block: Block, device: Device, is_linked: bool) -> Tensors:
-    weights: dict[int, torch.Tensor] = {}
-    for path, module in model.named_modules():
-        for name, parameter in module._parameters.items():
-            if parameter is None or id(parameter) in weights:
-                continue
-            if nn.parameter.is_lazy(parameter):
-                raise ValueError(f"the lazy module {path} has no weights yet: run it once first")
-            check_supported(parameter, f"the parameter {path}{'.' * bool(path)}{name}")
-            state.device = open_device(parameter.device if device is None else device)
-            order = _kernels_order(module, parameter)
-            if type(parameter) is FastTensor:
-                value = value_of(parameter.clone() if is_linked else parameter.detach())
-            else:
-                value = enter(parameter, order) if is_linked else copy_in(parameter, order)
-            weight = weights[id(parameter)] = wrap(value, block)
-            if type(weight) is FastTensor and parameter.requires_grad and not is_linked:
-                make_leaf(weight)
-    return list(weights.values())
+def _first_weight(original: Original, block: Block, device: Device, is_linked: bool) -> Any:
+    name, module, parameter = original
+    if nn.parameter.is_lazy(parameter):
+        raise ValueError(f"{name} is of a lazy module, and has no elements: run the model first")
+    check_supported(parameter, f"the parameter {name}")
+    state.device = open_device(parameter.device if device is None else device)
+    order = _kernels_order(module, parameter)
+    if type(parameter) is FastTensor:
+        value = value_of(parameter.clone() if is_linked else parameter.detach())
+    else:
+        value = enter(parameter, order) if is_linked else copy_in(parameter, order)
+    weight = wrap(value, block)
+    if not is_linked and type(weight) is FastTensor and parameter.requires_grad:
+        make_leaf(weight)
+    return weight
 
 
 def patch_in(
@@ -321,7 +339,8 @@ def patch_in(
     fmodule = functional_copy(module, block)
     if device is not None:
         buffer_sync(module, fmodule, homes[open_device(device)])
-    fmodule.update_params(_first_weights(module, block, device, not copies_weights))
+    originals = fmodule._loft_weights.originals
+    fmodule.update_params(_first_weight(o, block, device, not copies_weights) for o in originals)
     fmodule.track_higher_grads = tracks
     fmodule._loft_weights.is_linked = not copies_weights
     return fmodule
