@@ -17,7 +17,6 @@ import loft
 import loft.higher as higher
 import torch
 import torch.nn.functional as F
-from torch import nn
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

@@ -17,7 +17,7 @@ from torch.autograd import forward_ad
 from loft import _autograd, _user_functions  # noqa: F401
 from loft._foreign import in_torch
 from loft._library import Error, state
-from loft._place import Block, Layout, gather, take
+from loft._place import Block, gather, take
 from loft._tensor import (
     FastTensor,
     Husk,
@@ -33,6 +33,7 @@ from loft._tensor import (
     write,
 )
 from loft._values import C, Value
+from loft._views import as_views, layout_of, result_layouts
 
 aten = torch.ops.aten
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -92,46 +93,14 @@ def _on_copies(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 # Views
 
-_ANY_STORAGE = torch.empty(2**40, device="meta")
-
-
-def _layout_of(tensor: torch.Tensor) -> Layout:
-    return Layout(tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
-
-
-def _stand_in(tensor: FastTensor) -> torch.Tensor:
-    """A tensor without elements, on which PyTorch works out a view's strides."""
-    with DisableTorchFunctionSubclass():
-        return _ANY_STORAGE.as_strided(tensor.size(), tensor.stride(), tensor.storage_offset())
-
-
-def _as_views(result: Any, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """A rule's result, with the aliasing that PyTorch's would have."""
-    source: FastTensor = args[0]
-    place, stand_in = source._place, _stand_in(source)
-    try:
-        shaped = op(stand_in, *args[1:], **kwargs)
-    except RuntimeError:  # a view() that PyTorch's own strides may allow
-        return wrap_place(place.view(value_of(result), None))
-    if shaped is stand_in:
-        return source
-
-    def view(part: Any, like: torch.Tensor) -> torch.Tensor:
-        if not torch._C._is_alias_of(like, stand_in):
-            return wrap(value_of(part), place.root.owner)
-        is_known = place.base is None or place.layout is not None
-        return wrap_place(place.view(value_of(part), _layout_of(like) if is_known else None))
-
-    if isinstance(shaped, torch.Tensor):
-        return view(result, shaped)
-    return type(shaped)(map(view, result, shaped))
-
 
 def _any_view(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The values of a view that has no rule, found by taking that view of the elements' numbers."""
     source: FastTensor = args[0]
     if op is aten.as_strided.default:
-        layout = _layout_of(op(_stand_in(source), *args[1:], **kwargs))
+        layout = result_layouts(op, layout_of(source), *args[1:], **kwargs)
+        if layout is None:
+            raise Error(f"as_strided cannot take a view with the arguments {args[1:]}")
         return take(source._place.root.current(), layout)
     value = source._place.current()
     if op is aten.alias.default:
@@ -231,7 +200,7 @@ def _dispatch(op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if result is NotImplemented and (whole := op.decompose(*args, **kwargs)) is not result:
             return whole  # such as `to` or `reshape` within a rule, which may or may not be a view
         result = _any_view(op, args, kwargs) if result is NotImplemented else result
-        return _as_views(result, op, args, kwargs)
+        return as_views(result, op, args, kwargs)
     if not op._schema.is_mutable or not op.overloadpacket.__name__.endswith("_"):
         return _functional(op, args, kwargs)
     if is_on_fast:
@@ -277,7 +246,7 @@ def _by_rule(found: Rule, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if result is NotImplemented:
         return result
     if found.is_view:
-        return _as_views(result, func, args, kwargs)
+        return as_views(result, func, args, kwargs)
     return write(args[0], value_of(result)) if found.writes else _wrapped(result, state.owner)
 
 

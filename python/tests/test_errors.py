@@ -176,16 +176,19 @@ def adapt(fmodel, diffopt):
 def task(_):
     with higher.innerloop_ctx(model, sgd) as pair:
         adapt(*pair)
-def for_ever():
-    while True:
-        task(0)
+def stop_in_a_pass():  # PyTorch itself aborts if a daemon thread is in one of its ops at the exit
+    with higher.innerloop_ctx(model, sgd) as (fmodel, diffopt):
+        fmodel.bias.register_hook(lambda grad: (stopped.set(), threading.Event().wait()))
+        adapt(fmodel, diffopt)
 higher.run_tasks(task, range(4))
 cycle = [higher.innerloop_ctx(model, sgd, copy_initial_weights=False).__enter__()]
 cycle.append(cycle)
 adapt(*cycle[0])
 torch.left_for_last = cycle[0][0].weight
 torch.left_for_last.register_hook(print)
-threading.Thread(target=for_ever, daemon=True).start()
+stopped = threading.Event()
+threading.Thread(target=stop_in_a_pass, daemon=True).start()
+stopped.wait()
 """)
     assert result.returncode == 0 and "Exception ignored" not in result.stderr, result.stderr
 

@@ -80,6 +80,22 @@ def test_the_gradient_of_a_rate_is_the_difference_quotient(name: str) -> None:
     assert_same([grad], [quotient], 1e-7)
 
 
+@pytest.mark.parametrize("name", ["sgd", "adamw", "rprop"])
+def test_the_original_carries_on_from_the_state_dicts(name: str) -> None:
+    model = mlp()
+    twin, optimizer = copy.deepcopy(model), two_groups(name, model)
+    ordinary_steps(twin, two_groups(name, twin), range(4))
+    rates = [torch.tensor(rate, requires_grad=True) for rate in (0.02, 0.05)]
+    with higher.innerloop_ctx(model, optimizer, override={"lr": rates}) as (fmodel, diffopt):
+        for seed in range(2):
+            diffopt.step(loss_of(fmodel, seed))
+        weights, state = fmodel.state_dict(), diffopt.state_dict()
+    model.load_state_dict(weights)
+    optimizer.load_state_dict(state)
+    ordinary_steps(model, optimizer, range(2, 4))
+    assert_same(list(model.parameters()), list(twin.parameters()))
+
+
 def test_adam_places_eps_as_higher_does() -> None:
     model, grads = mlp(), []
     for library in (higher, peer):

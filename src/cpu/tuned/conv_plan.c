@@ -131,7 +131,8 @@ loft_status TUNED(plan_pixels)(pixel_plan *plan, const convolution *conv, bool o
     int64_t wanted = larger(PIECE_PIXELS, PIECE_WORK / filter_size(conv)), area = conv->P * conv->Q;
     plan->bands = larger(1, smaller(area / wanted, plan->height));
     plan->pieces = area >= wanted ? conv->N * plan->bands : larger(1, conv->N * area / wanted);
-    plan->is_shared_within = plan->pieces == 1 && conv->N * area * filter_size(conv) >= 2 * PIECE_WORK;
+    plan->is_shared_within =
+        plan->pieces == 1 && conv->N * area * filter_size(conv) / 2 >= PIECE_WORK;
     return LOFT_OK;
 }
 

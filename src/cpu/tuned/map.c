@@ -148,8 +148,8 @@ static bool needs_buffers(const mapping *m) {
 /* In a copy of filters to another order of axes, the loop along which the input's elements lie side
  * by side is an outer one. This makes it the second, so that each outer index has one transpose. */
 static bool arrange_transposes(mapping *m, int depth) {
-    if (m->attrs->map.function != LF_MAP_COPY || !is_direct(m, 0) || m->loops[0].count < SHORT_ROW ||
-        m->arrays[1]->dtype != m->arrays[0]->dtype)
+    if (m->attrs->map.function != LF_MAP_COPY || !is_direct(m, 0) ||
+        m->loops[0].count < SHORT_ROW || m->arrays[1]->dtype != m->arrays[0]->dtype)
         return false;
     for (int i = 2; i < depth; i++)
         if (m->loops[i].stride[1] == 1 && m->loops[i].count >= SHORT_ROW) {
