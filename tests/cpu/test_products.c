@@ -130,6 +130,7 @@ static const problem large_problems[] = {
     {5, 32, 48, {13, 13}, SQUARE(3, 1, 0)},  {7, 16, 16, {14, 19}, SQUARE(3, 1, 1)},
     {2, 19, 21, {27, 23}, SQUARE(3, 1, 2)},  {5, 64, 64, {7, 7}, SQUARE(3, 2, 1)},
     {30, 16, 32, {14, 14}, SQUARE(1, 2, 0)}, {24, 32, 32, {5, 5}, SQUARE(3, 1, 1)},
+    {5, 32, 32, {14, 14}, SQUARE(3, 2, 1)},
 };
 
 START_TEST(large_convolutions_match_the_reference) {

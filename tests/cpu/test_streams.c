@@ -148,6 +148,18 @@ START_TEST(large_maps_and_sums_do_not_depend_on_threads) {
 }
 END_TEST
 
+START_TEST(filters_are_copied_to_the_kernels_order_and_back) {
+    const int64_t shape[] = {67, 61, 3, 3};
+    const int *orders[] = {NULL, (const int[]){2, 3, 1, 0}};
+    start_case(_i);
+    lf_launch copy = {LF_KERNEL_MAP, 2, &(lf_attrs){.map = {LF_MAP_COPY}}};
+    copy.in[0] = new_array(float_type(_i), 2, 4, shape, orders[_i / 2]);
+    copy.out[0] = new_array(float_type(_i), 2, 4, shape, orders[1 - _i / 2]);
+    check_against_reference(&copy, 0);
+    check_thread_independence(&copy);
+}
+END_TEST
+
 START_TEST(pools_match_the_reference) {
     for (int seed = 0; seed < 100; seed++) {
         start_case(seed);
@@ -311,6 +323,7 @@ void add_tests(TCase *tests) {
     tcase_add_test(tests, sums_match_the_reference);
     tcase_add_test(tests, lengths_match_the_reference);
     tcase_add_loop_test(tests, large_maps_and_sums_do_not_depend_on_threads, 0, 4);
+    tcase_add_loop_test(tests, filters_are_copied_to_the_kernels_order_and_back, 0, 4);
     tcase_add_test(tests, pools_match_the_reference);
     tcase_add_test(tests, gathers_match_the_reference);
     tcase_add_test(tests, norms_match_the_reference);
