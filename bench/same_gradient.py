@@ -25,9 +25,8 @@ def main() -> None:
     w = WORKLOADS[args.workload]
     w = dataclasses.replace(w, steps=args.steps or w.steps)
     with torch.device(args.device):
-        peer = build_torch_func(
-            dumped_problem(w, "float64", args.dumps[0]), torch.get_num_threads()
-        )
+        problem = dumped_problem(w, "float64", args.dumps[0])
+        peer = build_torch_func(problem, torch.get_num_threads(), batched=False)
     expected = peer.arrays(peer.run())
     tolerance = TOLERANCES[read_dump(args.dumps[0], "grad/")[0].dtype.name]
     errors = {Path(dump).name: gradient_error(expected, dump) for dump in args.dumps}

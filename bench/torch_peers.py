@@ -155,7 +155,11 @@ def build_higher(problem: Problem, threads: int, higher: Any, channels_last: boo
     return Peer(runs[w.kind], arrays)
 
 
-def build_torch_func(problem: Problem, threads: int, compiled: bool = False) -> Peer:
+def build_torch_func(
+    problem: Problem, threads: int, compiled: bool = False, batched: bool = True
+) -> Peer:
+    """Under vmap, PyTorch 2.10's second derivative of a batch norm is about 1% off. So an answer to
+    compare with is not `batched`."""
     w = problem.w
     net, weigher, loss, (xs, ys, xq, yq) = torch_setup(problem, threads)
     params = {k: v.detach() for k, v in net.named_parameters()}
@@ -174,6 +178,8 @@ def build_torch_func(problem: Problem, threads: int, compiled: bool = False) -> 
         return objective(p | fast, x2, y2)
 
     def maml(p: Any) -> Any:
+        if not batched:
+            return sum(task(p, *data) for data in zip(xs, ys, xq, yq))
         return vmap(task, (None, 0, 0, 0, 0))(p, xs, ys, xq, yq).sum()
 
     def reweight(v: Any) -> Any:
