@@ -111,6 +111,7 @@ noise_fit fit_noise(const study *s, loft_tensor held_out) {
     evidence clean = rows_of(s, held_out, s->N, s->N + s->M, 1);
     for (int step = 0; step < FITTING_STEPS && !loft_error_status(); step++) {
         LOFT_SCOPE(iteration);
+        loft_mark_iteration(loft_device_of(held_out));
         loft_backward(
             loft_neg(loft_add(log_likelihood(&m, sample, clean), log_prior(&m, usual_right))));
         loft_optim_step(adam);
