@@ -8,6 +8,7 @@ import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ from loft._library import Error, callback, hand_to_c, lib, owned, poll, release,
 from loft._place import Block
 from loft._sources import Link, leaves_behind, sources_behind, twin_of
 from loft._tensor import FastTensor, begin_op, plain, value_of, wrap
-from loft._transfer import copy_out, device_of
+from loft._transfer import copy_out, device_of, pytorch_on_one_thread
 from loft._values import NONE, C, Value, borrowed
 
 Tensors = Sequence[torch.Tensor]
@@ -169,10 +170,12 @@ def deliver(grads: Sequence[tuple[torch.Tensor, Value]], retain_graph: bool) -> 
     if grads:
         starts = tuple(start for start, _ in grads)
         seeds = tuple(copy_out(grad).to(start.device) for start, grad in grads)
-        # torch.autograd.backward, without its checks of the seeds, which take longer than the pass
-        _engine_run_backward(
-            starts, seeds, retain_graph, False, (), allow_unreachable=True, accumulate_grad=True
-        )
+        only_adds = all(start.is_leaf for start in starts)
+        with pytorch_on_one_thread() if only_adds else nullcontext():
+            # torch.autograd.backward, without its slow checks of the seeds
+            _engine_run_backward(
+                starts, seeds, retain_graph, False, (), allow_unreachable=True, accumulate_grad=True
+            )
 
 
 def _backward_to_all(root: Value, seed: Value, retain_graph: bool) -> None:

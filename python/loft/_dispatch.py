@@ -29,7 +29,6 @@ from loft._tensor import (
     tensors_in,
     value_of,
     wrap,
-    wrap_place,
     write,
 )
 from loft._values import C, Value

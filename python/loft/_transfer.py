@@ -5,7 +5,8 @@ at any time, even without their version counters, and loft's never do.
 """
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -27,6 +28,9 @@ _Object, _Pointer, _Text = ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p
 _open_capsule = _python_function("PyCapsule_GetPointer", _Pointer, _Object, _Text)
 _rename_capsule = _python_function("PyCapsule_SetName", ctypes.c_int, _Object, _Text)
 _new_capsule = _python_function("PyCapsule_New", _Object, _Pointer, _Text, _Pointer)
+
+# It affects the calling thread alone. torch.set_num_threads would also drop oneDNN's caches.
+_set_openmp_threads = ctypes.PyDLL(torch._C.__file__).omp_set_num_threads
 
 # Where PyTorch sees the tensors of each device that loft has open, by loft's number for it. A
 # PyTorch without CUDA has them all on the CPU.
@@ -114,6 +118,17 @@ def copy_out(value: Value) -> torch.Tensor:
     tensor.copy_(shared)
     torch.cuda.current_stream(home).synchronize()  # before loft can use the memory again
     return tensor
+
+
+@contextmanager
+def pytorch_on_one_thread() -> Iterator[None]:
+    """After a parallel op, OpenMP's idle threads spin on the cores that loft's threads want."""
+    count = torch.get_num_threads()
+    _set_openmp_threads(1)
+    try:
+        yield
+    finally:
+        _set_openmp_threads(count)
 
 
 def follow_thread_count() -> None:

@@ -139,6 +139,16 @@ def test_a_failed_batch_raises_the_first_failure_and_stores_nothing() -> None:
     assert model[0].weight.grad is None and loft.live_bytes() == 0
 
 
+def test_pytorchs_thread_count_is_lofts_and_stays_as_it_was() -> None:
+    model, before = mlp(), torch.get_num_threads()
+    torch.set_num_threads(3)
+    with higher.innerloop_ctx(model, sgd(model), None, False) as (fmodel, _):
+        loss_of(fmodel).backward()
+    counts = torch.get_num_threads(), loft._library.lib.loft_threads()
+    torch.set_num_threads(before)
+    assert counts == (3, 3)
+
+
 def test_the_reports_name_what_ran_and_what_is_held() -> None:
     model, text = mlp(), io.StringIO()
     with higher.innerloop_ctx(model, sgd(model)) as (fmodel, diffopt), loft.profile(text):
