@@ -409,7 +409,7 @@ typedef enum lf_kernel {
     LF_KERNEL_ATTEND_GRAD2,
 
     /* attrs.program, which core/backend/program.h defines, on the memory that it names. out[0] is
-     * one of its results, and has the float type of all operands. Only the CPU has this kernel. */
+     * one of its results, and has the float type of all operands. */
     LF_KERNEL_PROGRAM,
 
     LF_KERNEL_COUNT,
