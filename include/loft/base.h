@@ -17,7 +17,7 @@
 #include <stdint.h>
 
 #define LOFT_VERSION_MAJOR 0
-#define LOFT_VERSION_MINOR 1
+#define LOFT_VERSION_MINOR 2
 #define LOFT_VERSION_PATCH 0
 
 #ifdef __GNUC__
