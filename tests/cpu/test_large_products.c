@@ -44,9 +44,10 @@ static void add_product(double *sums, int64_t rows, const lf_array *matrix, int 
     int last = matrix->rank - 1;
     for (int64_t i = 0; i < rows; i++)
         for (int64_t j = 0; j < matrix->shape[last]; j++)
-            sums[i] += v[j] * lf_load_float(matrix->dtype, matrix->data,
-                                            lane * matrix->lane_stride +
-                                                i * last * matrix->stride[0] + j * matrix->stride[last]);
+            sums[i] +=
+                v[j] * lf_load_float(matrix->dtype, matrix->data,
+                                     lane * matrix->lane_stride + i * last * matrix->stride[0] +
+                                         j * matrix->stride[last]);
 }
 
 static void check_lane(const struct product *p, const lf_launch *launch, int lane) {
@@ -60,7 +61,8 @@ static void check_lane(const struct product *p, const lf_launch *launch, int lan
     add_product(got, p->M, launch->out[0], lane, v);
     for (int64_t i = 0; i < p->M; i++)
         worst += fabs(got[i] - want[i]) / (double)p->M;
-    ck_assert_double_lt(worst, 5000 * (launch->out[0]->dtype == LOFT_F32 ? FLT_EPSILON : DBL_EPSILON));
+    ck_assert_double_lt(worst,
+                        5000 * (launch->out[0]->dtype == LOFT_F32 ? FLT_EPSILON : DBL_EPSILON));
 }
 
 ROW_TEST(large_products_are_right_on_a_vector, products) {

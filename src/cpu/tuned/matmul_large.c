@@ -63,8 +63,8 @@ static void pack_columns_of_y(void *context, int64_t chunk) {
     real *panel = b->panels + chunk * TILE_WIDTH * p->L;
     for (int64_t j = chunk * TILE_WIDTH; j < smaller(p->N, (chunk + 1) * TILE_WIDTH); j += LINE)
         TUNED(transpose)
-        (panel + j % TILE_WIDTH, TILE_WIDTH, p->y + j * p->y_column, p->y_column,
-         smaller(smaller(LINE, TILE_WIDTH), p->N - j), p->L);
+    (panel + j % TILE_WIDTH, TILE_WIDTH, p->y + j * p->y_column, p->y_column,
+     smaller(smaller(LINE, TILE_WIDTH), p->N - j), p->L);
 }
 
 static void pack_x(void *context, int64_t chunk) {

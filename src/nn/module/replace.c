@@ -32,8 +32,9 @@ static bool check_ancestor(const lf_module *module, int level, const char *path,
                          "\"%s\" lies in a %s that stands in several places: replace all of that",
                          path, kind);
     if (module->pins > 0)
-        return LF_REFUSE(SCOPE, "the %s is running or being initialised: replace \"%s\" before that",
-                         kind, path);
+        return LF_REFUSE(SCOPE,
+                         "the %s is running or being initialised: replace \"%s\" before that", kind,
+                         path);
     return lf_check_depth(level + child->depth);
 }
 

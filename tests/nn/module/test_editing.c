@@ -99,8 +99,8 @@ START_TEST(lora_can_be_added_in_turns_and_seeded) {
     loft_params first = loft_lora(model, "0.0.0", 1, seed), rest = loft_lora(model, NULL, 1, seed);
     EXPECT_TABLES(loft_params_merge(first, rest), loft_lora(two_blocks(), NULL, 1, seed), 0);
     ck_assert(loft_requires_grad(loft_params_at(first, 0)));
-    EXPECT_APART(loft_params_at(first, 0), loft_params_at(loft_lora(two_blocks(), NULL, 1, NULL), 0),
-                 1e-3);
+    EXPECT_APART(loft_params_at(first, 0),
+                 loft_params_at(loft_lora(two_blocks(), NULL, 1, NULL), 0), 1e-3);
 }
 END_TEST
 
