@@ -5,6 +5,7 @@
  * and else 1, with offsets of 64 bits. */
 #include "cuda/packs.cuh"
 
+#include <cassert>
 #include <type_traits>
 
 namespace {
@@ -137,6 +138,7 @@ template <class T, int V> struct image_norm {
                bool with_edges)
         : x(inputs[0]), stats(inputs[1]), gamma(inputs[2]), winners(chosen), R(attrs.pool.size[0]),
           S(attrs.pool.size[1]), root_eps((T)sqrt(attrs.eps)) {
+        assert(inputs[0]);
         const int64_t *shape = inputs[0]->shape;
         C = (Index<V>)shape[1];
         H = (Index<V>)shape[2];

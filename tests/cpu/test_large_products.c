@@ -51,7 +51,8 @@ static void add_product(double *sums, int64_t rows, const lf_array *matrix, int 
 }
 
 static void check_lane(const struct product *p, const lf_launch *launch, int lane) {
-    double v[LONGEST], y_v[LONGEST] = {0}, want[LONGEST] = {0}, got[LONGEST] = {0}, worst = 0;
+    double v[LONGEST] = {0}, y_v[LONGEST] = {0}, want[LONGEST] = {0}, got[LONGEST] = {0};
+    double worst = 0;
     for (int64_t j = 0; j < p->N; j++)
         v[j] = 1.5 + draw_real();
     add_product(y_v, p->L, launch->in[1], lane, v);

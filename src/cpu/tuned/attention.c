@@ -38,9 +38,10 @@ static const struct operand {
                 {LF_ATTEND_DK, 2, true},
                 {LF_ATTEND_DV, 2, true, true}};
 
-#define EACH_OPERAND(x, a)                                                                         \
-    for (const struct operand *x = operands;                                                       \
-         (x) < operands + sizeof operands / sizeof *operands && (x)->order <= (a)->order; (x)++)
+/* True from the first operand up to the last that this order reads. */
+static bool is_read(const attention *a, const struct operand *x) {
+    return x < operands + sizeof operands / sizeof *operands && x->order <= a->order;
+}
 
 static int64_t width_of(const attention *a, const struct operand *x) {
     return x->is_value ? a->n.E : a->n.D;
@@ -92,7 +93,7 @@ static int64_t width_of_output(const attention *a, int output) {
 
 static void lay_out(const attention *a, layout *l, strip *s) {
     int64_t rows = smaller(a->n.L, STRIP_ROWS);
-    EACH_OPERAND(x, a) {
+    for (const struct operand *x = operands; is_read(a, x); x++) {
         s->in[x->input] = next_matrix(l, x->is_by_key ? a->n.S : rows, width_of(a, x));
         if (x->is_by_key && (!x->is_value || a->order > 0))
             s->turned[x->input] = next_matrix(l, width_of(a, x), a->n.S);
@@ -116,17 +117,18 @@ static void clear(matrix m, int64_t rows, int64_t columns) {
 
 /* Copies in the operands of the strip's group, or else its own. */
 static void load_operands(const attention *a, const strip *s, bool by_key, int64_t index) {
-    EACH_OPERAND(x, a) {
+    for (const struct operand *x = operands; is_read(a, x); x++) {
         if (x->is_by_key != by_key)
             continue;
         const lf_array *array = a->launch->in[x->input];
         matrix copy = s->in[x->input], turned = s->turned[x->input];
         int64_t rows = by_key ? a->n.S : s->rows, width = width_of(a, x);
         real scale = by_key || x->is_value ? 1 : (real)a->launch->attrs->attend.scale;
+        int64_t first = by_key ? 0 : s->first;
         if (array)
-            TUNED(move_matrix)
-        (copy, matrix_of(array, index, by_key ? 0 : s->first), rows, width, scale, false);
-        else clear(copy, rows, width);
+            TUNED(move_matrix)(copy, matrix_of(array, index, first), rows, width, scale, false);
+        else
+            clear(copy, rows, width);
         if (turned.at)
             TUNED(transpose)(turned.at, turned.row, copy.at, copy.row, rows, width);
     }
@@ -144,20 +146,22 @@ static void run_strip(const attention *a, strip *s, int64_t head, int64_t first)
     load_operands(a, s, false, head);
     TUNED(attend_strip)(s);
     for (int output = 0; output <= LF_ATTEND_G; output += LF_ATTEND_G) {
+        if (!out[output])
+            continue;
         real scale = output == LF_ATTEND_Q && a->order > 0 ? (real)attrs->scale : 1;
-        if (out[output])
-            TUNED(move_matrix)
-        (matrix_of(out[output], head, first), s->out[output], s->rows, width_of_output(a, output),
-         scale, false);
+        matrix place = matrix_of(out[output], head, first);
+        int64_t width = width_of_output(a, output);
+        TUNED(move_matrix)(place, s->out[output], s->rows, width, scale, false);
     }
 }
 
 static void store_sums(const attention *a, const matrix *sums, int64_t group, bool adds) {
-    for (int output = LF_ATTEND_K; output <= LF_ATTEND_V; output++)
-        if (a->launch->out[output])
-            TUNED(move_matrix)
-    (matrix_of(a->launch->out[output], group, 0), sums[output], a->n.S, width_of_output(a, output),
-     1, adds);
+    for (int output = LF_ATTEND_K; output <= LF_ATTEND_V; output++) {
+        if (!sums[output].at)
+            continue;
+        matrix place = matrix_of(a->launch->out[output], group, 0);
+        TUNED(move_matrix)(place, sums[output], a->n.S, width_of_output(a, output), 1, adds);
+    }
 }
 
 static void run_chunk(void *context, int64_t chunk) {

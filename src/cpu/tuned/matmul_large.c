@@ -61,10 +61,11 @@ static void pack_columns_of_y(void *context, int64_t chunk) {
     const block *b = context;
     const large_product *p = &b->part;
     real *panel = b->panels + chunk * TILE_WIDTH * p->L;
-    for (int64_t j = chunk * TILE_WIDTH; j < smaller(p->N, (chunk + 1) * TILE_WIDTH); j += LINE)
-        TUNED(transpose)
-    (panel + j % TILE_WIDTH, TILE_WIDTH, p->y + j * p->y_column, p->y_column,
-     smaller(smaller(LINE, TILE_WIDTH), p->N - j), p->L);
+    for (int64_t j = chunk * TILE_WIDTH; j < smaller(p->N, (chunk + 1) * TILE_WIDTH); j += LINE) {
+        const real *columns = p->y + j * p->y_column;
+        int64_t count = smaller(smaller(LINE, TILE_WIDTH), p->N - j);
+        TUNED(transpose)(panel + j % TILE_WIDTH, TILE_WIDTH, columns, p->y_column, count, p->L);
+    }
 }
 
 static void pack_x(void *context, int64_t chunk) {

@@ -108,8 +108,8 @@ static void transform_panel(void *context, int64_t panel) {
     const winograd *w = context;
     int64_t rows = w->from->channels, columns = w->to->channels;
     filter_part part = part_of_filter(w, rows, columns, panel);
-    TUNED(filter_to_points)
-    (&part, w->weights + panel * TILE_WIDTH, panel_of(w, w->filter, rows, columns, panel));
+    points to = panel_of(w, w->filter, rows, columns, panel);
+    TUNED(filter_to_points)(&part, w->weights + panel * TILE_WIDTH, to);
 }
 
 /* Tiles overlap on x, so they add to it, and it must start as the addend. Pieces overlap too. The
@@ -144,8 +144,8 @@ typedef struct block {
 static void read_part(const block *b, int64_t part, const tiling *t, const real *image, points to) {
     range rows = part_of(b->tiles.end - b->tiles.first, part, b->panels);
     to.at += rows.first * to.row_step;
-    TUNED(tiles_to_points)
-    (t, image, (range){b->tiles.first + rows.first, b->tiles.first + rows.end}, to);
+    range tiles = {b->tiles.first + rows.first, b->tiles.first + rows.end};
+    TUNED(tiles_to_points)(t, image, tiles, to);
 }
 
 static void read_operands(void *context, int64_t part) {
@@ -269,9 +269,8 @@ static void finish_panel(void *context, int64_t panel) {
     const gradient *g = context;
     int64_t C = g->w->conv->C, K = g->w->conv->K, first = panel * TILE_WIDTH;
     filter_part part = part_of_filter(g->w, C, K, panel);
-    TUNED(points_to_filter)
-    (&part, panel_of(g->w, g->sums, C, K, panel), g->addend ? g->addend + first : NULL,
-     g->out + first);
+    const real *addend = g->addend ? g->addend + first : NULL;
+    TUNED(points_to_filter)(&part, panel_of(g->w, g->sums, C, K, panel), addend, g->out + first);
 }
 
 static loft_status correlate(const void *context, range pieces, const real *addend, real *out) {
