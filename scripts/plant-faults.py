@@ -16,7 +16,7 @@ TESTS = ["cpu_streams", "core_ops", "nn_fusion", "nn_optim", "meta_scenarios", "
 FAULTS = [
     ("core/ops/functions.c", "lf_mul(-2, lf_dying(", "lf_mul(2, lf_dying("),
     ("core/ops/arithmetic.c", "lf_mul(-1, g, quotient)", "lf_mul(1, g, quotient)"),
-    ("core/ops/softmax.c", "lf_dying(centre(p, v))", "v"),
+    ("core/ops/softmax.c", "lf_dying(lf_centre(p, v))", "v"),
     ("core/ops/norm.c", "vjp->grad_in[GAMMA] = out[2];", ""),
     ("core/ops/norm.c", "lf_add_product(1, q, 1, p, h)", "lf_add_product(1, q, -1, p, h)"),
     (
